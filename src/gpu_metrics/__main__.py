@@ -1,0 +1,3 @@
+from gpu_metrics.cli.main import main
+
+main()

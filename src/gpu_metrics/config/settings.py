@@ -1,0 +1,99 @@
+"""The site's settings, and what they mean for one job."""
+
+import grp
+import os
+import pwd
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_metrics.config.spec import Spec
+from gpu_metrics.errors import Failure
+from gpu_metrics.model.allocation import StoreSpec
+
+CONFIG_DIR = Path("/etc/gpu-metrics")
+EVERYONE = "everyone"
+
+
+class Settings(NamedTuple):
+    file: Path = CONFIG_DIR / "config.yaml"
+    mode: str = "opt-out"
+    partitions: tuple[str, ...] | None = None
+    report: str = "flag"
+    store: Path = Path("/var/lib/gpu-metrics/store")
+    state_dir: Path = Path("/var/lib/gpu-metrics/state")
+    store_user: str = "root"
+    readers: str | None = None
+    interval_s: float = 5.0
+    merge_wait_s: float = 60.0
+    record_field: str | None = "AdminComment"
+    advice_after_s: float = 300.0
+
+    def why_unmeasured(self, spec: Spec | None, partition: str | None) -> str | None:
+        """`spec` is None for a job without the flag."""
+        if self.mode == "off":
+            return "this site has turned measuring off"
+        if self.partitions is not None and partition not in self.partitions:
+            return f"this site does not measure partition {partition}"
+        if spec and spec.off and self.mode != "always":
+            return "it opted out"
+        if spec is None and self.mode == "opt-in":
+            return "it did not ask"
+        return None
+
+    def wants_report_files(self, spec: Spec | None) -> bool:
+        return self.report == "always" if spec is None else not spec.off
+
+    def store_spec(self) -> StoreSpec:
+        """The site's store, for a process that writes to it."""
+        try:
+            owner = pwd.getpwnam(self.store_user)
+        except KeyError:
+            raise Failure(
+                f"{self.file}: store_user must be an account on this host, not '{self.store_user}'"
+            ) from None
+        return StoreSpec(
+            root=str(self.store),
+            owner_uid=owner.pw_uid,
+            owner_gid=owner.pw_gid,
+            reader_gid=self._reader_gid(),
+            everyone_reads=self.readers == EVERYONE,
+        )
+
+    def caller_reads_all_jobs(self) -> bool:
+        return (
+            os.getuid() == 0
+            or self.readers == EVERYONE
+            or self.store_user == user_name(os.getuid())
+            or self._reader_gid() in (os.getgid(), *os.getgroups())
+        )
+
+    def _reader_gid(self) -> int | None:
+        if self.readers is None or self.readers == EVERYONE:
+            return None
+        try:
+            return grp.getgrnam(self.readers).gr_gid
+        except KeyError:
+            raise Failure(
+                f"{self.file}: readers must be none, everyone or a group on this host, "
+                f"not '{self.readers}'"
+            ) from None
+
+
+def user_name(uid: int) -> str:
+    """Containers often run a uid that has no name."""
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def personal_store() -> StoreSpec:
+    """Where `gpu-metrics run` keeps the caller's own runs."""
+    state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return StoreSpec(
+        root=os.path.join(state_home, "gpu-metrics"),
+        owner_uid=os.getuid(),
+        owner_gid=os.getgid(),
+        reader_gid=None,
+        everyone_reads=False,
+    )

@@ -1,0 +1,1 @@
+"""GPUs behind one small interface. Vendor errors end here."""

@@ -1,0 +1,185 @@
+"""One NVIDIA GPU or MIG slice. Use it inside a driver session."""
+
+from typing import Any
+
+import pynvml
+
+from gpu_metrics.devices.gpu import Count, Level, Peak, Quantity, Reading, Span
+from gpu_metrics.devices.nvidia import counters
+from gpu_metrics.devices.nvidia.driver import LOST, UNSUPPORTED, Probe, as_driver_error
+from gpu_metrics.devices.nvidia.energy import MAX_POWER_W, Energy
+from gpu_metrics.devices.nvidia.utilization import POLLED, Utilization, poll_span
+from gpu_metrics.devices.nvidia.xid import XidWatch
+
+MIB = 1 << 20
+MAX_TEMP_C = 150
+MAX_CLOCK_MHZ = 50_000
+MAX_MEMORY_BYTES = 1 << 44
+
+_COUNTS: dict[Count, tuple[counters.Field, int]] = {
+    "ecc_corrected": (counters.ECC_CORRECTED, 1),
+    "ecc_uncorrected": (counters.ECC_UNCORRECTED, 1),
+    "nvlink_tx_bytes": (counters.NVLINK_TX_KIB, 1024),
+    "nvlink_rx_bytes": (counters.NVLINK_RX_KIB, 1024),
+}
+# The counters for each cause, and its bits in the momentary mask of clock event reasons.
+_THROTTLES: dict[Level, tuple[tuple[counters.Field, ...], int]] = {
+    "throttled": (counters.POWER_THROTTLES + counters.THERMAL_THROTTLES, 0xEC),
+    "throttled_power": (counters.POWER_THROTTLES, 0x84),
+    "throttled_thermal": (counters.THERMAL_THROTTLES, 0x60),
+}
+
+
+class NvidiaGpu:
+    def __init__(self, uuid: str) -> None:
+        with as_driver_error():
+            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        self.name: str | None = Probe(lambda: pynvml.nvmlDeviceGetName(handle)).read()
+        self._is_slice = uuid.startswith("MIG-")
+        self.mig_fraction = Probe(lambda: _mig_fraction(handle)).read() if self._is_slice else None
+        self.problems: dict[Quantity, str] = {}
+        self.caveats: dict[Peak, str] = {}
+        self.rejected_readings = 0
+        self.fault: str | None = None
+        self.needs_polling = False
+        self._last_s: float | None = None
+
+        self._utilizations: dict[Level, Utilization] = {
+            "util_pct": Utilization(
+                handle,
+                pynvml.NVML_GPU_UTILIZATION_SAMPLES,
+                lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+            ),
+            "mem_activity_pct": Utilization(
+                handle,
+                pynvml.NVML_MEMORY_UTILIZATION_SAMPLES,
+                lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).memory,
+            ),
+        }
+        self._memory = Probe(
+            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
+            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
+            plausible=lambda memory: memory.used <= memory.total <= MAX_MEMORY_BYTES,
+        )
+        self._gauges = _gauges(handle)
+        self._clocks: dict[Level, Probe[float]] = {
+            "sm_clock_mhz": _clock(handle, pynvml.NVML_CLOCK_SM),
+            "mem_clock_mhz": _clock(handle, pynvml.NVML_CLOCK_MEM),
+        }
+        self._clock_reasons: Probe[int] = Probe(
+            lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+            lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
+        )
+        self._energy = Energy(handle)
+        self._counters = counters.Counters(handle)
+        self._xids = XidWatch(handle)
+
+    def read(self, now_s: float) -> Reading:
+        reading = Reading({}, {}, {}, self._xids.probe.read())
+        self._explain("xid_errors", self._xids.probe.problem)
+        for level, utilization in self._utilizations.items():
+            reading.levels[level] = utilization.read(now_s)
+            self._explain(level, utilization.poll.problem)
+        self._read_gauges(reading, now_s)
+        reading.levels["power_w"] = self._energy.read(now_s, reading.peaks.get("power_max_w"))
+        self._explain("power_w", self._energy.counter.problem)
+        self._read_memory(reading, now_s)
+        self._read_counters(reading, now_s)
+
+        self._last_s = now_s
+        self.needs_polling = self._utilizations["util_pct"].is_polling or self._energy.is_polling
+        sources = (*self._utilizations.values(), *self._gauges.values(), *self._clocks.values())
+        self.rejected_readings = sum(
+            source.rejected
+            for source in (*sources, self._memory, self._energy.counter, self._counters)
+        )
+        return reading
+
+    def close(self) -> None:
+        self._xids.close()
+
+    def _explain(self, quantity: Quantity, problem: str | None) -> None:
+        if self._is_slice and problem == UNSUPPORTED:
+            problem = "the driver does not report it for a MIG slice"
+        if problem == LOST:
+            self.fault = problem
+        if problem:
+            self.problems[quantity] = problem
+
+    def _since_last(self, now_s: float, value: float, method: str | None = None) -> list[Span]:
+        return [] if self._last_s is None else [poll_span(self._last_s, now_s, value, method)]
+
+    def _read_gauges(self, reading: Reading, now_s: float) -> None:
+        for peak, gauge in self._gauges.items():
+            if (value := gauge.read()) is not None:
+                reading.peaks[peak] = value
+            self._explain(peak, gauge.problem)
+        for level, clock in self._clocks.items():
+            if (mhz := clock.read()) is not None:
+                reading.levels[level] = self._since_last(now_s, mhz)
+            self._explain(level, clock.problem)
+
+    def _read_memory(self, reading: Reading, now_s: float) -> None:
+        memory = self._memory.read()
+        self._explain("mem_peak_mib", self._memory.problem)
+        self._explain("mem_total_mib", self._memory.problem)
+        if memory is None:
+            return
+        reading.peaks["mem_peak_mib"] = memory.used / MIB
+        reading.peaks["mem_total_mib"] = memory.total / MIB
+        reading.levels["mem_used_mib"] = self._since_last(now_s, memory.used / MIB)
+        if self._memory.fell_back:
+            self.caveats["mem_peak_mib"] = "includes the driver's own reserve"
+
+    def _read_counters(self, reading: Reading, now_s: float) -> None:
+        increases = self._counters.read(now_s)
+        for count, (field, unit) in _COUNTS.items():
+            if field in increases:
+                reading.counts[count] = int(increases[field].amount * unit)
+            self._explain(count, self._counters.problem(field))
+
+        has_counters = self._counters.has_worked(counters.POWER_CAP_NS)
+        reasons = None if has_counters else self._clock_reasons.read()
+        for level, (fields, mask) in _THROTTLES.items():
+            if reasons is not None:
+                reading.levels[level] = self._since_last(now_s, bool(reasons & mask), POLLED)
+            elif known := [increases[field] for field in fields if field in increases]:
+                # Causes overlap, so the longest is taken rather than their sum.
+                throttled_ns, over_s = max(known)
+                if over_s:
+                    share = min(throttled_ns / counters.NS_PER_S / over_s, 1)
+                    reading.levels[level] = [Span(now_s, over_s, share)]
+            self._explain(level, self._counters.problem(fields[0]))
+
+
+def _gauges(handle: Any) -> dict[Peak, Probe[float]]:
+    sensor = pynvml.NVML_TEMPERATURE_GPU
+    return {
+        "power_max_w": Probe(
+            lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+            plausible=lambda watts: watts <= MAX_POWER_W,
+        ),
+        "power_limit_w": Probe(
+            lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,
+            plausible=lambda watts: watts <= MAX_POWER_W,
+        ),
+        "temp_max_c": Probe(
+            lambda: pynvml.nvmlDeviceGetTemperatureV(handle, sensor),
+            lambda: pynvml.nvmlDeviceGetTemperature(handle, sensor),
+            plausible=lambda celsius: 0 <= celsius <= MAX_TEMP_C,
+        ),
+    }
+
+
+def _clock(handle: Any, domain: int) -> Probe[float]:
+    return Probe(
+        lambda: pynvml.nvmlDeviceGetClockInfo(handle, domain),
+        plausible=lambda mhz: mhz <= MAX_CLOCK_MHZ,
+    )
+
+
+def _mig_fraction(handle: Any) -> float:
+    card = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
+    slices: int = pynvml.nvmlDeviceGetAttributes(handle).computeInstanceSliceCount
+    slices_in_card: int = pynvml.nvmlDeviceGetMaxMigDeviceCount(card)
+    return slices / max(slices_in_card, slices, 1)

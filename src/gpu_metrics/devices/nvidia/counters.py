@@ -1,0 +1,81 @@
+"""Throttled time, ECC errors and NVLink traffic: cumulative fields, read in one call."""
+
+from typing import Any, NamedTuple
+
+import pynvml
+
+from gpu_metrics.devices.nvidia.driver import GARBAGE, Probe, is_lasting, reason
+
+ALL_LINKS = 0xFFFFFFFF
+NS_PER_S = 1e9
+
+
+class Field(NamedTuple):
+    """Ids are those of nvml.h, since older bindings lack some of the names."""
+
+    id: int
+    max_per_s: float
+    scope: int = 0
+
+
+ECC_CORRECTED = Field(3, 1e9)
+ECC_UNCORRECTED = Field(4, 1e9)
+POWER_CAP_NS = Field(74, 2 * NS_PER_S)
+POWER_BRAKE_NS = Field(271, 2 * NS_PER_S)
+THERMAL_POLICY_NS = Field(75, 2 * NS_PER_S)
+SOFTWARE_THERMAL_NS = Field(269, 2 * NS_PER_S)
+HARDWARE_THERMAL_NS = Field(270, 2 * NS_PER_S)
+NVLINK_TX_KIB = Field(138, 1e10, ALL_LINKS)
+NVLINK_RX_KIB = Field(139, 1e10, ALL_LINKS)
+
+POWER_THROTTLES = (POWER_CAP_NS, POWER_BRAKE_NS)
+THERMAL_THROTTLES = (THERMAL_POLICY_NS, SOFTWARE_THERMAL_NS, HARDWARE_THERMAL_NS)
+
+_UNION_MEMBER = {
+    pynvml.NVML_VALUE_TYPE_DOUBLE: "dVal",
+    pynvml.NVML_VALUE_TYPE_UNSIGNED_INT: "uiVal",
+    pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG: "ulVal",
+    pynvml.NVML_VALUE_TYPE_SIGNED_LONG_LONG: "sllVal",
+}
+
+
+class Increase(NamedTuple):
+    amount: float
+    over_s: float
+
+
+class Counters:
+    def __init__(self, handle: Any) -> None:
+        self._fields = [ECC_CORRECTED, ECC_UNCORRECTED, NVLINK_TX_KIB, NVLINK_RX_KIB]
+        self._fields += POWER_THROTTLES + THERMAL_THROTTLES
+        self._call = Probe(
+            lambda: pynvml.nvmlDeviceGetFieldValues(handle, [(f.id, f.scope) for f in self._fields])
+        )
+        self._last: dict[Field, tuple[float, float]] = {}
+        self._problems: dict[Field, str] = {}
+        self.rejected = 0
+
+    def problem(self, field: Field) -> str | None:
+        return self._problems.get(field) or self._call.problem
+
+    def has_worked(self, field: Field) -> bool:
+        return field in self._last
+
+    def read(self, now_s: float) -> dict[Field, Increase]:
+        answers = self._call.read() if self._fields else None
+        increases = {}
+        for field, answer in zip(list(self._fields), answers or (), strict=False):
+            if answer.nvmlReturn != pynvml.NVML_SUCCESS:
+                self._problems[field] = reason(answer.nvmlReturn)
+                if is_lasting(answer.nvmlReturn) and not self.has_worked(field):
+                    self._fields.remove(field)
+                continue
+            total = getattr(answer.value, _UNION_MEMBER.get(answer.valueType, "ullVal"))
+            total_before, since_s = self._last.get(field, (total, now_s))
+            self._last[field] = total, now_s
+            if 0 <= total - total_before <= field.max_per_s * (now_s - since_s + 1):
+                increases[field] = Increase(total - total_before, now_s - since_s)
+            else:
+                self._problems[field] = GARBAGE
+                self.rejected += 1
+        return increases

@@ -1,0 +1,102 @@
+"""The NVML session, and the one place where its errors become reasons."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Generic, TypeVar
+
+import pynvml
+
+from gpu_metrics.devices.gpu import DriverError
+
+T = TypeVar("T")
+
+GARBAGE = "the driver gave impossible values"
+LOST = "the GPU fell off the bus"
+UNSUPPORTED = "not supported by this GPU"
+_LASTING_REASONS = {
+    pynvml.NVML_ERROR_NOT_SUPPORTED: UNSUPPORTED,
+    pynvml.NVML_ERROR_INVALID_ARGUMENT: UNSUPPORTED,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: "not supported by this driver",
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH: "not supported by this driver",
+    pynvml.NVML_ERROR_NO_PERMISSION: "the driver denied permission",
+}
+_REASONS = {
+    **_LASTING_REASONS,
+    pynvml.NVML_ERROR_GPU_IS_LOST: LOST,
+    pynvml.NVML_ERROR_NOT_FOUND: "the driver does not have this GPU",
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver (libnvidia-ml.so.1 was not found)",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "no NVIDIA driver (its kernel module is not loaded)",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the NVIDIA driver and its library do not match",
+}
+
+
+def reason(code: int) -> str:
+    return _REASONS.get(code, f"the driver failed with NVML error {code}")
+
+
+def is_lasting(code: int) -> bool:
+    return code in _LASTING_REASONS
+
+
+@contextmanager
+def as_driver_error() -> Iterator[None]:
+    try:
+        yield
+    except pynvml.NVMLError as error:
+        raise DriverError(reason(error.value)) from error
+    except UnicodeDecodeError as error:
+        raise DriverError(GARBAGE) from error
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    with as_driver_error():
+        # With this set, NVML answers nearly every call with "not supported".
+        os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)
+        pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
+class Probe(Generic[T]):
+    """One reading, from the first of some driver calls that this GPU supports.
+
+    An unsupported call is made once. One that has worked, or fails for a passing reason, is retried.
+    """
+
+    def __init__(self, *calls: Callable[[], T], plausible: Callable[[T], bool] | None = None):
+        self._calls = list(calls)
+        self._plausible = plausible
+        self._has_worked = False
+        self.fell_back = False
+        self.problem: str | None = None
+        self.rejected = 0
+
+    def read(self) -> T | None:
+        while self._calls:
+            try:
+                value = self._calls[0]()
+            except pynvml.NVMLError as error:
+                self.problem = reason(error.value)
+                if self._has_worked or not is_lasting(error.value):
+                    return None
+                del self._calls[0]
+                self.fell_back = True
+                continue
+            except UnicodeDecodeError:
+                return self.reject()
+            self._has_worked = True
+            if self._plausible and not self._plausible(value):
+                return self.reject()
+            self.problem = None
+            return value
+        return None
+
+    def reject(self) -> T | None:
+        self.rejected += 1
+        self.problem = GARBAGE
+        return None

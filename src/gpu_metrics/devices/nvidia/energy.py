@@ -1,0 +1,40 @@
+"""Energy from the driver's counter, or from power where the counter fails."""
+
+from typing import Any
+
+import pynvml
+
+from gpu_metrics.devices.gpu import Span
+from gpu_metrics.devices.nvidia.driver import Probe
+from gpu_metrics.devices.nvidia.utilization import poll_span
+
+FROM_POWER = "integrated from power"
+MAX_POWER_W = 10_000
+# The counter steps about every 100 ms; one that stands still for longer than this is stuck.
+MAX_STEP_S = 1.0
+
+
+class Energy:
+    def __init__(self, handle: Any) -> None:
+        self.counter: Probe[int] = Probe(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle))
+        self.is_polling = False
+        self._last_mj: int | None = None
+        self._last_s: float | None = None
+
+    def read(self, now_s: float, power_w: float | None) -> list[Span]:
+        """The mean power since the reading before."""
+        since_s, before_mj, now_mj = self._last_s, self._last_mj, self.counter.read()
+        if since_s is not None and before_mj is not None and now_mj is not None:
+            elapsed_s, energy_j = now_s - since_s, (now_mj - before_mj) / 1000
+            if energy_j == 0 and elapsed_s < MAX_STEP_S:
+                return []
+            if 0 < energy_j <= MAX_POWER_W * (elapsed_s + MAX_STEP_S):
+                self._last_s, self._last_mj, self.is_polling = now_s, now_mj, False
+                return [Span(now_s, elapsed_s, energy_j / elapsed_s)]
+            # It restarted with the driver, stuck, or leapt.
+            self.counter.reject()
+        self._last_s, self._last_mj = now_s, now_mj
+        self.is_polling = power_w is not None and self.counter.problem is not None
+        if since_s is None or power_w is None:
+            return []
+        return [poll_span(since_s, now_s, power_w, FROM_POWER)]

@@ -1,0 +1,18 @@
+"""Which UUID each /dev/nvidiaN has, from the kernel module and without waking a GPU."""
+
+import re
+from pathlib import Path
+
+DEVICE_MAJOR = 195
+
+
+def uuids_by_minor() -> dict[int, str]:
+    """A GPU that nothing has opened yet shows question marks, and is left out."""
+    uuids = {}
+    for file in Path("/proc/driver/nvidia/gpus").glob("*/information"):
+        information = file.read_text(errors="replace")
+        minor = re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE)
+        uuid = re.search(r"^GPU UUID:\s*(GPU-[\w-]+)\s*$", information, re.MULTILINE)
+        if minor and uuid:
+            uuids[int(minor[1])] = uuid[1]
+    return uuids

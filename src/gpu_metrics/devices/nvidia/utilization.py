@@ -1,0 +1,103 @@
+"""Utilization from the driver's sample ring, or by polling where the ring gives nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from gpu_metrics.devices.gpu import Span
+from gpu_metrics.devices.nvidia.driver import Probe
+
+POLLED = "polled"
+# A sample covers 1/6 s to 1 s, by product. A longer gap is time that the ring did not record.
+USUAL_PERIOD_S = 1 / 6
+MAX_PERIOD_S = 1.5
+# No ring is deeper, so a stamp further than this from its fellows is garbage.
+MAX_RING_DEPTH_US = 150_000_000
+# A poll says nothing of a longer stretch, such as one in which the sampler was stopped.
+MAX_POLLED_S = 15.0
+
+
+def poll_span(since_s: float, now_s: float, value: float, method: str | None = None) -> Span:
+    return Span(now_s, min(now_s - since_s, MAX_POLLED_S), value, method)
+
+
+class Utilization:
+    """One ring. Its stamps count from boot or from 1970, so only their differences are used."""
+
+    def __init__(self, handle: Any, ring_kind: int, poll: Callable[[], int]) -> None:
+        self._handle = handle
+        self._ring_kind = ring_kind
+        self._ring = Probe(self._fetch)
+        self.poll = Probe(poll, plausible=lambda pct: pct <= 100)
+        self.is_polling = False
+        self._rejected_samples = 0
+        self._cursor_us = 0
+        self._covered_until_s: float | None = None
+        self._has_measured = False
+
+    @property
+    def rejected(self) -> int:
+        return self._rejected_samples + self.poll.rejected
+
+    def read(self, now_s: float) -> list[Span]:
+        if self._covered_until_s is None:
+            self._covered_until_s = now_s
+            self._skip_backlog()
+            return []
+        spans = self._drain(self._covered_until_s, now_s)
+        if spans:
+            self.is_polling = False
+        else:
+            next_sample_is_due = now_s - self._covered_until_s < MAX_PERIOD_S
+            if next_sample_is_due and self._has_measured and not self.is_polling:
+                return []
+            spans = self._poll(self._covered_until_s, now_s)
+        self._has_measured |= bool(spans)
+        self._covered_until_s = now_s
+        return spans
+
+    def _fetch(self) -> list[tuple[int, int]]:
+        try:
+            _, samples = pynvml.nvmlDeviceGetSamples(self._handle, self._ring_kind, self._cursor_us)
+        except pynvml.NVMLError_NotFound:
+            return []
+        return [(sample.timeStamp, sample.sampleValue.uiVal) for sample in samples]
+
+    def _new_samples(self) -> tuple[list[tuple[int, int]], int]:
+        """Samples in time order, and how many had an impossible stamp."""
+        fetched = self._ring.read() or []
+        stamped = sorted(sample for sample in fetched if sample[0])
+        median_us = stamped[(len(stamped) - 1) // 2][0] if stamped else 0
+        sane = [sample for sample in stamped if abs(sample[0] - median_us) <= MAX_RING_DEPTH_US]
+        return [sample for sample in sane if sample[0] > self._cursor_us], len(fetched) - len(sane)
+
+    def _skip_backlog(self) -> None:
+        self._cursor_us = 0
+        samples, _ = self._new_samples()
+        if samples:
+            self._cursor_us = samples[-1][0]
+
+    def _drain(self, since_s: float, now_s: float) -> list[Span]:
+        samples, bad_stamps = self._new_samples()
+        self._rejected_samples += bad_stamps
+        # Samples join up exactly with earlier samples, but must not overlap a poll.
+        earliest_s = since_s if self.is_polling else since_s - MAX_PERIOD_S
+        spans = []
+        for stamp_us, pct in samples:
+            gap_s = (stamp_us - self._cursor_us) / 1e6
+            self._cursor_us = stamp_us
+            end_s = now_s - (samples[-1][0] - stamp_us) / 1e6
+            duration_s = min(gap_s if gap_s <= MAX_PERIOD_S else USUAL_PERIOD_S, end_s - earliest_s)
+            if pct > 100:
+                self._rejected_samples += 1
+            elif duration_s > 0:
+                spans.append(Span(end_s, duration_s, pct))
+        return spans
+
+    def _poll(self, since_s: float, now_s: float) -> list[Span]:
+        # The cursor may be ahead of a clock that stepped back.
+        self._skip_backlog()
+        pct = self.poll.read()
+        self.is_polling = pct is not None
+        return [] if pct is None else [poll_span(since_s, now_s, pct, POLLED)]

@@ -1,0 +1,65 @@
+"""Files that a reader sees whole or not at all."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpu_metrics.errors import Failure
+
+SCHEMA = 1
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
+    """Write by rename, which replaces a link or a pipe under that name without opening it."""
+    draft = path.with_name(f".draft-{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(content)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def make_folder(path: Path, mode: int = 0o755) -> None:
+    """Create a folder, and any parents, with modes that do not depend on the umask."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        with suppress(FileExistsError):
+            path.mkdir(mode)
+            path.chmod(mode)
+
+
+def names_in(folder: Path) -> list[str]:
+    """The folder's entries without drafts; none if it does not exist."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except FileNotFoundError:
+        return []
+
+
+def to_json(record: object) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode()
+
+
+def from_json(content: bytes, origin: Path) -> Any:
+    """Read one of our own records, refusing one that a newer release wrote."""
+    try:
+        record = json.loads(content)
+        is_newer = record["schema"] > SCHEMA
+    except (ValueError, KeyError, TypeError) as error:
+        raise Failure(f"{origin} is damaged: {error}") from error
+    if is_newer:
+        raise Failure(f"{origin} has format {record['schema']}: upgrade gpu-metrics to read it")
+    return record
+
+
+def read_json(path: Path) -> Any:
+    return from_json(path.read_bytes(), path)

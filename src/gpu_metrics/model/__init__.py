@@ -1,0 +1,1 @@
+"""Typed records, which are their own JSON form, and the merge."""

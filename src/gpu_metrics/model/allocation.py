@@ -1,0 +1,55 @@
+"""What a launcher tells the sampler: one job's GPUs on one node."""
+
+from typing import Literal, TypedDict
+
+Sharing = Literal["none", "mig", "shard", "mps"]
+
+
+class JobRun(TypedDict):
+    """One run of a job, as far as a node knows it without asking the scheduler."""
+
+    scheduler: str
+    cluster: str
+    id: str
+    restart: int
+    user: str
+    uid: int
+    gid: int
+    partition: str | None
+    nodes: str  # a host list, such as gpu[01-04]
+    report_dir: str | None  # chosen by the user; None when no report files are wanted
+
+
+class HeldGpu(TypedDict):
+    uuid: str | None
+    sharing: Sharing
+    fraction: float
+    problem: str | None  # why there is no UUID
+
+
+class StoreSpec(TypedDict):
+    root: str
+    owner_uid: int
+    owner_gid: int
+    reader_gid: int | None
+    everyone_reads: bool
+
+
+class Allocation(TypedDict):
+    schema: int
+    job: JobRun
+    node: str
+    started_at: float  # epoch seconds
+    simulated: bool
+    gpus: list[HeldGpu]
+    notes: list[str]
+    interval_s: float
+    store: StoreSpec | None
+
+
+def whole_gpu(uuid: str) -> HeldGpu:
+    return HeldGpu(uuid=uuid, sharing="none", fraction=1.0, problem=None)
+
+
+def unidentified_gpu(problem: str) -> HeldGpu:
+    return HeldGpu(uuid=None, sharing="none", fraction=1.0, problem=problem)

@@ -1,0 +1,154 @@
+"""From the nodes' parts to a job's summary."""
+
+from collections.abc import Iterable
+
+from gpu_metrics.files import SCHEMA
+from gpu_metrics.model import hostlist
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.summary import Gpu, Job, JobFacts, JobSummary, Nodes, Totals, to_rfc3339
+
+HOUR_S = 3600
+
+
+def newest_per_node(parts: Iterable[NodePart]) -> list[NodePart]:
+    """Each node's best part, in the job's node order, whatever order they came in."""
+    ranked = sorted(parts, key=lambda part: (part["final"], part["updated_at"], part["node"]))
+    by_node = {part["node"]: part for part in ranked}
+    order = {node: n for n, node in enumerate(hostlist.expand(ranked[-1]["job"]["nodes"]))}
+    return [by_node[node] for node in sorted(by_node, key=lambda n: (order.get(n, len(order)), n))]
+
+
+def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSummary:
+    parts = newest_per_node(parts)
+    held_s = _held_s(parts, facts)
+    gpus = [gpu for part in parts for gpu in _gpus(part, held_s)]
+    nodes = _nodes(parts, facts, final)
+    notes = [f"{part['node']}: {note}" for part in parts for note in part["notes"]]
+
+    unseen_count = max((facts.gpu_count or 0) - len(gpus), 0)
+    if facts.gpu_count is None and nodes["missing"]:
+        unseen_count = round(len(gpus) / len(parts) * len(nodes["missing"]))
+        notes.append("The GPU count assumes that the silent nodes were like the others.")
+    if facts.suspended_s:
+        notes.append(
+            f"The job was suspended for {facts.suspended_s:.0f} s. The figures include that time, "
+            "and whatever other jobs did on its GPUs meanwhile."
+        )
+    return JobSummary(
+        schema=SCHEMA,
+        simulated=any(part["simulated"] for part in parts),
+        final=final,
+        updated_at=to_rfc3339(max(part["updated_at"] for part in parts)),
+        source="parts",
+        job=_job(parts, facts, held_s, final),
+        nodes=nodes,
+        totals=_totals(gpus, unseen_count, held_s),
+        gpus=gpus,
+        advice=[],
+        notes=notes,
+    )
+
+
+def _held_s(parts: list[NodePart], facts: JobFacts) -> float:
+    on_nodes_s = max(
+        [part["updated_at"] - part["started_at"] for part in parts]
+        + [gpu["figures"]["measured_s"] for part in parts for gpu in part["gpus"]]
+    )
+    if facts.start is None:
+        return on_nodes_s
+    elapsed_s = (facts.end or max(part["updated_at"] for part in parts)) - facts.start
+    # Schedulers count whole seconds, which would skew a short job's coverage.
+    return on_nodes_s if on_nodes_s > elapsed_s - 1 else elapsed_s
+
+
+def _job(parts: list[NodePart], facts: JobFacts, held_s: float, final: bool) -> Job:
+    run = parts[0]["job"]
+    end = facts.end or max(part["updated_at"] for part in parts)
+    return Job(
+        scheduler=run["scheduler"],
+        cluster=run["cluster"],
+        id=run["id"],
+        display_id=facts.display_id or run["id"],
+        array_id=facts.array_id,
+        restart=run["restart"],
+        user=run["user"],
+        uid=run["uid"],
+        name=facts.name,
+        account=facts.account,
+        partition=run["partition"],
+        state=facts.state,
+        submit=to_rfc3339(facts.submit) if facts.submit else None,
+        start=to_rfc3339(facts.start or min(part["started_at"] for part in parts)),
+        end=to_rfc3339(end) if final else None,
+        held_s=round(held_s, 3),
+        suspended_s=facts.suspended_s,
+    )
+
+
+def _nodes(parts: list[NodePart], facts: JobFacts, final: bool) -> Nodes:
+    reported = {part["node"] for part in parts}
+    missing = [node for node in hostlist.expand(parts[0]["job"]["nodes"]) if node not in reported]
+    if accounts_for_all_gpus(parts, facts.gpu_count):
+        missing = []
+    return Nodes(
+        expected=len(parts) + len(missing),
+        reported=len(parts),
+        missing=missing,
+        partial=[part["node"] for part in parts if final and not part["final"]],
+    )
+
+
+def accounts_for_all_gpus(parts: list[NodePart], gpu_count: int | None) -> bool:
+    """If so, the job's other nodes gave it no GPU, and have nothing to report."""
+    return gpu_count is not None and sum(len(part["gpus"]) for part in parts) >= gpu_count
+
+
+def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
+    return [
+        {
+            "node": part["node"],
+            **gpu["figures"],
+            "coverage_pct": round(_percent(gpu["figures"]["measured_s"], held_s), 2),
+            "measured_from": to_rfc3339(part["measured_from"]),
+            "measured_to": to_rfc3339(part["updated_at"]),
+        }
+        for gpu in part["gpus"]
+    ]
+
+
+def _totals(gpus: list[Gpu], unseen_count: int, held_s: float) -> Totals:
+    seen_cards = sum(gpu["fraction"] for gpu in gpus)
+    cards = round(seen_cards + unseen_count * (seen_cards / len(gpus) if gpus else 1), 4)
+    utils = [
+        (gpu["util_mean_pct"], gpu["measured_s"] * gpu["fraction"])
+        for gpu in gpus
+        if gpu["util_mean_pct"] is not None
+    ]
+    measured_s = sum(weight_s for _, weight_s in utils)
+    busy_pct_s = sum(util_pct * weight_s for util_pct, weight_s in utils)
+    idle_s = [gpu["idle_s"] * gpu["fraction"] for gpu in gpus if gpu["idle_s"] is not None]
+    energies_j = [gpu["energy_j"] for gpu in gpus if gpu["energy_j"] is not None]
+    memories = [
+        (_percent(gpu["mem_peak_mib"], gpu["mem_total_mib"]), gpu["mem_peak_mib"])
+        for gpu in gpus
+        if gpu["mem_peak_mib"] is not None and gpu["mem_total_mib"]
+    ]
+    return Totals(
+        gpus=(int(cards) if cards == int(cards) else cards) or None,
+        gpu_hours=_hours(cards * held_s) if cards else None,
+        measured_gpu_hours=_hours(measured_s),
+        coverage_pct=round(_percent(measured_s, cards * held_s), 2),
+        idle_gpu_hours=_hours(sum(idle_s)) if idle_s else None,
+        util_mean_pct=round(busy_pct_s / measured_s, 2) if measured_s else None,
+        mem_peak_mib=max(memories)[1] if memories else None,
+        mem_peak_pct=round(max(memories)[0], 2) if memories else None,
+        energy_j=round(sum(energies_j), 1) if energies_j else None,
+    )
+
+
+def _percent(share: float, whole: float) -> float:
+    return 100 * share / whole if whole else 0.0
+
+
+def _hours(seconds: float) -> float:
+    return round(seconds / HOUR_S, 8)

@@ -1,0 +1,73 @@
+"""One node's account of one run. Everything else derives from these parts."""
+
+from typing import TypedDict
+
+from gpu_metrics.model.allocation import JobRun, Sharing
+
+
+class GpuFigures(TypedDict):
+    """docs/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
+
+    uuid: str | None
+    name: str | None
+    sharing: Sharing
+    fraction: float
+    measured_s: float
+    util_mean_pct: float | None
+    util_p5_pct: int | None
+    util_p50_pct: int | None
+    util_p95_pct: int | None
+    idle_s: float | None
+    sm_active_pct: float | None
+    tensor_active_pct: float | None
+    mem_activity_mean_pct: float | None
+    mem_peak_mib: float | None
+    mem_total_mib: float | None
+    energy_j: float | None
+    power_mean_w: float | None
+    power_max_w: float | None
+    power_limit_w: float | None
+    temp_max_c: float | None
+    sm_clock_mean_mhz: float | None
+    mem_clock_mean_mhz: float | None
+    throttled_s: float | None
+    throttled_power_s: float | None
+    throttled_thermal_s: float | None
+    ecc_corrected: int | None
+    ecc_uncorrected: int | None
+    xid_errors: dict[str, int] | None
+    nvlink_tx_bytes: int | None
+    nvlink_rx_bytes: int | None
+    device_util_mean_pct: float | None
+    device_energy_j: float | None
+    rejected_readings: int
+    unavailable: dict[str, str]
+    estimated: dict[str, str]
+
+
+class Timeline(TypedDict):
+    """Means over equal steps from the part's `measured_from`; null where nothing was read."""
+
+    step_s: float
+    util_pct: list[float | None]
+    mem_activity_pct: list[float | None]
+    mem_used_mib: list[float | None]
+    power_w: list[float | None]
+
+
+class GpuPart(TypedDict):
+    figures: GpuFigures
+    timeline: Timeline | None
+
+
+class NodePart(TypedDict):
+    schema: int
+    job: JobRun
+    node: str
+    simulated: bool
+    final: bool  # the sampler took its last reading
+    started_at: float  # epoch seconds, as are the next two
+    measured_from: float
+    updated_at: float
+    gpus: list[GpuPart]
+    notes: list[str]

@@ -1,0 +1,87 @@
+"""The gm1: token, a summary small enough for the job's record."""
+
+import math
+import re
+
+from gpu_metrics.files import SCHEMA
+from gpu_metrics.model.summary import Job, JobSummary, Nodes, Totals
+
+TOKEN = re.compile(r"(?<!\S)gm1:(?:\w+=[\w.+-]*,?)+", re.ASCII)
+JOULES_PER_WH = 3600
+
+
+def format_token(summary: JobSummary) -> str:
+    totals = summary["totals"]
+    energy_j = totals["energy_j"]
+    pairs = {
+        "gpus": totals["gpus"],
+        "nodes": summary["nodes"]["expected"],
+        "nodes_seen": summary["nodes"]["reported"],
+        "gpu_h": _decimal(totals["gpu_hours"], places=2),
+        "idle_h": _decimal(totals["idle_gpu_hours"], places=2),
+        "util": _whole(totals["util_mean_pct"]),
+        "mem_peak": _whole(totals["mem_peak_pct"]),
+        "wh": _decimal(None if energy_j is None else energy_j / JOULES_PER_WH, places=1),
+        "cov": _whole(totals["coverage_pct"]),
+        "sim": 1 if summary["simulated"] else None,
+    }
+    return "gm1:" + ",".join(f"{key}={value}" for key, value in pairs.items() if value is not None)
+
+
+def parse_token(text: str) -> dict[str, float] | None:
+    """The numeric pairs of the token in a record's text, if it has one."""
+    found = TOKEN.search(text)
+    if not found:
+        return None
+    pairs = re.findall(r"(\w+)=(\d{1,15}(?:\.\d+)?)(?=,|$)", found[0])
+    return {key: float(value) if "." in value else int(value) for key, value in pairs}
+
+
+def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
+    gpu_hours, coverage_pct, energy_wh = pairs.get("gpu_h"), pairs.get("cov"), pairs.get("wh")
+    return JobSummary(
+        schema=SCHEMA,
+        simulated=bool(pairs.get("sim")),
+        final=True,
+        updated_at=job["end"] or job["start"],
+        source="record",
+        job=job,
+        nodes=Nodes(
+            expected=int(pairs.get("nodes", 0)),
+            reported=int(pairs.get("nodes_seen", 0)),
+            missing=[],
+            partial=[],
+        ),
+        totals=Totals(
+            gpus=pairs.get("gpus"),
+            gpu_hours=gpu_hours,
+            measured_gpu_hours=(
+                None
+                if gpu_hours is None or coverage_pct is None
+                else round(gpu_hours * coverage_pct / 100, 8)
+            ),
+            coverage_pct=coverage_pct,
+            idle_gpu_hours=pairs.get("idle_h"),
+            util_mean_pct=pairs.get("util"),
+            mem_peak_mib=None,
+            mem_peak_pct=pairs.get("mem_peak"),
+            energy_j=None if energy_wh is None else round(energy_wh * JOULES_PER_WH, 1),
+        ),
+        gpus=[],
+        advice=[],
+        notes=["The store has no entry for this job. These totals come from its record."],
+    )
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _decimal(value: float | None, places: int) -> str | None:
+    """Four significant digits at least, so that short jobs add up, and never an exponent."""
+    if value is None:
+        return None
+    if value > 0:
+        places = max(places, 3 - math.floor(math.log10(value)))
+    whole, _, decimals = f"{value:.{places}f}".partition(".")
+    return f"{whole}.{decimals.rstrip('0') or '0'}"

@@ -1,0 +1,38 @@
+"""The folder and the commands through which a launcher deals with its sampler."""
+
+import sys
+import time
+from pathlib import Path
+
+from gpu_metrics.files import read_json, to_json, write_atomically
+from gpu_metrics.model.allocation import Allocation
+from gpu_metrics.model.part import NodePart
+
+# Lines on the sampler's standard input. End of file and SIGTERM stop it too.
+STOP = b"stop\n"
+READ_NOW = b"read\n"
+
+
+class SamplerFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.allocation_file = path / "allocation.json"
+        self.checkpoint_file = path / "checkpoint.json"
+
+    def command(self) -> list[str]:
+        return [sys.executable, "-I", "-m", "gpu_metrics.sampler", str(self.path)]
+
+    def write_allocation(self, allocation: Allocation) -> None:
+        write_atomically(self.allocation_file, to_json(allocation), 0o600, sync=False)
+
+    def read_allocation(self) -> Allocation:
+        allocation: Allocation = read_json(self.allocation_file)
+        return allocation
+
+    def read_checkpoint(self) -> NodePart | None:
+        return read_json(self.checkpoint_file) if self.checkpoint_file.exists() else None
+
+    def wait_for_checkpoint(self, timeout_s: float) -> None:
+        deadline_s = time.monotonic() + timeout_s
+        while not self.checkpoint_file.exists() and time.monotonic() < deadline_s:
+            time.sleep(0.005)

@@ -1,0 +1,70 @@
+"""Idle time: stretches whose 5 s means stay under 2%, and that last 60 s or the whole run."""
+
+from gpu_metrics.devices.gpu import Span
+
+WINDOW_S = 5.0
+IDLE_BELOW_PCT = 2.0
+MIN_STRETCH_S = 60.0
+_ROUNDING_S = 1e-6
+
+
+class IdleTracker:
+    def __init__(self) -> None:
+        self._settled_s = 0.0
+        self._stretch_s = 0.0
+        self._was_ever_busy = False
+        self._measured_s = 0.0
+        self._window_s = 0.0
+        self._window_pct_s = 0.0
+        self._previous_window_pct_s: float | None = None
+        self._last_end_s = 0.0
+
+    def add(self, span: Span) -> None:
+        if self._measured_s and span.end_s - span.duration_s - self._last_end_s > WINDOW_S:
+            # The GPU may have worked while it was not seen.
+            self._close_window()
+            self._end_stretch()
+            self._previous_window_pct_s = None
+        self._last_end_s = span.end_s
+        self._measured_s += span.duration_s
+        left_s = span.duration_s
+        while left_s > 0:
+            taken_s = min(left_s, WINDOW_S - self._window_s)
+            self._window_s += taken_s
+            self._window_pct_s += span.value * taken_s
+            left_s -= taken_s
+            if self._window_s >= WINDOW_S - _ROUNDING_S:
+                self._close_window()
+
+    def idle_s(self) -> float:
+        window_is_idle = self._window_is_idle()
+        if window_is_idle and not self._was_ever_busy:
+            return self._measured_s
+        return self._settled_s + _if_long(self._stretch_s + window_is_idle * self._window_s)
+
+    def _window_is_idle(self) -> bool:
+        if not self._window_s:
+            return True
+        window_s, window_pct_s = self._window_s, self._window_pct_s
+        if self._previous_window_pct_s is not None:
+            # An unfinished window borrows from the one before, so that a blip is still a 5 s mean.
+            window_pct_s += self._previous_window_pct_s * (1 - window_s / WINDOW_S)
+            window_s = WINDOW_S
+        return window_pct_s / window_s < IDLE_BELOW_PCT
+
+    def _close_window(self) -> None:
+        if self._window_is_idle():
+            self._stretch_s += self._window_s
+        else:
+            self._was_ever_busy = True
+            self._end_stretch()
+        self._previous_window_pct_s = self._window_pct_s
+        self._window_s = self._window_pct_s = 0.0
+
+    def _end_stretch(self) -> None:
+        self._settled_s += _if_long(self._stretch_s)
+        self._stretch_s = 0.0
+
+
+def _if_long(stretch_s: float) -> float:
+    return stretch_s if stretch_s >= MIN_STRETCH_S - 100 * _ROUNDING_S else 0.0

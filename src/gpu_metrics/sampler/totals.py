@@ -1,0 +1,60 @@
+"""Adds up one GPU's readings, in memory that does not grow with the job."""
+
+from collections import Counter, defaultdict
+
+from gpu_metrics.devices.gpu import Count, Level, Peak, Reading, Span
+from gpu_metrics.sampler.idle import IdleTracker
+from gpu_metrics.sampler.timeline import SERIES, TimelineBuilder
+
+MAX_XID_CODES = 32
+
+
+class Integral:
+    def __init__(self) -> None:
+        self.total = 0.0
+        self.covered_s = 0.0
+        self.estimated_s: dict[str, float] = defaultdict(float)
+
+    def add(self, span: Span) -> None:
+        self.total += span.value * span.duration_s
+        self.covered_s += span.duration_s
+        if span.estimated_by:
+            self.estimated_s[span.estimated_by] += span.duration_s
+
+
+class GpuTotals:
+    def __init__(self) -> None:
+        self.levels: dict[Level, Integral] = defaultdict(Integral)
+        self.peaks: dict[Peak, float] = {}
+        self.counts: Counter[Count] = Counter()
+        self.xids: Counter[str] | None = None
+        self.idle = IdleTracker()
+        self.timeline = TimelineBuilder()
+        self._seconds_at_pct = [0.0] * 101
+
+    def add(self, reading: Reading) -> None:
+        for level, spans in reading.levels.items():
+            for span in spans:
+                self.levels[level].add(span)
+                if level in SERIES:
+                    self.timeline.add(level, span)
+        for span in reading.levels.get("util_pct", ()):
+            self.idle.add(span)
+            self._seconds_at_pct[round(span.value)] += span.duration_s
+        for peak, value in reading.peaks.items():
+            self.peaks[peak] = max(value, self.peaks.get(peak, value))
+        self.counts.update(reading.counts)
+        if reading.xids is not None:
+            self.xids = self.xids or Counter()
+            for code in map(str, reading.xids):
+                if code in self.xids or len(self.xids) < MAX_XID_CODES:
+                    self.xids[code] += 1
+
+    def util_percentile(self, percent: int) -> int:
+        """The utilization that was not exceeded for that share of the measured time."""
+        left_s = sum(self._seconds_at_pct) * percent / 100
+        for util_pct, seconds in enumerate(self._seconds_at_pct):
+            left_s -= seconds
+            if left_s <= 0:
+                return util_pct
+        return 100

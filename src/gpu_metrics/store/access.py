@@ -1,0 +1,75 @@
+"""Who writes the store, and who may read each user's folder.
+
+One ACL on the user's folder is the only gate: all below it is readable by whoever gets in.
+So a change of `readers` reaches old jobs as soon as that one ACL is set again.
+"""
+
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpu_metrics.model.allocation import StoreSpec
+
+_libc = ctypes.CDLL(None)
+
+
+@contextmanager
+def as_store_owner(store: StoreSpec) -> Iterator[None]:
+    """Let root reach files as the store's owner, which NFS does not squash. For this thread only."""
+    if os.geteuid() != 0:
+        yield
+        return
+    previous_gid = _libc.setfsgid(store["owner_gid"])
+    previous_uid = _libc.setfsuid(store["owner_uid"])
+    try:
+        yield
+    finally:
+        _libc.setfsuid(previous_uid)
+        _libc.setfsgid(previous_gid)
+
+
+def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:
+    """Open a folder to its user and the site's readers. False if the file system has no ACLs."""
+    for attribute, acl in (
+        ("system.posix_acl_access", _posix_acl(uid, store)),
+        ("system.nfs4_acl", _nfs4_acl(uid, store)),
+    ):
+        try:
+            os.setxattr(folder, attribute, acl)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL):
+                raise
+        else:
+            return True
+    folder.chmod(0o755 if store["everyone_reads"] else 0o700)
+    return store["everyone_reads"] or uid == store["owner_uid"]
+
+
+def _posix_acl(uid: int, store: StoreSpec) -> bytes:
+    """The layout of linux/posix_acl_xattr.h: a version, then tag, permissions and id, by tag."""
+    owner, user, owning_group, group, mask, other = 1, 2, 4, 8, 16, 32
+    read, no_id = 0o5, 0xFFFFFFFF
+    anyone = read if store["everyone_reads"] else 0
+    entries = [(owner, 0o7, no_id), (user, read, uid), (owning_group, anyone, no_id)]
+    if store["reader_gid"] is not None:
+        entries.append((group, read, store["reader_gid"]))
+    entries += [(mask, read, no_id), (other, anyone, no_id)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+
+
+def _nfs4_acl(uid: int, store: StoreSpec) -> bytes:
+    """The XDR of RFC 7530, section 6.2.1: a count, then type, flags, mask and who."""
+    allow, is_group, read, full = 0, 0x40, 0x1200A9, 0x1601FF
+    entries = [(0, full, "OWNER@"), (0, read, str(uid))]
+    if store["reader_gid"] is not None:
+        entries.append((is_group, read, str(store["reader_gid"])))
+    if store["everyone_reads"]:
+        entries.append((0, read, "EVERYONE@"))
+    return struct.pack(">I", len(entries)) + b"".join(
+        struct.pack(">4I", allow, flags, mask, len(who)) + who.encode() + bytes(-len(who) % 4)
+        for flags, mask, who in entries
+    )

@@ -1,0 +1,50 @@
+"""The store's folders: a cluster's, and in it one for each user."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from gpu_metrics import log
+from gpu_metrics.errors import Failure
+from gpu_metrics.files import make_folder, names_in
+from gpu_metrics.model.allocation import StoreSpec
+from gpu_metrics.store.access import as_store_owner, grant_reading
+
+
+def file_name(text: str) -> str:
+    """Any text as one harmless path component."""
+    escaped = re.sub(rb"^\.|[^\w.+-]", lambda byte: b"%%%02X" % byte[0][0], os.fsencode(text))
+    return escaped.decode() or "%"
+
+
+class UserFolder:
+    def __init__(self, store: StoreSpec, cluster: str, uid: int) -> None:
+        self.store = store
+        self.cluster = cluster
+        self.uid = uid
+        self.path = Path(store["root"], file_name(cluster), str(uid))
+
+    def prepare(self) -> None:
+        """Create it if need be, and bring its ACL up to date."""
+        with as_store_owner(self.store):
+            # Not created here: on a node that lost its mount, that would hide the parts.
+            if not os.path.isdir(self.store["root"]):
+                raise Failure(f"the store {self.store['root']} is not there; is it mounted?")
+            is_new = not self.path.is_dir()
+            make_folder(self.path, 0o700)
+            if not grant_reading(self.path, self.uid, self.store) and is_new:
+                log.warn(f"{self.path} stays closed to its user: the file system has no ACLs")
+
+
+def clusters_in(store: StoreSpec) -> list[str]:
+    root = Path(store["root"])
+    with as_store_owner(store):
+        names = [name for name in names_in(root) if (root / name).is_dir()]
+    return [unquote(name, errors="surrogateescape") for name in names if name != "lost+found"]
+
+
+def user_folders(store: StoreSpec, cluster: str) -> list[UserFolder]:
+    with as_store_owner(store):
+        names = names_in(Path(store["root"], file_name(cluster)))
+    return [UserFolder(store, cluster, int(name)) for name in names if name.isdecimal()]
