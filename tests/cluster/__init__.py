@@ -1,0 +1,245 @@
+"""A throw-away Slurm cluster: a login host and two nodes, sealed in Linux namespaces.
+
+Slurm, munge and MariaDB are the system's own. gpu-metrics is installed there from a wheel.
+Only the GPUs are stand-ins.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from tests.standin import StandIn, build_library
+
+HERE = Path(__file__).parent
+REPOSITORY = HERE.parent.parent
+PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PROGRAMS = "slurmd slurmctld slurmdbd sbatch munged mariadbd cc ip strace unshare nsenter setpriv"
+STORE = "/srv/store"
+CONFIG = "/etc/gpu-metrics/config.yaml"
+NVML_ORDER = {"node1": (2, 3, 0, 1), "node2": (5, 4, 3, 2, 1, 0)}
+# The device file at each of Slurm's positions, as ConstrainDevices enforces it for our gres.conf.
+MINOR_AT_POSITION = {"node1": (0, 1, 2, 3), "node2": (1, 4, 3, 5)}
+
+
+def why_unavailable():
+    if os.geteuid() != 0:
+        return "the test cluster needs root"
+    missing = [name for name in PROGRAMS.split() if not shutil.which(name, path=PATH)]
+    if missing:
+        return f"the test cluster needs {', '.join(missing)}; `make test` installs them on Debian"
+    if subprocess.run(["unshare", "--mount", "--net", "--pid", "--fork", "true"]).returncode:
+        return "the test cluster needs namespaces, which this machine refuses"
+    return None
+
+
+def wait_until(condition, what, timeout_s=40):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+class Cluster:
+    def __init__(self):
+        self.gpus = {}
+        self._pids = {}
+        self._keepers = []
+        self._init = None
+        self._scratch = Path(tempfile.mkdtemp(prefix="gpu-metrics-cluster."))
+
+    def __enter__(self):
+        try:
+            self._gather_files()
+            self._boot()
+            for host_number, node in enumerate(NVML_ORDER, 1):
+                self._add_node(node, host_number)
+            self.start_slurmdbd()
+            self.run("sacctmgr -i add cluster testing; slurmctld")
+            self.start_slurmds()
+        except BaseException:
+            print(self.logs())
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self._init:
+            self._init.stdin.close()
+            if "login" in self._pids and self._init.poll() is None:
+                subprocess.run(["kill", "-KILL", self._pids["login"]], capture_output=True)
+            for process in (*self._keepers, self._init):
+                process.wait()
+        shutil.rmtree(self._scratch)
+
+    def _gather_files(self):
+        setup = self._scratch / "setup"
+        shutil.copytree(HERE, setup, ignore=shutil.ignore_patterns("__pycache__"))
+        (self._scratch / "layers").mkdir()
+        build_library(setup)
+        # The system's Python, because users cannot read one under root's home.
+        builder = self._scratch / "builder"
+        subprocess.run(["/usr/bin/python3", "-m", "venv", builder], check=True)
+        pip = [builder / "bin/pip", "--quiet", "--quiet"]
+        subprocess.run([*pip, "wheel", "--wheel-dir", setup / "wheels", REPOSITORY], check=True)
+        release = subprocess.check_output(["slurmd", "-V"], env={"PATH": PATH}, text=True)
+        self.release = tuple(int(n) for n in re.search(r"(\d+)\.(\d+)", release).groups())
+        plugin = "disabled" if self.release >= (24, 5) else "cgroup/v1"
+        (setup / "slurm/cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
+        subprocess.run(["chmod", "-R", "a+rX", setup], check=True)
+
+    def _boot(self):
+        namespaces = ["--mount", "--net", "--pid", "--uts", "--ipc", "--mount-proc"]
+        self._init = subprocess.Popen(
+            ["unshare", *namespaces, "--kill-child", "bash", HERE / "boot.sh", self._scratch],
+            stdin=subprocess.PIPE,
+            env={"PATH": PATH},
+            start_new_session=True,
+        )
+        self._pids["login"] = _child_of(self._init)
+        wait_until(
+            lambda: self._init.poll() is not None or self.path("/srv/booted").exists(), "boot", 120
+        )
+        assert self._init.poll() is None, "the cluster did not boot"
+
+    def _add_node(self, node, host_number):
+        folder = self.path(f"/srv/gpus/{node}")
+        gpus = self.gpus[node] = StandIn(folder, NVML_ORDER[node], host_number)
+        (folder / "positions").write_text(" ".join(map(str, MINOR_AT_POSITION[node])) + "\n")
+        if node == "node1":
+            # Only here, so that node2 has to ask NVML which UUID a device file has.
+            for card in gpus.cards.values():
+                information = folder / f"procfs/gpus/0000:{card.bus:02x}:00.0/information"
+                information.parent.mkdir(parents=True)
+                information.write_text(
+                    f"Model: \t\t {card.name}\nGPU UUID: \t {card.uuid}\n"
+                    f"Device Minor: \t {card.minor}\n"
+                )
+        else:
+            gpus.cards[3].name = gpus.cards[5].name = "NVIDIA H100 80GB HBM3"
+            gpus.save()
+        keeper = self.spawn(f"exec unshare --mount --uts /srv/setup/node.sh {node}")
+        self._keepers.append(keeper)
+        self._pids[node] = _child_of(keeper)
+        wait_until((folder / "up").exists, node)
+
+    def start_slurmdbd(self):
+        self.run("slurmdbd")
+        wait_until(lambda: self.attempt("sacctmgr -n list cluster").returncode == 0, "slurmdbd")
+
+    def stop_slurmdbd(self):
+        self.run("pkill -x slurmdbd; while pgrep -x slurmdbd; do sleep 0.1; done")
+
+    def start_slurmds(self):
+        for node in NVML_ORDER:
+            self.run(f"slurmd -N {node}", host=node)
+        wait_until(self.is_idle, "idle nodes")
+
+    def is_idle(self):
+        return self.attempt("sinfo -h -p gpu -o '%t %D'").stdout.strip() == "idle 2"
+
+    def path(self, path, host="login"):
+        """Where a host's file is seen from outside."""
+        return Path(f"/proc/{self._pids[host]}/root{path}")
+
+    def spawn(self, command, user="root", host="login", **options):
+        home = "/root" if user == "root" else f"/home/{user}"
+        enter = ["nsenter", "--target", self._pids[host], "--mount", "--net", "--pid", "--uts"]
+        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
+        return subprocess.Popen(
+            [*enter, "--ipc", *become, "bash", "-c", f"umask 022; cd; {command}"],
+            env={"PATH": PATH, "HOME": home, "USER": user, "LANG": "C.UTF-8"},
+            stdin=subprocess.DEVNULL,
+            encoding="utf-8",
+            errors="surrogateescape",
+            **options,
+        )
+
+    def attempt(self, command, user="root", host="login"):
+        process = self.spawn(command, user, host, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        stdout, stderr = process.communicate(timeout=120)
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def run(self, command, user="root", host="login"):
+        """Type a command that must succeed, and return its output."""
+        result = self.attempt(command, user, host)
+        assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+        return result.stdout
+
+    def install(self):
+        """Do as an administrator does: run `install`, and make the edits that it prints."""
+        printed = self.run(f"gpu-metrics install slurm --store {STORE}")
+        for file, lines in re.findall(r"In (/\S+), add[^\n]*:\n((?: {6,}\S.*\n)+)", printed):
+            with self.path(file).open("a") as edited:
+                edited.writelines(f"{line.strip()}\n" for line in lines.splitlines())
+        self.reconfigure()
+        return printed
+
+    def reconfigure(self):
+        self.run("scontrol reconfigure")
+        time.sleep(1)  # The nodes reload in their own time, and do not say when.
+        wait_until(self.is_idle, "idle nodes")
+
+    def configure(self, **keys):
+        keys = {"store": STORE, **keys}
+        self.path(CONFIG).write_text("".join(f"{key}: {value}\n" for key, value in keys.items()))
+
+    def submit(self, options, script, user="alice"):
+        command = f"sbatch --parsable {options} --wrap {shlex.quote(script)}"
+        return self.run(command, user).strip()
+
+    def sacct(self, job, fields, options=""):
+        return self.run(f"sacct -nPX {options} -j {job} -o {fields}").splitlines()
+
+    def wait_running(self, job):
+        state = f"squeue -h -j {job} -o %T"
+        wait_until(lambda: set(self.run(state).split()) == {"RUNNING"}, f"job {job} to start")
+
+    def wait_ended(self, job, timeout_s=40):
+        wait_until(lambda: not self.run(f"squeue -h -j {job}"), f"job {job} to end", timeout_s)
+
+    def our_processes(self):
+        return self.attempt("pgrep -af 'python.* -m gpu_metrics[.]'").stdout
+
+    def settle(self, job):
+        """Wait for a job to end, and for every sampler and finisher to be done."""
+        self.wait_ended(job)
+        wait_until(lambda: not self.our_processes(), "the finishers")
+
+    def finish(self, options, script, user="alice"):
+        job = self.submit(options, script, user)
+        self.settle(job)
+        return job
+
+    def summary(self, job, user="alice", options=""):
+        return json.loads(self.run(f"gpu-metrics show {job} --format json {options}", user))
+
+    def token(self, job, field="AdminComment"):
+        """The pairs of the one token on a job's newest row."""
+        (text,) = re.findall(r"gm1:(\S+)", self.sacct(job, field)[-1])
+        return dict(pair.split("=") for pair in text.split(","))
+
+    def syslog(self):
+        lines = self.path("/srv/log/syslog").read_text().splitlines()
+        return [line for line in lines if re.search(r" gpu-metrics(\[\d+\])?:", line)]
+
+    def logs(self):
+        files = sorted(self.path("/srv/log").glob("*")) if self._pids else []
+        return "\n".join(
+            f"{file.name}: {line}"
+            for file in files
+            for line in file.read_text(errors="replace").splitlines()[-15:]
+        )
+
+
+def _child_of(process):
+    def child():
+        return subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True).stdout
+
+    return wait_until(child, "a child process").decode().split()[0]

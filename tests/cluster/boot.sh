@@ -1,0 +1,91 @@
+#!/bin/bash
+# Process 1 of the throw-away cluster: seals its namespaces and starts the shared services.
+# Usage: boot.sh SCRATCH, where SCRATCH/setup holds the files that the cluster needs.
+set -eu
+scratch=$1
+[ $$ = 1 ] || { echo "boot.sh must be process 1 of new namespaces" >&2; exit 1; }
+umask 022
+
+mount -t tmpfs -o mode=755 none "$scratch/layers"
+cp -a "$scratch/setup" "$scratch/layers/setup"
+cd "$scratch/layers"
+for top in etc usr var; do
+    mkdir "$top" "$top.work"
+    mount -t overlay -o "lowerdir=/$top,upperdir=$PWD/$top,workdir=$PWD/$top.work" none "/$top"
+done
+for top in home opt run srv root tmp; do
+    mount -t tmpfs -o mode=755 none "/$top"
+done
+chmod 1777 /tmp
+cp -a setup /srv/setup
+cd /
+
+mount -t tmpfs -o mode=755 none /dev
+for device in "null 1 3" "zero 1 5" "full 1 7" "random 1 8" "urandom 1 9" "tty 5 0" "fuse 10 229"; do
+    read -r name major minor <<<"$device"
+    mknod -m 666 "/dev/$name" c "$major" "$minor"
+done
+# Major 195 reaches a real driver if the host has one, but nothing here opens these files.
+for minor in 0 1 2 3 4 5; do
+    mknod -m 666 "/dev/nvidia$minor" c 195 "$minor"
+done
+mkdir -m 1777 /dev/shm /dev/pts
+mount -t devpts -o newinstance,ptmxmode=666 none /dev/pts
+ln -s pts/ptmx /dev/ptmx
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+
+hostname login
+printf '127.0.0.1 localhost login node1 node2\n' >/etc/hosts
+ip link set lo up
+# getaddrinfo resolves nothing while loopback is the only interface.
+ip link add dummy type bridge
+ip address add 192.0.2.1/32 dev dummy
+ip link set dummy up
+
+for user in alice bob carol gpustore; do
+    useradd --create-home --user-group "$user"
+done
+groupadd helpdesk
+usermod --append --groups helpdesk carol
+
+rm -rf /etc/slurm /etc/gpu-metrics /usr/local/lib/gpu-metrics /var/lib/gpu-metrics
+cp -r /srv/setup/slurm /etc/slurm
+chmod 600 /etc/slurm/slurmdbd.conf
+install /srv/setup/gpu-load /usr/local/bin/
+install /srv/setup/libnvidia-ml.so.1 /usr/local/lib/
+echo /usr/local/lib >/etc/ld.so.conf.d/000-standin.conf
+ldconfig
+mkdir -p /srv/log /srv/gpus /srv/munge /srv/slurmctld /run/munge /run/mysqld
+
+# The stand-in for a syslog daemon: one line a message.
+python3 -uc '
+import os, socket
+log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+log.bind("/dev/log")
+os.chmod("/dev/log", 0o666)
+while True:
+    print(log.recv(65536).decode(errors="backslashreplace").rstrip("\0"))
+' >/srv/log/syslog &
+
+(python3 -m venv /opt/gpu-metrics &&
+    /opt/gpu-metrics/bin/pip install --quiet --no-index --find-links /srv/setup/wheels gpu-metrics &&
+    ln -sf /opt/gpu-metrics/bin/gpu-metrics /usr/local/bin/) &
+installer=$!
+
+head -c 1024 /dev/urandom >/srv/munge/key
+chmod 600 /srv/munge/key
+munged --force --key-file /srv/munge/key --log-file /srv/log/munged \
+    --pid-file /srv/munge/pid --seed-file /srv/munge/seed
+
+database=(--no-defaults --user=root --datadir=/srv/mysql --innodb-log-file-size=8M)
+mariadb-install-db "${database[@]}" --skip-test-db >/srv/log/mariadb 2>&1
+mariadbd "${database[@]}" --skip-grant-tables --bind-address=127.0.0.1 >>/srv/log/mariadb 2>&1 &
+until mariadb --no-defaults -e 'create database slurm_acct_db' 2>/dev/null; do sleep 0.1; done
+
+wait "$installer"
+touch /srv/booted
+# Reap orphans until the tests close the pipe; the kernel then ends every process in here.
+read -r _

@@ -1,0 +1,19 @@
+#!/bin/bash
+# One compute node, in mount and host-name namespaces of its own. Only /srv and /home are shared
+# for writing: each node has its own /run, spool and state.
+set -eu
+name=$1
+hostname "$name"
+mkdir -p "/tmp/munge.$name" /var/lib/gpu-metrics /var/spool/slurmd
+mount --bind /run/munge "/tmp/munge.$name"
+for folder in /run /var/lib/gpu-metrics /var/spool/slurmd /proc/driver; do
+    mount -t tmpfs -o mode=755 none "$folder"
+done
+mkdir /run/munge
+mount --bind "/tmp/munge.$name" /run/munge
+ln -s "/srv/gpus/$name" /run/nvml-standin
+if [ -d "/srv/gpus/$name/procfs" ]; then
+    cp -r "/srv/gpus/$name/procfs" /proc/driver/nvidia
+fi
+touch "/srv/gpus/$name/up"
+exec sleep infinity

@@ -1,0 +1,103 @@
+"""Drives the stand-in libnvidia-ml, and computes the truth of its load without it.
+
+The library reads one folder:
+  gpus          a line a GPU, in NVML order: minor, bus, MiB, UUID, traits, name
+  load.<minor>  a line a change of load: epoch time, duty, period in s, MiB held
+A load is a square wave: a kernel runs for the first `duty` of each period.
+"""
+
+import importlib.metadata
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+IDLE_W = 100
+BUSY_W = 400
+RESERVE_MIB = 512
+TOTAL_MIB = 81920
+NVLINK_TX_BYTES_PER_BUSY_S = 4e6 * 1024
+TRUTH_STEP_S = 0.0005
+
+
+def build_library(folder, *flags):
+    header = next(f for f in importlib.metadata.files("nvidia-nvml-dev") if f.name == "nvml.h")
+    library = Path(folder, "libnvidia-ml.so.1")
+    source = Path(__file__).with_name("nvml.c")
+    include = f"-I{Path(header.locate()).parent}"
+    options = ["-shared", "-fPIC", "-O2", "-Wall", "-Werror", "-Wl,-soname,libnvidia-ml.so.1"]
+    subprocess.run(["cc", *options, include, *flags, "-o", library, source, "-lm"], check=True)
+    return library
+
+
+@dataclass
+class Card:
+    minor: int
+    bus: int
+    uuid: str
+    name: str = "NVIDIA A100-SXM4-80GB"
+    traits: tuple = ()
+
+
+class StandIn:
+    """The GPUs of one machine. NVML lists them by bus, in the order of `minors`."""
+
+    def __init__(self, folder, minors=(2, 3, 0, 1), host=0):
+        self.folder = Path(folder)
+        self.folder.mkdir(exist_ok=True)
+        self.cards = {
+            minor: Card(minor, 0x10 + index, f"GPU-a{host}b{minor}c0de-1111-2222-3333-{minor:012}")
+            for index, minor in enumerate(minors)
+        }
+        self.reset()
+
+    def reset(self):
+        for card in self.cards.values():
+            card.traits = ()
+            load = self.folder / f"load.{card.minor}"
+            load.write_text("")
+            load.chmod(0o666)
+        self.save()
+
+    def save(self):
+        draft = self.folder / "gpus.new"
+        draft.write_text(
+            "".join(
+                f"{c.minor} {c.bus} {TOTAL_MIB} {c.uuid} ,{','.join(c.traits)} {c.name}\n"
+                for c in self.cards.values()
+            )
+        )
+        draft.rename(self.folder / "gpus")
+
+    def uuid(self, minor):
+        return self.cards[minor].uuid
+
+    def set_traits(self, minor, *traits):
+        self.cards[minor].traits = traits
+        self.save()
+
+    def set_load(self, minor, util_pct, period_s=0.01, mem_mib=0, start=None):
+        with open(self.folder / f"load.{minor}", "a") as load:
+            load.write(f"{start or time.time():.6f} {util_pct / 100} {period_s} {mem_mib}\n")
+
+    def calls(self, function, minor):
+        return (self.folder / "calls").read_text().splitlines().count(f"{function} {minor}")
+
+    def true_busy_s(self, minor, start, end):
+        """Counted instant by instant, where the library uses a closed form."""
+        lines = (self.folder / f"load.{minor}").read_text().splitlines()
+        loads = [[float(word) for word in line.split()] for line in lines]
+        steps = round((end - start) / TRUTH_STEP_S)
+        busy = 0
+        for step in range(steps):
+            instant = start + (step + 0.5) * TRUTH_STEP_S
+            if begun := [load for load in loads if load[0] <= instant]:
+                since, duty, period_s, _ = begun[-1]
+                busy += (instant - since) % period_s < duty * period_s
+        return busy * TRUTH_STEP_S
+
+    def true_util_pct(self, minor, start, end):
+        return 100 * self.true_busy_s(minor, start, end) / (end - start)
+
+    def true_energy_j(self, minor, start, end):
+        return IDLE_W * (end - start) + (BUSY_W - IDLE_W) * self.true_busy_s(minor, start, end)

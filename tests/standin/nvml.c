@@ -1,0 +1,498 @@
+/* A stand-in libnvidia-ml.so.1 with a known true load, for the real pynvml to load.
+ *
+ * It reads $NVML_STANDIN_DIR, or /run/nvml-standin; see __init__.py for the files.
+ * With -DOLD_DRIVER it lacks the symbols that a 470 driver lacks.
+ */
+#define _GNU_SOURCE
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <math.h>
+#include <nvml.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MIB (1024ULL * 1024)
+#define RESERVE_MIB 512
+#define IDLE_W 100.0
+#define BUSY_W 400.0
+#define UTIL_SLOTS 71
+#define UTIL_PERIOD_S (1.0 / 6)
+#define POWER_SLOTS 120
+#define POWER_PERIOD_S 0.02
+#define ENERGY_STEP_S 0.1
+#define LINKS 4
+#define LINK_KIB_PER_BUSY_S 1e6
+#define DRIVER_LOADED_AT 1.7e9
+#define MAX_GPUS 16
+#define MIG_SLOTS 7
+
+struct nvmlDevice_st {
+    unsigned minor, bus, total_mib;
+    char uuid[96], traits[256], name[96];
+    struct nvmlDevice_st *parent;
+};
+
+struct nvmlEventSet_st {
+    nvmlDevice_t gpu;
+    double seen_until;
+};
+
+struct load {
+    double start, duty, period_s, mem_mib;
+};
+
+static struct nvmlDevice_st gpus[MAX_GPUS], slices[MAX_GPUS][MIG_SLOTS];
+static unsigned gpu_count;
+static double boot_time;
+
+static double clock_s(clockid_t clock)
+{
+    struct timespec t;
+    clock_gettime(clock, &t);
+    return t.tv_sec + t.tv_nsec / 1e9;
+}
+
+static double now(void) { return clock_s(CLOCK_REALTIME); }
+
+static FILE *open_file(const char *name, const char *mode)
+{
+    const char *folder = getenv("NVML_STANDIN_DIR");
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", folder ? folder : "/run/nvml-standin", name);
+    return fopen(path, mode);
+}
+
+/* Read at each call, so that a test can break a GPU under a running sampler. */
+static int read_gpus(void)
+{
+    FILE *file = open_file("gpus", "r");
+    if (!file)
+        return 0;
+    for (gpu_count = 0; gpu_count < MAX_GPUS; gpu_count++) {
+        nvmlDevice_t g = &gpus[gpu_count];
+        if (fscanf(file, "%u %u %u %95s %255s %95[^\n]", &g->minor, &g->bus, &g->total_mib,
+                   g->uuid, g->traits, g->name) != 6)
+            break;
+    }
+    fclose(file);
+    return 1;
+}
+
+/* A trait's value: 0 when it is absent, 1 when it has no "=". */
+static double trait(nvmlDevice_t g, const char *name)
+{
+    char key[64];
+    int length = snprintf(key, sizeof key, ",%s", name);
+    const char *found = strstr((g->parent ? g->parent : g)->traits, key);
+    return !found ? 0 : found[length] == '=' ? atof(found + length + 1) : 1;
+}
+
+static double busy_since_start(const struct load *l, double t)
+{
+    double cycles = floor((t - l->start) / l->period_s), on_s = l->duty * l->period_s;
+    return cycles * on_s + fmin(t - l->start - cycles * l->period_s, on_s);
+}
+
+/* Seconds with a kernel running up to time t, and the memory held at t. */
+static double busy_until(nvmlDevice_t g, double t, double *mem_mib)
+{
+    struct load current = {DRIVER_LOADED_AT, 0, 1, 0}, next;
+    double busy_s = 0;
+    char name[32];
+    snprintf(name, sizeof name, "load.%u", g->minor);
+    FILE *file = open_file(name, "r");
+    while (file &&
+           fscanf(file, "%lf %lf %lf %lf", &next.start, &next.duty, &next.period_s,
+                  &next.mem_mib) == 4 &&
+           next.start <= t) {
+        busy_s += busy_since_start(&current, next.start);
+        current = next;
+    }
+    if (file)
+        fclose(file);
+    if (mem_mib)
+        *mem_mib = current.mem_mib;
+    return busy_s + busy_since_start(&current, t);
+}
+
+static double busy_share(nvmlDevice_t g, double end, double span_s)
+{
+    return (busy_until(g, end, NULL) - busy_until(g, end - span_s, NULL)) / span_s;
+}
+
+static double power_w(nvmlDevice_t g, double end, double span_s)
+{
+    return IDLE_W + (BUSY_W - IDLE_W) * busy_share(g, end, span_s);
+}
+
+static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
+{
+    FILE *calls = getenv("NVML_STANDIN_TRACE") ? open_file("calls", "a") : NULL;
+    if (calls) {
+        fprintf(calls, "%s %u\n", function, g->minor);
+        fclose(calls);
+    }
+    read_gpus();
+    while (trait(g, "hang"))
+        pause();
+    if (trait(g, "flaky"))
+        return NVML_ERROR_UNKNOWN;
+    return trait(g, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+}
+
+#define ENTER(g, unsupported)                    \
+    do {                                         \
+        nvmlReturn_t error = enter(g, __func__); \
+        if (error)                               \
+            return error;                        \
+        if (unsupported)                         \
+            return NVML_ERROR_NOT_SUPPORTED;     \
+    } while (0)
+
+#define GETTER(function, type, unsupported, value)   \
+    nvmlReturn_t function(nvmlDevice_t g, type *out) \
+    {                                                \
+        ENTER(g, unsupported);                       \
+        *out = (value);                              \
+        return NVML_SUCCESS;                         \
+    }
+
+/* Life cycle and identity */
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags)
+{
+    boot_time = floor(now() - clock_s(CLOCK_BOOTTIME));
+    return read_gpus() ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
+}
+
+nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
+const char *nvmlErrorString(nvmlReturn_t error) { return "stand-in error"; }
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)
+{
+    *count = gpu_count;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *out)
+{
+    if (index >= gpu_count)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *out = &gpus[index];
+    return enter(*out, __func__);
+}
+
+/* A card with the trait "mig" has two slices of 3/7, at indexes 0 and 2. */
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t g, unsigned index, nvmlDevice_t *out)
+{
+    if (!trait(g, "mig") || (index != 0 && index != 2))
+        return NVML_ERROR_NOT_FOUND;
+    nvmlDevice_t slice = &slices[g - gpus][index];
+    *slice = *g;
+    slice->parent = g;
+    slice->total_mib = g->total_mib / 2;
+    snprintf(slice->uuid, sizeof slice->uuid, "MIG-%u%.80s", index, g->uuid + 5);
+    snprintf(slice->name, sizeof slice->name, "%.80s MIG 3g.40gb", g->name);
+    *out = slice;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *out)
+{
+    for (nvmlDevice_t g = gpus; g < gpus + gpu_count; g++) {
+        if (!strcmp(g->uuid, uuid))
+            return enter(*out = g, __func__);
+        for (unsigned i = 0; i < MIG_SLOTS; i++)
+            if (!nvmlDeviceGetMigDeviceHandleByIndex(g, i, out) && !strcmp((*out)->uuid, uuid))
+                return NVML_SUCCESS;
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t g, char *uuid, unsigned size)
+{
+    ENTER(g, 0);
+    snprintf(uuid, size, "%s", g->uuid);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t g, char *name, unsigned size)
+{
+    ENTER(g, 0);
+    snprintf(name, size, "%s", trait(g, "garbled-name") ? "\xf8\x95\xa0" : g->name);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t g, nvmlPciInfo_t *pci)
+{
+    ENTER(g, 0);
+    *pci = (nvmlPciInfo_t){.bus = g->bus};
+    snprintf(pci->busId, sizeof pci->busId, "00000000:%02X:00.0", g->bus);
+    return NVML_SUCCESS;
+}
+
+GETTER(nvmlDeviceGetMinorNumber, unsigned, g->parent, g->minor)
+GETTER(nvmlDeviceGetMaxMigDeviceCount, unsigned, 0, trait(g, "mig") ? MIG_SLOTS : 0)
+GETTER(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, nvmlDevice_t, !g->parent, g->parent)
+GETTER(nvmlDeviceGetAttributes_v2, nvmlDeviceAttributes_t, !g->parent,
+       ((nvmlDeviceAttributes_t){.gpuInstanceSliceCount = 3, .computeInstanceSliceCount = 3}))
+
+/* Utilization */
+
+static unsigned util_pct(nvmlDevice_t g, double end, int of_memory)
+{
+    return lround(busy_share(g, end, UTIL_PERIOD_S) * (of_memory ? 40 : 100));
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t g, nvmlUtilization_t *rates)
+{
+    ENTER(g, trait(g, "mig"));
+    double end = floor(now() / UTIL_PERIOD_S) * UTIL_PERIOD_S;
+    *rates = (nvmlUtilization_t){.gpu = util_pct(g, end, 0), .memory = util_pct(g, end, 1)};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t g, nvmlSamplingType_t kind,
+                                  unsigned long long cursor_us, nvmlValueType_t *type,
+                                  unsigned *count, nvmlSample_t *samples)
+{
+    int of_power = kind == NVML_TOTAL_POWER_SAMPLES;
+    int of_memory = kind == NVML_MEMORY_UTILIZATION_SAMPLES;
+    ENTER(g, trait(g, "no-samples") || trait(g, "mig") ||
+                 !(of_power || of_memory || kind == NVML_GPU_UTILIZATION_SAMPLES));
+    double period_s = of_power ? POWER_PERIOD_S : UTIL_PERIOD_S;
+    double stamp_origin = trait(g, "epoch-stamps") ? 0 : boot_time;
+    long long slots = of_power ? POWER_SLOTS : UTIL_SLOTS, newest = floor(now() / period_s);
+    unsigned filled = 0;
+
+    *type = NVML_VALUE_TYPE_UNSIGNED_INT;
+    if (!samples) {
+        *count = slots;
+        return NVML_SUCCESS;
+    }
+    /* In slot order, which is not time order once the ring has wrapped. */
+    for (long long slot = 0; slot < slots && filled < *count; slot++) {
+        long long tick = newest - (newest - slot) % slots;
+        double end = tick * period_s;
+        nvmlSample_t sample = {.timeStamp = (end - stamp_origin) * 1e6};
+        if (sample.timeStamp <= cursor_us || (trait(g, "missing") && tick % 7 == 0))
+            continue;
+        sample.sampleValue.uiVal =
+            of_power ? power_w(g, end, period_s) * 1000 : util_pct(g, end, of_memory);
+        if (trait(g, "quiet-when-idle") && !sample.sampleValue.uiVal)
+            continue;
+        if (trait(g, "garbage") && tick % 11 == 0)
+            sample.sampleValue.uiVal = 0xFFFFFFFF;
+        if (trait(g, "garbage") && tick % 13 == 0)
+            sample.timeStamp = tick % 2 ? 0 : 1ULL << 62;
+        samples[filled++] = sample;
+    }
+    *count = filled;
+    return filled ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}
+
+/* Memory */
+
+static unsigned long long used_bytes(nvmlDevice_t g)
+{
+    double mem_mib;
+    busy_until(g, now(), &mem_mib);
+    return trait(g, "wild-gauges") ? ~0ULL / 2 : mem_mib * MIB;
+}
+
+GETTER(nvmlDeviceGetMemoryInfo, nvmlMemory_t, trait(g, "no-memory"),
+       ((nvmlMemory_t){.total = g->total_mib * MIB,
+                       .used = used_bytes(g) + RESERVE_MIB * MIB,
+                       .free = (g->total_mib - RESERVE_MIB) * MIB - used_bytes(g)}))
+
+/* Power, temperature and clocks */
+
+static unsigned long long energy_mj(nvmlDevice_t g)
+{
+    double since = fmax(trait(g, "restart"), DRIVER_LOADED_AT);
+    double end = floor(now() / ENERGY_STEP_S) * ENERGY_STEP_S;
+    if (trait(g, "stuck-energy"))
+        return 123456;
+    return end > since ? power_w(g, end, end - since) * (end - since) * 1000 : 0;
+}
+
+static unsigned temperature_c(nvmlDevice_t g)
+{
+    return trait(g, "wild-gauges") ? 65535 : lround(30 + 40 * busy_share(g, now(), 1));
+}
+
+static unsigned long long clock_reasons(nvmlDevice_t g)
+{
+    if (busy_share(g, now(), 0.001) < 0.5)
+        return nvmlClocksEventReasonGpuIdle;
+    return trait(g, "power-capped") ? nvmlClocksEventReasonSwPowerCap : 0;
+}
+
+GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long,
+       g->parent || trait(g, "no-energy"), energy_mj(g))
+GETTER(nvmlDeviceGetPowerUsage, unsigned, g->parent,
+       trait(g, "wild-gauges") ? 0xFFFFFFFF : lround(power_w(g, now(), 1) * 1000))
+GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned, g->parent, BUSY_W * 1000)
+GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, g->parent, clock_reasons(g))
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t g, nvmlTemperatureSensors_t s, unsigned *out)
+{
+    ENTER(g, g->parent);
+    *out = temperature_c(g);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t g, nvmlClockType_t clock, unsigned *mhz)
+{
+    ENTER(g, g->parent);
+    *mhz = clock == NVML_CLOCK_MEM ? 1593 : 1410;
+    return NVML_SUCCESS;
+}
+
+#ifndef OLD_DRIVER
+GETTER(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long, g->parent, clock_reasons(g))
+GETTER(nvmlDeviceGetMemoryInfo_v2, nvmlMemory_v2_t, trait(g, "no-memory"),
+       ((nvmlMemory_v2_t){.version = out->version,
+                          .total = g->total_mib * MIB,
+                          .reserved = RESERVE_MIB * MIB,
+                          .used = used_bytes(g),
+                          .free = (g->total_mib - RESERVE_MIB) * MIB - used_bytes(g)}))
+
+nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t g, nvmlTemperature_t *out)
+{
+    ENTER(g, g->parent);
+    out->temperature = temperature_c(g);
+    return NVML_SUCCESS;
+}
+#endif
+
+/* Counters. The trait "ecc=T" adds 3 corrected errors and 1 uncorrected at time T. */
+
+static nvmlReturn_t read_field(nvmlDevice_t g, nvmlFieldValue_t *field)
+{
+    double busy_s = busy_until(g, now(), NULL);
+    int ecc_struck = trait(g, "ecc") && trait(g, "ecc") <= now();
+    const char *disabled_by;
+    double value;
+
+    switch (field->fieldId) {
+    case NVML_FI_DEV_ECC_SBE_VOL_TOTAL:
+    case NVML_FI_DEV_ECC_DBE_VOL_TOTAL:
+        disabled_by = "no-ecc";
+        value = 17 + ecc_struck * (field->fieldId == NVML_FI_DEV_ECC_SBE_VOL_TOTAL ? 3 : 1);
+        break;
+    case NVML_FI_DEV_PERF_POLICY_POWER:
+        disabled_by = "no-throttle-counters";
+        value = 5e9 + (trait(g, "power-capped") ? busy_s * 1e9 : 0);
+        break;
+#ifndef OLD_DRIVER
+    case NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN:
+    case NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN:
+    case NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN:
+#endif
+    case NVML_FI_DEV_PERF_POLICY_THERMAL:
+        disabled_by = "no-throttle-counters";
+        value = 7e9;
+        break;
+    case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX:
+    case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX:
+        disabled_by = "no-nvlink";
+        value = busy_s * LINK_KIB_PER_BUSY_S * (field->scopeId == 0xFFFFFFFF ? LINKS : 1);
+        value /= field->fieldId == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX ? 2 : 1;
+        break;
+    default:
+        return NVML_ERROR_INVALID_ARGUMENT;
+    }
+    field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+    field->value.ullVal = value;
+    return trait(g, disabled_by) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t g, int count, nvmlFieldValue_t *fields)
+{
+    ENTER(g, g->parent);
+    for (int i = 0; i < count; i++)
+        fields[i].nvmlReturn = read_field(g, &fields[i]);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t g, nvmlPcieUtilCounter_t c, unsigned *kb_s)
+{
+    ENTER(g, g->parent);
+    usleep(20000);
+    *kb_s = lround(busy_share(g, now(), 0.02) * 1e6);
+    return NVML_SUCCESS;
+}
+
+/* Events. The trait "xid=T" raises Xid 79 at time T. */
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
+{
+    *set = calloc(1, sizeof **set);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
+{
+    free(set);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t g, unsigned long long types, nvmlEventSet_t set)
+{
+    ENTER(g, g->parent || trait(g, "no-events") || types != nvmlEventTypeXidCriticalError);
+    *set = (struct nvmlEventSet_st){g, now()};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms)
+{
+    ENTER(set->gpu, 0);
+    double raised = trait(set->gpu, "xid");
+    if (raised <= set->seen_until || raised > now()) {
+        usleep(timeout_ms * 1000);
+        return NVML_ERROR_TIMEOUT;
+    }
+    set->seen_until = raised;
+    *event = (nvmlEventData_t){
+        .device = set->gpu, .eventType = nvmlEventTypeXidCriticalError, .eventData = 79};
+    return NVML_SUCCESS;
+}
+
+/* MPS: two clients that have memory, while all activity is the server's. */
+
+#define MPS_SERVER_PID 4000
+
+#ifndef OLD_DRIVER
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t g, unsigned *count,
+                                                        nvmlProcessInfo_t *clients)
+{
+    ENTER(g, 0);
+    unsigned room = *count;
+    *count = trait(g, "mps") ? 2 : 0;
+    if (room < *count)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++)
+        clients[i] = (nvmlProcessInfo_t){.pid = MPS_SERVER_PID + 1 + i,
+                                         .usedGpuMemory = used_bytes(g) / 2};
+    return NVML_SUCCESS;
+}
+#endif
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t g, nvmlProcessUtilizationSample_t *out,
+                                             unsigned *count, unsigned long long cursor_us)
+{
+    ENTER(g, trait(g, "mig"));
+    if (!trait(g, "mps"))
+        return NVML_ERROR_NOT_FOUND;
+    *count = 1;
+    if (!out)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    *out = (nvmlProcessUtilizationSample_t){.pid = MPS_SERVER_PID,
+                                            .timeStamp = now() * 1e6,
+                                            .smUtil = util_pct(g, now(), 0)};
+    return NVML_SUCCESS;
+}
