@@ -59,6 +59,10 @@ class Settings(NamedTuple):
             everyone_reads=self.readers == EVERYONE,
         )
 
+    def store_for_reading(self) -> StoreSpec:
+        """Only root changes identity to read, so only root needs the site's accounts to exist."""
+        return self.store_spec() if os.geteuid() == 0 else _own_store(str(self.store))
+
     def caller_reads_all_jobs(self) -> bool:
         return (
             os.getuid() == 0
@@ -90,8 +94,12 @@ def user_name(uid: int) -> str:
 def personal_store() -> StoreSpec:
     """Where `gpu-metrics run` keeps the caller's own runs."""
     state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return _own_store(os.path.join(state_home, "gpu-metrics"))
+
+
+def _own_store(root: str) -> StoreSpec:
     return StoreSpec(
-        root=os.path.join(state_home, "gpu-metrics"),
+        root=root,
         owner_uid=os.getuid(),
         owner_gid=os.getgid(),
         reader_gid=None,

@@ -50,8 +50,9 @@ class Account:
         )
 
 
-def unmeasured_part(allocation: Allocation, problem: str) -> NodePart:
+def unmeasured_part(allocation: Allocation) -> NodePart:
     """The part of a node whose sampler left no checkpoint."""
+    problem = "the sampler hung or died before its first reading"
     for held in allocation["gpus"]:
         held["problem"] = held["problem"] or problem
     part = Account(allocation, {}).part(final=False)

@@ -19,7 +19,7 @@ _libc = ctypes.CDLL(None)
 
 @contextmanager
 def as_store_owner(store: StoreSpec) -> Iterator[None]:
-    """Let root reach files as the store's owner, which NFS does not squash. For this thread only."""
+    """Let this thread of root reach files as the store's owner, whom NFS does not squash."""
     if os.geteuid() != 0:
         yield
         return

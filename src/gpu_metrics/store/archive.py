@@ -1,7 +1,6 @@
 """Finished runs: the parts in one compressed file, summary.json and report.txt."""
 
 import gzip
-import json
 import os
 import zlib
 from contextlib import suppress
@@ -19,7 +18,7 @@ from gpu_metrics.files import (
     write_atomically,
 )
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.model.summary import JobSummary, from_rfc3339
+from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
 
@@ -29,15 +28,16 @@ class ArchivedRun(NamedTuple):
     path: Path
     summary: JobSummary
 
-    def parts(self) -> list[NodePart]:
+    def sources(self) -> tuple[list[NodePart], JobFacts]:
+        """All that the summary was made from."""
         file = self.path / "parts.json.gz"
         with as_store_owner(self.user.store):
             compressed = file.read_bytes()
         try:
-            parts: list[NodePart] = from_json(gzip.decompress(compressed), file)["parts"]
+            bundle = from_json(gzip.decompress(compressed), file)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise Failure(f"{file} is damaged: {error}") from error
-        return parts
+        return bundle["parts"], JobFacts(*map(bundle["facts"].get, JobFacts._fields))
 
 
 def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
@@ -77,6 +77,7 @@ def archive(
     user: UserFolder,
     summary: JobSummary,
     parts: list[NodePart],
+    facts: JobFacts,
     report_text: str,
     replacing: ArchivedRun | None = None,
 ) -> None:
@@ -87,11 +88,11 @@ def archive(
     user.prepare()
     with as_store_owner(user.store):
         make_folder(folder)
-        bundle = to_json({"schema": SCHEMA, "parts": parts})
+        bundle = to_json({"schema": SCHEMA, "parts": parts, "facts": facts._asdict()})
         write_atomically(folder / "parts.json.gz", gzip.compress(bundle, compresslevel=6))
         write_atomically(folder / "report.txt", report_text.encode())
         # Last, because readers take it as the sign that the run is there.
-        write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+        write_atomically(folder / "summary.json", to_json(summary))
         if job["display_id"] != job["id"]:
             draft = user.path / f".draft-{os.urandom(6).hex()}"
             draft.symlink_to(file_name(job["id"]))

@@ -25,6 +25,16 @@ class UserFolder:
         self.uid = uid
         self.path = Path(store["root"], file_name(cluster), str(uid))
 
+    def is_closed(self) -> bool:
+        """Whether it is there, and the caller may not look inside."""
+        return os.getuid() != 0 and self.path.exists() and not os.access(self.path, os.X_OK)
+
+    def raw_id(self, job_id: str) -> str:
+        """An array task or a component is also filed, by a link, under its display id."""
+        link = self.path / file_name(job_id)
+        with as_store_owner(self.store):
+            return os.readlink(link) if link.is_symlink() else job_id
+
     def prepare(self) -> None:
         """Create it if need be, and bring its ACL up to date."""
         with as_store_owner(self.store):

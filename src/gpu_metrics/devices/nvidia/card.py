@@ -88,10 +88,16 @@ class NvidiaGpu:
 
         self._last_s = now_s
         self.needs_polling = self._utilizations["util_pct"].is_polling or self._energy.is_polling
-        sources = (*self._utilizations.values(), *self._gauges.values(), *self._clocks.values())
-        self.rejected_readings = sum(
-            source.rejected
-            for source in (*sources, self._memory, self._energy.counter, self._counters)
+        probes = (
+            self._memory,
+            self._energy.counter,
+            *self._gauges.values(),
+            *self._clocks.values(),
+        )
+        self.rejected_readings = (
+            self._counters.rejected
+            + sum(probe.rejected for probe in probes)
+            + sum(utilization.rejected for utilization in self._utilizations.values())
         )
         return reading
 

@@ -65,7 +65,7 @@ def session() -> Iterator[None]:
 class Probe(Generic[T]):
     """One reading, from the first of some driver calls that this GPU supports.
 
-    An unsupported call is made once. One that has worked, or fails for a passing reason, is retried.
+    An unsupported call is made only once. Any other failure is retried at the next reading.
     """
 
     def __init__(self, *calls: Callable[[], T], plausible: Callable[[T], bool] | None = None):

@@ -1,0 +1,1 @@
+"""From parts to a stored summary and its reports, under any scheduler."""

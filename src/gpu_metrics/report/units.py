@@ -1,0 +1,84 @@
+"""Figures as people read them. An unknown one is a dash, never a zero."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+
+UNKNOWN = "-"
+
+
+def _or_dash(show: Callable[[float], str]) -> Callable[[float | None], str]:
+    @wraps(show)
+    def show_if_known(value: float | None) -> str:
+        return UNKNOWN if value is None else show(value)
+
+    return show_if_known
+
+
+@_or_dash
+def number(value: float) -> str:
+    """Three significant digits at least, and no exponent."""
+    places = max(2 - math.floor(math.log10(value)), 0) if value > 0 else 0
+    text = f"{value:,.{places}f}"
+    return text.rstrip("0").rstrip(".") if places else text
+
+
+@_or_dash
+def percent(value: float) -> str:
+    return "<1%" if 0 < value <= 0.5 else f"{value:.0f}%"
+
+
+@_or_dash
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{round(seconds, 1):g}s"
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}d{hour:02}h"
+    if hours:
+        return f"{hour}h{minute:02}m"
+    return f"{minute}m{second:02}s" if minute else f"{second}s"
+
+
+@_or_dash
+def gpu_time(hours: float) -> str:
+    if 0 < hours < 0.1:
+        return f"{number(hours * 3600)} GPU-seconds"
+    return count(hours, "GPU-hour")
+
+
+@_or_dash
+def memory(mib: float) -> str:
+    return f"{mib / 1024:.1f} GiB" if mib >= 1024 else f"{mib:.0f} MiB"
+
+
+@_or_dash
+def energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    return f"{number(watt_hours / 1000)} kWh" if watt_hours >= 1000 else f"{number(watt_hours)} Wh"
+
+
+@_or_dash
+def watts(value: float) -> str:
+    return f"{value:.0f} W"
+
+
+@_or_dash
+def celsius(value: float) -> str:
+    return f"{value:.0f} C"
+
+
+def count(value: float | None, noun: str) -> str:
+    amount = "an unknown number of" if value is None else number(value)
+    return f"{amount} {noun}" + ("" if amount == "1" else "s")
+
+
+def short_uuid(uuid: str | None) -> str:
+    """As much as CUDA_VISIBLE_DEVICES needs."""
+    return uuid[:12] if uuid else "unknown GPU"
+
+
+def some_of(names: list[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
