@@ -175,7 +175,7 @@ class Cluster:
     def install(self):
         """Do as an administrator does: run `install`, and make the edits that it prints."""
         printed = self.run(f"gpu-metrics install slurm --store {STORE}")
-        for file, lines in re.findall(r"In (/\S+), add[^\n]*:\n((?: {6,}\S.*\n)+)", printed):
+        for file, lines in re.findall(r"In (/\S+), add[^:]*:\n((?: {6,}\S.*\n)+)", printed):
             with self.path(file).open("a") as edited:
                 edited.writelines(f"{line.strip()}\n" for line in lines.splitlines())
         self.reconfigure()

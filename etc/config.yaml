@@ -1,0 +1,40 @@
+# gpu-metrics. Read afresh for each job. A key that is left out has the default shown here.
+schema: 1
+
+# opt-out: measure every GPU job unless it says --gpu-metrics=off
+# always:  measure every GPU job
+# opt-in:  measure only jobs with --gpu-metrics
+# off:     measure nothing
+mode: opt-out
+
+# The partitions whose jobs are measured: all, or a list such as [gpu, gpu-long].
+partitions: all
+
+# flag:   report files only for jobs with --gpu-metrics
+# always: also for jobs without it
+report: flag
+
+# Where summaries are kept. Every GPU node and login node should mount it at this path.
+store: /var/lib/gpu-metrics/store
+
+# Who writes the store. Name a service account where the file system squashes root.
+store_user: root
+
+# Who may read every job, besides root: none, everyone, or a group.
+readers: none
+
+# The node's own checkpoints and queue. Keep it on a local file system.
+state_dir: /var/lib/gpu-metrics/state
+
+# How often the sampler wakes, from 1s to 10s. Memory and temperature are read at each wake;
+# utilization and energy are as exact at any interval.
+interval: 5s
+
+# How long a job's first node waits for the other nodes before it reports without them.
+merge_wait: 60s
+
+# The field of the job's record that gets the gm1: token: AdminComment, SystemComment or none.
+record_field: AdminComment
+
+# Shorter jobs get figures but no advice.
+advice_after: 5m

@@ -1,0 +1,117 @@
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from gpu_metrics.cli.common import absolute_path, parsed_by, tell
+from gpu_metrics.config.duration import parse_interval_s
+from gpu_metrics.config.reader import load_settings
+from gpu_metrics.config.settings import Settings, personal_store
+from gpu_metrics.errors import Failure, describe
+from gpu_metrics.files import make_folder
+from gpu_metrics.finish.delivery import write_reports
+from gpu_metrics.finish.outcome import conclude, summarize
+from gpu_metrics.model.allocation import StoreSpec
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.report.render import render_for_terminal
+from gpu_metrics.schedulers.command import become, exit_like, run_to_end
+from gpu_metrics.schedulers.standalone import (
+    JOB_ID_VARIABLE,
+    LocalSampler,
+    find_visible_gpus,
+    local_allocation,
+)
+from gpu_metrics.store.inbox import Inbox
+from gpu_metrics.text import readable
+
+OUTPUT_NAMES = {"json": "summary.json", "text": "report.txt", "html": "report.html"}
+MAX_NAME_LENGTH = 120
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--output",
+    metavar="DIR",
+    callback=absolute_path,
+    help="Write summary.json, report.txt and report.html in DIR.",
+)
+@click.option(
+    "--interval",
+    "interval_s",
+    metavar="DURATION",
+    callback=parsed_by(parse_interval_s),
+    help="How often the sampler wakes, from 1s to 10s.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(output: Path | None, interval_s: float | None, command: tuple[str, ...]) -> None:
+    """Measure the GPUs that COMMAND can see, while it runs.
+
+    The command keeps its streams, signals and exit status. The report goes to standard error.
+    """
+    settings, store, sampler = Settings(), None, None
+    with _told_and_passed("using the default settings"):
+        settings = load_settings()
+    with _told_and_passed("running the command unmeasured"):
+        uuids = find_visible_gpus()
+        with _told_and_passed("this run will not be kept"):
+            make_folder(Path(personal_store()["root"]), 0o700)
+            store = personal_store()
+        allocation = local_allocation(uuids, interval_s or settings.interval_s, store)
+        sampler = LocalSampler(allocation)
+    try:
+        if sampler is None:
+            become(command)
+        status = run_to_end(command, {**os.environ, JOB_ID_VARIABLE: allocation["job"]["id"]})
+    except (OSError, ValueError) as error:
+        if sampler:
+            _clear_inbox(sampler.stop(), store)
+        tell(f"cannot run '{command[0]}': {getattr(error, 'strerror', error)}")
+        sys.exit(126 if isinstance(error, PermissionError) else 127)
+
+    # Even a closed standard error must not change the command's exit status.
+    with suppress(OSError), _told_and_passed("no report"):
+        facts = JobFacts(
+            name=readable(shlex.join(command))[:MAX_NAME_LENGTH],
+            state="FAILED" if status else "COMPLETED",
+        )
+        _report(sampler.stop(), facts, settings, store, output)
+    exit_like(status)
+
+
+def _report(
+    part: NodePart,
+    facts: JobFacts,
+    settings: Settings,
+    store: StoreSpec | None,
+    output: Path | None,
+) -> None:
+    outcome = summarize([part], facts, settings.advice_after_s, final=True)
+    if store:
+        with _told_and_passed("this run is not kept"):
+            conclude(Inbox.of(part["job"], store).user, [part], facts, settings.advice_after_s)
+            _clear_inbox(part, store)
+    if output:
+        with _told_and_passed("no report files"):
+            write_reports(outcome, output, OUTPUT_NAMES)
+    click.echo("\n" + render_for_terminal("text", *outcome), nl=False, err=True)
+
+
+def _clear_inbox(part: NodePart, store: StoreSpec | None) -> None:
+    if store:
+        inbox = Inbox.of(part["job"], store)
+        inbox.remove(list(inbox.names()))
+        inbox.remove_if_empty()
+
+
+@contextmanager
+def _told_and_passed(consequence: str) -> Iterator[None]:
+    """Nothing that goes wrong with measuring may stop the command."""
+    try:
+        yield
+    except (Failure, OSError) as error:
+        tell(f"{describe(error)}; {consequence}")

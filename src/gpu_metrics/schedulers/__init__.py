@@ -1,0 +1,1 @@
+"""The two ends that differ between schedulers: launching a sampler, and recording the result."""

@@ -1,0 +1,131 @@
+"""From what a Prolog is told to the UUIDs of the job's GPUs: the right ones, or none."""
+
+import os
+import re
+import stat
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_metrics.devices.nvidia import procfs
+from gpu_metrics.errors import Failure, describe
+from gpu_metrics.model import hostlist
+from gpu_metrics.model.allocation import HeldGpu, JobRun, Sharing, unidentified_gpu, whole_gpu
+from gpu_metrics.schedulers.slurm.commands import SlurmError
+from gpu_metrics.schedulers.slurm.device_list import SlurmGpu, device_list
+from gpu_metrics.schedulers.slurm.gres import JobGres, job_gres
+
+
+class Binding(NamedTuple):
+    gpus: list[HeldGpu]
+    notes: list[str]
+
+
+def bind(job: JobRun, node: str, environ: Mapping[str, str], state_dir: Path) -> Binding:
+    visible = environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    uuids = visible if all(re.fullmatch(r"(GPU|MIG)-[\w/-]+", uuid) for uuid in visible) else []
+    positions = _positions(environ.get("SLURM_JOB_GPUS", ""))
+    if not positions:
+        if uuids:
+            return Binding([whole_gpu(uuid) for uuid in uuids], [])
+        return Binding([], ["Slurm did not tell the Prolog which GPUs the job has."])
+
+    uuid_at = dict(zip(positions, uuids, strict=True)) if len(uuids) == len(positions) else {}
+    # access() obeys the device cgroup, in which PrologFlags=RunInJob puts us, and wakes no GPU.
+    files = sorted(map(str, Path("/dev").glob("nvidia[0-9]*")))
+    denied = {file for file in files if not os.access(file, os.R_OK)}
+    try:
+        listed = device_list(Path(environ["SLURM_CONF"]), node, state_dir, keep=not denied)
+        if not denied <= {file for gpu in listed for file in gpu["files"]}:
+            raise Failure("inside the job's device cgroup, slurmd -G lists only some GPUs")
+    except (Failure, OSError) as error:
+        permitted = [file for file in files if file not in denied]
+        if uuid_at:
+            return Binding([whole_gpu(uuid) for uuid in uuids], [])
+        if denied and len(permitted) == len(positions):
+            return Binding([_gpu_behind([file]) for file in permitted], [])
+        return Binding([unidentified_gpu(describe(error)) for _ in positions], [])
+    return _bind_listed(job, node, positions, uuid_at, listed)
+
+
+def _positions(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")] if re.fullmatch(r"\d+(,\d+)*", text) else []
+
+
+def _bind_listed(
+    job: JobRun, node: str, positions: list[int], uuid_at: dict[int, str], listed: list[SlurmGpu]
+) -> Binding:
+    # The Prolog's variables omit all GPU Types but one, and don't tell a shard from a card.
+    # Elsewhere the controller is left alone.
+    has_types = len({gpu["type"] for gpu in listed}) > 1
+    has_shares = any(gpu["shares"] for gpu in listed)
+    gres = _ask_controller(job["id"]) if has_types or has_shares else None
+    notes = []
+    if gres and node in gres.by_node:
+        positions = sorted({*positions, *gres.by_node[node].gpu_positions})
+    elif has_types and not gres:
+        notes.append("If the job held GPUs of several Types here, only one Type was measured.")
+
+    gpus = []
+    for position in positions:
+        if position in uuid_at:
+            gpus.append(whole_gpu(uuid_at[position]))
+        elif position < len(listed):
+            gpus.append(_gpu_behind(listed[position]["files"]))
+        else:
+            gpus.append(unidentified_gpu(f"slurmd -G lists no GPU at position {position}"))
+
+    held = [listed[position] for position in positions if position < len(listed)]
+    if gres is None and any(gpu["shares"] for gpu in held):
+        doubt = "Slurm did not say whether the job had this GPU or a share of it"
+        return Binding([unidentified_gpu(doubt) for _ in gpus], notes)
+    if gres and (share := _share(gres, job, node, held)):
+        for gpu in gpus:
+            gpu["sharing"], gpu["fraction"] = share
+    return Binding(gpus, notes)
+
+
+def _ask_controller(job_id: str) -> JobGres | None:
+    try:
+        return job_gres(job_id)
+    except SlurmError:
+        return None
+
+
+def _share(
+    gres: JobGres, job: JobRun, node: str, held: list[SlurmGpu]
+) -> tuple[Sharing, float] | None:
+    """How the job shares its GPUs, and its mean fraction of each."""
+    kinds: tuple[Sharing, ...] = ("shard", "mps")
+    for kind in kinds:
+        if node in gres.by_node:
+            units: float = gres.by_node[node].counts[kind]
+        else:
+            units = gres.whole_job.counts[kind] / len(hostlist.expand(job["nodes"]))
+        all_units = sum(gpu["shares"].get(kind, 0) for gpu in held)
+        if units and all_units:
+            return kind, min(units / all_units, 1)
+    return None
+
+
+def _gpu_behind(files: list[str]) -> HeldGpu:
+    if len(files) > 1:
+        return unidentified_gpu("Slurm gave no UUID for this MIG slice; it needs AutoDetect=nvml")
+    try:
+        status = os.stat(files[0])
+        if not stat.S_ISCHR(status.st_mode) or os.major(status.st_rdev) != procfs.DEVICE_MAJOR:
+            raise Failure(f"{files[0]} is not an NVIDIA GPU")
+        minor = os.minor(status.st_rdev)
+        uuid = procfs.uuids_by_minor().get(minor) or _uuids_from_nvml().get(minor)
+    except (Failure, OSError) as error:
+        return unidentified_gpu(describe(error))
+    return whole_gpu(uuid) if uuid else unidentified_gpu(f"the driver has no GPU at {files[0]}")
+
+
+@cache
+def _uuids_from_nvml() -> dict[int | None, str]:
+    # Imported only now: it is slow to load, and the first reading is waiting.
+    from gpu_metrics.devices.nvidia.inventory import list_cards
+
+    return {card.minor: card.uuid for card in list_cards() if card}

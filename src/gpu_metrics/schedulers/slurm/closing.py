@@ -1,0 +1,84 @@
+"""The few lines at the end of a job's output. hooks/closing runs this for the SPANK plugin.
+
+python -m gpu_metrics.schedulers.slurm.closing node JOB HOOK_FOLDER
+    As root on the batch script's node, before the Epilog: only that node is covered.
+python -m gpu_metrics.schedulers.slurm.closing client JOB PARTITION
+    As the user, in srun or salloc after the job has ended: every node, from the store.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from gpu_metrics import log
+from gpu_metrics.config.reader import load_settings
+from gpu_metrics.config.spec import Spec
+from gpu_metrics.finish.find import find_run, outcome_of
+from gpu_metrics.finish.outcome import Outcome, summarize
+from gpu_metrics.model.summary import JobFacts, from_rfc3339
+from gpu_metrics.report.render import render_closing_lines
+from gpu_metrics.sampler.folder import READ_NOW, SamplerFolder
+from gpu_metrics.schedulers.slurm.lookup import MAX_CLOCK_SKEW_S
+from gpu_metrics.schedulers.slurm.node_state import HookFolder
+from gpu_metrics.schedulers.slurm.search import folders_to_search
+
+WAIT_S = 3.0
+POLL_S = 0.03
+
+
+def from_sampler(job_id: str, hook: HookFolder) -> str:
+    deadline_s = time.monotonic() + WAIT_S
+    sampler = SamplerFolder(hook.state_link)
+    stale = sampler.read_checkpoint()
+    stale_at = stale["updated_at"] if stale else 0
+    hook.tell_sampler(READ_NOW)
+    while True:
+        if hook.declined_file.exists() and (reason := hook.declined_file.read_text()):
+            return _not_measured(job_id, reason)
+        part = sampler.read_checkpoint()
+        is_fresh = part and part["updated_at"] > max(part["measured_from"], stale_at)
+        if is_fresh or time.monotonic() > deadline_s:
+            break
+        time.sleep(POLL_S)
+    return _lines(
+        job_id, summarize([part], JobFacts(), float("inf"), final=False) if part else None
+    )
+
+
+def from_store(job_id: str, partition: str) -> str:
+    settings = load_settings()
+    if reason := settings.why_unmeasured(Spec(), partition):
+        return _not_measured(job_id, reason)
+    deadline_s = time.monotonic() + WAIT_S
+    while True:
+        run = find_run(folders_to_search(settings, own_only=True), job_id)
+        outcome = outcome_of(run, lambda _: JobFacts(), settings.advice_after_s) if run else None
+        if outcome and from_rfc3339(outcome.summary["updated_at"]) < time.time() - MAX_CLOCK_SKEW_S:
+            outcome = None  # An earlier job with this id.
+        if (outcome and _is_whole(outcome)) or time.monotonic() > deadline_s:
+            return _lines(job_id, outcome)
+        time.sleep(POLL_S)
+
+
+def _is_whole(outcome: Outcome) -> bool:
+    summary, parts = outcome
+    all_are_in = not summary["nodes"]["missing"] and all(part["final"] for part in parts)
+    return summary["final"] or all_are_in
+
+
+def _lines(job_id: str, outcome: Outcome | None) -> str:
+    if outcome and any(part["updated_at"] > part["measured_from"] for part in outcome.parts):
+        return render_closing_lines(job_id, *outcome)
+    return f"gpu-metrics: no figures yet; for the report, run: gpu-metrics show {job_id}\n"
+
+
+def _not_measured(job_id: str, reason: str) -> str:
+    return f"gpu-metrics: job {job_id} was not measured: {reason}\n"
+
+
+if __name__ == "__main__":
+    with log.failure_logged(f"job {sys.argv[2]}: no closing lines"):
+        if sys.argv[1] == "node":
+            print(from_sampler(sys.argv[2], HookFolder(Path(sys.argv[3]))), end="")
+        else:
+            print(from_store(sys.argv[2], sys.argv[3]), end="")

@@ -1,0 +1,95 @@
+"""Slurm's own list of this node's GPUs. SLURM_JOB_GPUS holds positions in it, and nothing else.
+
+`slurmd -G` prints the list, but first starts up as a daemon would: it loads the cgroup plugin,
+opens the log, writes in the spool and tells every running step to reconfigure. So it gets a
+private copy of the config in which all of those lead nowhere.
+"""
+
+import os
+import re
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import TypedDict
+
+from gpu_metrics.errors import Failure
+from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.schedulers.slurm import commands
+from gpu_metrics.schedulers.slurm.conf import SlurmConf
+
+TIMEOUT_S = 20
+_ROW = re.compile(r"Gres Name=(\w+) Type=(\S+) Count=(\d+) .*?File=(\S+)")
+
+
+class SlurmGpu(TypedDict):
+    type: str
+    files: list[str]  # a MIG slice has several
+    shares: dict[str, int]  # how many shards or MPS units it is split into
+
+
+def device_list(conf_file: Path, node: str, state_dir: Path, *, keep: bool) -> list[SlurmGpu]:
+    """Kept until a reboot, or a change of config or device files: the call can take seconds."""
+    conf = SlurmConf(conf_file)
+    cache_file, fingerprint = state_dir / f"devices.{node}.json", _fingerprint(conf)
+    with suppress(OSError, Failure):
+        cached = read_json(cache_file)
+        if cached["fingerprint"] == fingerprint:
+            return list(cached["gpus"])
+    gpus = parse_rows(_ask_slurmd(conf, node, state_dir))
+    if not gpus:
+        raise Failure(f"slurmd -G lists no GPU with a device file on {node}")
+    if keep:
+        record = {"schema": SCHEMA, "fingerprint": fingerprint, "gpus": gpus}
+        write_atomically(cache_file, to_json(record), 0o600, sync=False)
+    return gpus
+
+
+def parse_rows(printed: str) -> list[SlurmGpu]:
+    rows = _ROW.findall(printed)
+    return [
+        SlurmGpu(
+            type=gpu_type,
+            files=files.split(","),
+            shares={
+                kind: int(count)
+                for kind, _, count, shared_files in rows
+                if kind in ("shard", "mps") and shared_files == files
+            },
+        )
+        for name, gpu_type, _, files in rows
+        if name == "gpu"
+    ]
+
+
+def _fingerprint(conf: SlurmConf) -> int:
+    gres_file = conf.file.with_name("gres.conf")
+    devices = [*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev").glob("nvidia-caps/*")]
+    slices = Path("/proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*/ci*")
+    facts = [
+        Path("/proc/sys/kernel/random/boot_id").read_text(),
+        *conf.lines,
+        *(SlurmConf(gres_file).lines if gres_file.exists() else ()),
+        *sorted(map(str, (*devices, *slices))),
+    ]
+    return zlib.crc32(os.fsencode("\n".join(facts)))
+
+
+def _ask_slurmd(conf: SlurmConf, node: str, state_dir: Path) -> str:
+    # Before 24.05 the plugin cannot be turned off, but the v1 one touches nothing as it loads.
+    plugin = "disabled" if commands.release("slurmd") >= (24, 5) else "cgroup/v1"
+    with tempfile.TemporaryDirectory(prefix="slurmd-G.", dir=state_dir) as folder:
+        private, spool = Path(folder, "etc"), Path(folder, "spool")
+        private.mkdir()
+        spool.mkdir()
+        overrides = [f"SlurmdSpoolDir={spool}", f"SlurmdLogFile={spool}/log", "SlurmdDebug=info"]
+        (private / "slurm.conf").write_bytes(os.fsencode("\n".join([*conf.lines, *overrides, ""])))
+        (private / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
+        for sibling in conf.file.parent.iterdir():
+            with suppress(FileExistsError):
+                (private / sibling.name).symlink_to(sibling)
+        private_conf = str(private / "slurm.conf")
+        environ = {"PATH": os.environ.get("PATH", os.defpath), "SLURM_CONF": private_conf}
+        command = ("slurmd", "-G", "-N", node, "-f", private_conf)
+        done = commands.run(*command, environ=environ, timeout_s=TIMEOUT_S)
+    return os.fsdecode(done.stderr + done.stdout)

@@ -1,0 +1,134 @@
+"""Which of Slurm's rows is the run that a node measured. An id alone does not say."""
+
+import math
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.schedulers.slurm.commands import SlurmError
+from gpu_metrics.schedulers.slurm.gres import job_gres
+from gpu_metrics.schedulers.slurm.job_rows import (
+    AccountingDisabled,
+    JobRow,
+    accounting_rows,
+    controller_rows,
+)
+
+# MUNGE refuses hosts whose clocks differ by more.
+MAX_CLOCK_SKEW_S = 300
+# Accounting hears of a job's end a moment after the nodes do.
+ACCOUNTING_LAG_S = 30
+# After this long, a row that accounting still lacks is not coming.
+LOST_ROW_AFTER_S = 7 * 86400
+
+
+class Lookup(NamedTuple):
+    facts: JobFacts
+    record_row: JobRow | None = None  # the row that may take this run's token
+    problem: str | None = None  # why it is worth asking again later
+
+
+def look_up_ended(part: NodePart) -> Lookup:
+    """Wait a little for the run's final state, and tell whatever Slurm could say."""
+    live, problem = None, None
+    try:
+        live = _controller_row(part)
+    except SlurmError as error:
+        problem = str(error)
+    is_current = live is not None and live.restart == part["job"]["restart"]
+    facts = JobFacts()
+    if live and is_current:
+        facts = live.facts
+    elif live:
+        facts = live.facts._replace(state="REQUEUED", submit=None, start=None, end=None)
+
+    try:
+        row, is_newest = _wait_for_accounting(part, facts.submit)
+    except SlurmError as error:
+        if not isinstance(error, AccountingDisabled):
+            problem = str(error)
+        return Lookup(_with_final_state(facts, part), None, problem)
+    if row is None:
+        if time.time() - part["updated_at"] < LOST_ROW_AFTER_S:
+            problem = problem or "accounting does not show the job as ended"
+        return Lookup(_with_final_state(facts, part), None, problem)
+
+    # sacctmgr amends only a job's newest row, and a requeued job's next one can appear at any time.
+    is_requeued = row.facts.state == "REQUEUED" or (live is not None and not is_current)
+    # sacct shows a job's name with some characters replaced.
+    facts = row.facts._replace(name=facts.name or row.facts.name)
+    return Lookup(facts, row if is_newest and not is_requeued and not problem else None, problem)
+
+
+def facts_so_far(part: NodePart) -> JobFacts:
+    """For a run that is not merged yet; nothing where Slurm is out of reach."""
+    if part["job"]["scheduler"] == "slurm":
+        with suppress(SlurmError):
+            live = _controller_row(part)
+            if live and live.restart == part["job"]["restart"]:
+                return live.facts
+    return JobFacts()
+
+
+def gpu_count(job_id: str) -> int | None:
+    """How many GPUs the whole job holds, while the controller remembers."""
+    with suppress(SlurmError):
+        if gres := job_gres(job_id):
+            return gres.whole_job.counts["gpu"] or None
+    return None
+
+
+def _controller_row(part: NodePart) -> JobRow | None:
+    job = part["job"]
+    for row in controller_rows(job["id"]):
+        if (row.raw_id, row.uid) != (job["id"], job["uid"]):
+            continue
+        # A requeue gives the job a new submit time.
+        is_requeued = (row.restart or 0) > job["restart"]
+        if is_requeued or (row.facts.submit or 0) <= part["started_at"] + MAX_CLOCK_SKEW_S:
+            return row
+    return None
+
+
+def _with_final_state(facts: JobFacts, part: NodePart) -> JobFacts:
+    """Without accounting, the controller shows how a job ended once its Epilogs are done."""
+    for pause_s in (0.3, 1, 2, 4):
+        if facts.state != "COMPLETING":
+            return facts
+        time.sleep(pause_s)
+        fresh = facts_so_far(part)
+        facts = fresh if fresh.state else facts
+    return facts._replace(state=None) if facts.state == "COMPLETING" else facts
+
+
+def _wait_for_accounting(part: NodePart, submit: float | None) -> tuple[JobRow | None, bool]:
+    """The run's row once it has ended, and whether that is the newest with the id."""
+    deadline_s = time.monotonic() + ACCOUNTING_LAG_S
+    pause_s = 0.1
+    while True:
+        job_id = part["job"]["id"]
+        rows = [row for row in accounting_rows(job_id) if row.raw_id == job_id]
+        row = pick_row(rows, part, submit)
+        if row and row.has_ended:
+            return row, row is rows[-1]
+        if time.monotonic() + pause_s > deadline_s:
+            return None, False
+        time.sleep(pause_s)
+        pause_s *= 2
+
+
+def pick_row(rows: list[JobRow], part: NodePart, submit: float | None) -> JobRow | None:
+    """By the submit time where the controller told it, else by when the run began."""
+    own = [row for row in rows if row.uid == part["job"]["uid"]]
+    # Resizing a job starts a new row, with a later submit time.
+    if submit:
+        return next((row for row in reversed(own) if (row.facts.submit or 0) >= submit), None)
+
+    def distance_s(row: JobRow) -> float:
+        start, end = row.facts.start or math.inf, row.facts.end or math.inf
+        return max(start - part["started_at"], part["started_at"] - end, 0)
+
+    nearest = min(reversed(own), key=distance_s, default=None)
+    return nearest if nearest and distance_s(nearest) <= MAX_CLOCK_SKEW_S else None

@@ -1,0 +1,72 @@
+"""The token on the job's row in accounting."""
+
+import re
+from collections.abc import Callable
+
+from gpu_metrics.config.settings import user_name
+from gpu_metrics.errors import Failure
+from gpu_metrics.model.summary import Job, JobSummary, to_rfc3339
+from gpu_metrics.model.token import TOKEN, parse_token, summary_from_token
+from gpu_metrics.schedulers.slurm import commands
+from gpu_metrics.schedulers.slurm.job_rows import JobRow
+
+MAX_FIELD_BYTES = 65535
+
+
+class FieldInUse(Failure):
+    """Writing would alter the text that is there, or break its readers."""
+
+
+def write_token(row: JobRow, field: str, token: str) -> None:
+    before = row.comments[field]
+    after = with_token(before, token, keeps_case=lambda: commands.release("sacctmgr") >= (23, 2))
+    if after != before:
+        # The display id: the raw id of an array or a leading component also hits its fellows.
+        job = row.facts.display_id or row.raw_id
+        change = ("where", f"jobid={job}", "set", f'{field}="{after}"')
+        commands.run("sacctmgr", "--immediate", "modify", "job", *change)
+
+
+def with_token(text: str, token: str, keeps_case: Callable[[], bool]) -> str:
+    if TOKEN.search(text):
+        result = TOKEN.sub(token, text, count=1)
+    else:
+        result = f"{text} {token}" if text else token
+    if re.match(r"JS\d+:", text):
+        raise FieldInUse("it holds jobstats data, whose readers allow nothing beside it")
+    if text.lstrip().startswith(("{", "[")):
+        raise FieldInUse("it seems to hold JSON")
+    if re.search(r"""['"\\]|[^ -~]""", text):
+        raise FieldInUse("sacctmgr would alter its quotes, backslashes or special characters")
+    if len(result) > MAX_FIELD_BYTES:
+        raise FieldInUse("it is full")
+    if text != text.lower() and not keeps_case():
+        raise FieldInUse("this release of sacctmgr would put it in lower case")
+    return result
+
+
+def summary_on_record(row: JobRow) -> JobSummary | None:
+    pairs = parse_token(" ".join(row.comments.values()))
+    facts = row.facts
+    if pairs is None or facts.start is None:
+        return None
+    job = Job(
+        scheduler="slurm",
+        cluster=row.cluster,
+        id=row.raw_id,
+        display_id=facts.display_id or row.raw_id,
+        array_id=facts.array_id,
+        restart=row.restart,
+        user=user_name(row.uid),
+        uid=row.uid,
+        name=facts.name,
+        account=facts.account,
+        partition=row.partition,
+        state=facts.state,
+        submit=to_rfc3339(facts.submit) if facts.submit else None,
+        start=to_rfc3339(facts.start),
+        end=to_rfc3339(facts.end) if facts.end else None,
+        held_s=(facts.end or facts.start) - facts.start,
+        suspended_s=facts.suspended_s,
+    )
+    return summary_from_token(pairs, job)

@@ -1,0 +1,81 @@
+"""What this site's Slurm is and where it lives, found with no daemon running."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_metrics.errors import Failure
+from gpu_metrics.schedulers.slurm import commands
+from gpu_metrics.schedulers.slurm.commands import SlurmError
+from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.setup.paths import EPILOG, PROLOG, staged
+
+_CONF_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
+_SCRIPT_KEYS = ("Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld", "MailProg")
+_MAX_SCRIPT_BYTES = 1 << 20
+
+
+class Site(NamedTuple):
+    prefix: Path
+    conf: SlurmConf | None
+    release: tuple[int, int] | None
+
+    @property
+    def search_path(self) -> str:
+        return f"{self.prefix / 'sbin'}:{self.prefix / 'bin'}"
+
+
+def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> Site:
+    if prefix is None:
+        program = shutil.which("scontrol") or shutil.which("slurmd") or "/usr/bin/scontrol"
+        prefix = Path(program).resolve().parent.parent
+    if conf_file is None:
+        usual = [Path(folder, "slurm.conf") for folder in (prefix / "etc", *_CONF_FOLDERS)]
+        named = [Path(name)] if (name := os.environ.get("SLURM_CONF")) else []
+        candidates = [*named, *(staged(root, file) for file in usual), *usual]
+        conf_file = next((file for file in candidates if file.is_file()), None)
+    if conf_file and not conf_file.is_file():
+        raise Failure(f"{conf_file} is not a file; --slurm-conf names the site's slurm.conf")
+    return Site(prefix, SlurmConf(conf_file) if conf_file else None, _release(prefix, conf_file))
+
+
+def script_text(script: Path) -> str:
+    """Without comment lines; empty if it cannot be read."""
+    with suppress(OSError), script.open("rb") as file:
+        return re.sub(r"(?m)^\s*#(?!!).*", "", os.fsdecode(file.read(_MAX_SCRIPT_BYTES)))
+    return ""
+
+
+def runs_hook(script: Path, hook: Path) -> bool:
+    """Whether a script is our hook, a link to it, a copy of it, or calls it."""
+    if script.resolve() == hook.resolve():
+        return True
+    text = script_text(script)
+    module = "launcher" if hook == PROLOG else "finisher"
+    return str(hook) in text or f"gpu_metrics.schedulers.slurm.{module}" in text
+
+
+def scripts_naming_hooks(conf: SlurmConf, key: str, pattern: str) -> list[Path]:
+    hook = PROLOG if key == "Prolog" else EPILOG
+    return [script for script in {*conf.matches(pattern), Path(pattern)} if runs_hook(script, hook)]
+
+
+def admin_comment_writer(conf: SlurmConf) -> Path | None:
+    """A script of the site's that seems to write AdminComment."""
+    scripts = [script for key in _SCRIPT_KEYS for script in conf.scripts(key)]
+    for script in (*scripts, conf.file.with_name("job_submit.lua")):
+        if re.search("admin_?comment|jobstats", script_text(script), re.IGNORECASE):
+            return script
+    return None
+
+
+def _release(prefix: Path, conf_file: Path | None) -> tuple[int, int] | None:
+    # The daemons answer -V at once. A client with no config would first search DNS for one.
+    programs = ["sbin/slurmd", "sbin/slurmctld", *(["bin/scontrol"] if conf_file else [])]
+    for program in programs:
+        with suppress(SlurmError):
+            return commands.release(str(prefix / program))
+    return None
