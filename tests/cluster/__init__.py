@@ -1,4 +1,4 @@
-"""A throw-away Slurm cluster: a login host and two nodes, sealed in Linux namespaces.
+"""A throw-away Slurm cluster: two GPU nodes, a CPU node and a login host, in Linux namespaces.
 
 Slurm, munge and MariaDB are the system's own. gpu-metrics is installed there from a wheel.
 Only the GPUs are stand-ins.
@@ -22,9 +22,9 @@ PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PROGRAMS = "slurmd slurmctld slurmdbd sbatch munged mariadbd cc ip strace unshare nsenter setpriv"
 STORE = "/srv/store"
 CONFIG = "/etc/gpu-metrics/config.yaml"
-NVML_ORDER = {"node1": (2, 3, 0, 1), "node2": (5, 4, 3, 2, 1, 0)}
+NVML_ORDER = {"cpu": (), "node1": (2, 3, 0, 1), "node2": (5, 4, 3, 2, 1, 0)}
 # The device file at each of Slurm's positions, as ConstrainDevices enforces it for our gres.conf.
-MINOR_AT_POSITION = {"node1": (0, 1, 2, 3), "node2": (1, 4, 3, 5)}
+MINOR_AT_POSITION = {"cpu": (), "node1": (0, 1, 2, 3), "node2": (1, 4, 3, 5)}
 
 
 def why_unavailable():
@@ -52,13 +52,14 @@ class Cluster:
         self._pids = {}
         self._keepers = []
         self._init = None
+        self._syslog_seen = 0
         self._scratch = Path(tempfile.mkdtemp(prefix="gpu-metrics-cluster."))
 
     def __enter__(self):
         try:
             self._gather_files()
             self._boot()
-            for host_number, node in enumerate(NVML_ORDER, 1):
+            for host_number, node in enumerate(NVML_ORDER):
                 self._add_node(node, host_number)
             self.start_slurmdbd()
             self.run("sacctmgr -i add cluster testing; slurmctld")
@@ -121,7 +122,7 @@ class Cluster:
                     f"Model: \t\t {card.name}\nGPU UUID: \t {card.uuid}\n"
                     f"Device Minor: \t {card.minor}\n"
                 )
-        else:
+        if node == "node2":
             gpus.cards[3].name = gpus.cards[5].name = "NVIDIA H100 80GB HBM3"
             gpus.save()
         keeper = self.spawn(f"exec unshare --mount --uts /srv/setup/node.sh {node}")
@@ -138,11 +139,15 @@ class Cluster:
 
     def start_slurmds(self):
         for node in NVML_ORDER:
-            self.run(f"slurmd -N {node}", host=node)
+            self.run(f"slurmd -c -N {node}", host=node)
         wait_until(self.is_idle, "idle nodes")
 
+    def restart_slurmds(self):
+        self.run("pkill -x slurmd; while pgrep -x slurmd; do sleep 0.1; done")
+        self.start_slurmds()
+
     def is_idle(self):
-        return self.attempt("sinfo -h -p gpu -o '%t %D'").stdout.strip() == "idle 2"
+        return self.attempt("sinfo -h -p mixed -o '%t %D'").stdout.strip() == "idle 3"
 
     def path(self, path, host="login"):
         """Where a host's file is seen from outside."""
@@ -225,8 +230,21 @@ class Cluster:
         (text,) = re.findall(r"gm1:(\S+)", self.sacct(job, field)[-1])
         return dict(pair.split("=") for pair in text.split(","))
 
+    def reset(self):
+        """Back to a fresh installation with no jobs. The store and accounting keep theirs."""
+        self.run("scancel --user alice; scancel --user bob")
+        wait_until(lambda: not self.run("squeue -h") and not self.our_processes(), "quiet")
+        self.configure()
+        for gpus in self.gpus.values():
+            gpus.reset()
+        self._syslog_seen = len(self._syslog_lines())
+
+    def _syslog_lines(self):
+        return self.path("/srv/log/syslog").read_text().splitlines()
+
     def syslog(self):
-        lines = self.path("/srv/log/syslog").read_text().splitlines()
+        """Our lines since the last reset."""
+        lines = self._syslog_lines()[self._syslog_seen :]
         return [line for line in lines if re.search(r" gpu-metrics(\[\d+\])?:", line)]
 
     def logs(self):

@@ -38,7 +38,7 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
 hostname login
-printf '127.0.0.1 localhost login node1 node2\n' >/etc/hosts
+printf '127.0.0.1 localhost login cpu node1 node2\n' >/etc/hosts
 ip link set lo up
 # getaddrinfo resolves nothing while loopback is the only interface.
 ip link add dummy type bridge

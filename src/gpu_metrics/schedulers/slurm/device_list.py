@@ -19,6 +19,7 @@ from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.conf import SlurmConf
 
 TIMEOUT_S = 20
+_OVERRIDDEN = re.compile(r"\bSlurmd(SpoolDir|LogFile|Debug)\s*=\s*\S+", re.IGNORECASE)
 _ROW = re.compile(r"Gres Name=(\w+) Type=(\S+) Count=(\d+) .*?File=(\S+)")
 
 
@@ -82,8 +83,9 @@ def _ask_slurmd(conf: SlurmConf, node: str, state_dir: Path) -> str:
         private, spool = Path(folder, "etc"), Path(folder, "spool")
         private.mkdir()
         spool.mkdir()
-        overrides = [f"SlurmdSpoolDir={spool}", f"SlurmdLogFile={spool}/log", "SlurmdDebug=info"]
-        (private / "slurm.conf").write_bytes(os.fsencode("\n".join([*conf.lines, *overrides, ""])))
+        lines = [_OVERRIDDEN.sub("", line) for line in conf.lines]
+        lines += [f"SlurmdSpoolDir={spool}", f"SlurmdLogFile={spool}/log", "SlurmdDebug=info", ""]
+        (private / "slurm.conf").write_bytes(os.fsencode("\n".join(lines)))
         (private / "cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
         for sibling in conf.file.parent.iterdir():
             with suppress(FileExistsError):

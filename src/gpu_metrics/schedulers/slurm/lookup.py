@@ -18,7 +18,7 @@ from gpu_metrics.schedulers.slurm.job_rows import (
 
 # MUNGE refuses hosts whose clocks differ by more.
 MAX_CLOCK_SKEW_S = 300
-# Accounting hears of a job's end a moment after the nodes do.
+# Accounting hears of a job's end up to some seconds after the nodes do.
 ACCOUNTING_LAG_S = 30
 # After this long, a row that accounting still lacks is not coming.
 LOST_ROW_AFTER_S = 7 * 86400
@@ -116,7 +116,7 @@ def _wait_for_accounting(part: NodePart, submit: float | None) -> tuple[JobRow |
         if time.monotonic() + pause_s > deadline_s:
             return None, False
         time.sleep(pause_s)
-        pause_s *= 2
+        pause_s = min(pause_s * 2, 2)
 
 
 def pick_row(rows: list[JobRow], part: NodePart, submit: float | None) -> JobRow | None:

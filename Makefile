@@ -1,0 +1,46 @@
+# make demo        a report on simulated GPUs
+# make test        ruff, mypy, shellcheck and every test
+# make demo-slurm  a job on a throw-away Slurm cluster; needs root
+# make install     the package, in an environment of its own under PREFIX
+
+PREFIX ?= /opt/gpu-metrics
+BINDIR ?= /usr/local/bin
+SHELL_SCRIPTS = .ci/run hooks/* scripts/* tests/cluster/*.sh tests/cluster/gpu-load
+NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
+
+.PHONY: demo test lint demo-slurm install packages clean
+.NOTPARALLEL:
+
+demo: .venv-demo/ready
+	@.venv-demo/bin/gpu-metrics demo
+
+test: packages lint
+	.venv/bin/pytest $(if $(REQUIRE_CLUSTER),--require-cluster) $(PYTEST_ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	@if command -v shellcheck >/dev/null; then set -x; shellcheck $(SHELL_SCRIPTS); \
+	else echo "Skipped shellcheck: it is not installed."; test -z "$(REQUIRE_CLUSTER)"; fi
+
+demo-slurm: packages .venv/ready
+	@.venv/bin/python -m tests.cluster.demo
+
+install:
+	umask 022 && $(NEW_VENV) "$(PREFIX)" && "$(PREFIX)/bin/pip" install --quiet .
+	mkdir -p "$(BINDIR)"
+	ln -sf "$(PREFIX)/bin/gpu-metrics" "$(BINDIR)/gpu-metrics"
+
+packages:
+	@scripts/install-test-packages
+
+.venv/ready: EXTRAS = [dev]
+.venv/ready .venv-demo/ready: pyproject.toml
+	@echo "Setting up $(@D)"
+	@$(NEW_VENV) --clear $(@D)
+	@$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
+	@touch $@
+
+clean:
+	rm -rf .venv .venv-demo .mypy_cache .pytest_cache .ruff_cache

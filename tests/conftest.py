@@ -1,0 +1,77 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cluster import why_unavailable
+from tests.standin import StandIn, build_library
+
+GPU_METRICS = str(Path(sys.executable).with_name("gpu-metrics"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-cluster", action="store_true", help="fail, not skip, without the test cluster"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    on_cluster = [item for item in items if "cluster" in item.fixturenames]
+    reason = why_unavailable() if on_cluster else None
+    if reason and config.getoption("--require-cluster"):
+        raise pytest.UsageError(reason)
+    for item in on_cluster:
+        item.add_marker(pytest.mark.cluster)
+        if reason:
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+
+
+@pytest.fixture(scope="session")
+def library_folder(compiler, tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("driver")).parent
+
+
+@pytest.fixture
+def environ(tmp_path):
+    """The environment of a user outside any job, on a site with default settings."""
+    (tmp_path / "config.yaml").write_text(f"store: {tmp_path}/store\n")
+    return {
+        "PATH": os.environ["PATH"],
+        "LANG": "C.UTF-8",
+        "HOME": str(tmp_path),
+        "GPU_METRICS_CONFIG": str(tmp_path / "config.yaml"),
+    }
+
+
+@pytest.fixture
+def gpus(library_folder, environ, tmp_path):
+    """Four stand-in GPUs, which processes with `environ` see."""
+    environ |= {"LD_LIBRARY_PATH": str(library_folder), "NVML_STANDIN_DIR": str(tmp_path / "gpus")}
+    return StandIn(tmp_path / "gpus")
+
+
+@pytest.fixture
+def gpu_metrics(environ, tmp_path):
+    """Types a gpu-metrics command. Upper-case keywords are environment variables."""
+
+    def type_command(*arguments, input="", **variables):
+        return subprocess.run(
+            [GPU_METRICS, *map(str, arguments)],
+            env=environ | variables,
+            cwd=tmp_path,
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+
+    return type_command

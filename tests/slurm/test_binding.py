@@ -1,0 +1,142 @@
+"""The right GPUs or none. On neither node is Slurm's order NVML's."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.cluster import wait_until
+
+HOOK_VARIABLES = (
+    "SLURM_JOB_ID=900000 SLURM_JOB_UID=$(id -u alice) SLURM_JOB_GID=$(id -g alice) "
+    "SLURM_JOB_USER=alice SLURM_CLUSTER_NAME=testing SLURMD_NODENAME=node1 SLURM_NODELIST=node1 "
+    "SLURM_JOB_WORK_DIR=/home/alice SLURM_CONF=/etc/slurm/slurm.conf"
+)
+
+
+def uuids(summary):
+    return sorted(gpu["uuid"] for gpu in summary["gpus"])
+
+
+def part_after_prolog(cluster, variables, wrapper=""):
+    """Run the Prolog by hand, with variables that Slurm gives only on other set-ups."""
+    hook = "/run/gpu-metrics/900000.node1"
+    prolog = f"{wrapper} env -i {HOOK_VARIABLES} {variables} /etc/gpu-metrics/prolog"
+    started = cluster.spawn(prolog, host="node1")
+    read = f"cat {hook}/state/checkpoint.json"
+    part = wait_until(lambda: cluster.attempt(read, host="node1").stdout, "a checkpoint")
+    cluster.run(f"echo stop 1<>{hook}/control", host="node1")
+    wait_until(lambda: not cluster.our_processes(), "the sampler")
+    started.wait()
+    cluster.run(f"rm -r $(readlink {hook}/state) {hook} /srv/store/*/*/open/900000.0", host="node1")
+    return json.loads(part)
+
+
+def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
+    a100 = cluster.submit("-w node2 --gres=gpu:a100:2", "sleep 1")
+    h100 = cluster.submit("-w node2 --gres=gpu:h100:2", "sleep 1")
+    cluster.settle(f"{a100},{h100}")
+    gpus = cluster.gpus["node2"]
+    assert uuids(cluster.summary(a100)) == [gpus.uuid(1), gpus.uuid(4)]
+    assert uuids(cluster.summary(h100)) == [gpus.uuid(3), gpus.uuid(5)]
+
+
+def test_a_job_with_two_types_gets_all_its_gpus(cluster):
+    job = cluster.finish("-w node2 --gres=gpu:a100:1,gpu:h100:2", "gpu-load 2 50")
+    gpus = cluster.summary(job)["gpus"]
+    assert sorted(gpu["name"].split()[1][:4] for gpu in gpus) == ["A100", "H100", "H100"]
+    assert [gpu["util_p50_pct"] for gpu in gpus] == pytest.approx([50] * 3, abs=3)
+
+
+def test_a_shard_job_is_not_credited_with_the_whole_card(cluster):
+    cluster.configure(advice_after=0)
+    job = cluster.finish("-w node2 --gres=shard:2", "gpu-load 2 60")
+    summary = cluster.summary(job)
+    (gpu,) = summary["gpus"]
+    assert (gpu["sharing"], gpu["fraction"], summary["totals"]["gpus"]) == ("shard", 0.5, 0.5)
+    for field in ("util_mean_pct", "energy_j", "mem_peak_mib", "idle_s"):
+        assert gpu[field] is None
+        assert "shared" in gpu["unavailable"][field]
+    assert gpu["device_util_mean_pct"] == pytest.approx(60, abs=12)
+    assert summary["advice"] == []
+    assert not {"util", "wh", "idle_h"} & cluster.token(job).keys()
+
+
+@pytest.mark.parametrize(
+    ("variables", "minors"),
+    [
+        ("SLURM_JOB_GPUS=2,3 CUDA_VISIBLE_DEVICES=", [2, 3]),
+        ("SLURM_JOB_GPUS=0 CUDA_VISIBLE_DEVICES={1}", [1]),
+        ("CUDA_VISIBLE_DEVICES={3},{0}", [3, 0]),
+    ],
+)
+def test_either_variable_is_enough(cluster, variables, minors):
+    gpus = cluster.gpus["node1"]
+    part = part_after_prolog(cluster, variables.format(*map(gpus.uuid, range(4))))
+    assert [gpu["figures"]["uuid"] for gpu in part["gpus"]] == [gpus.uuid(m) for m in minors]
+
+
+@pytest.mark.parametrize(
+    ("variables", "reason"),
+    [
+        ("CUDA_VISIBLE_DEVICES=0", "did not tell the Prolog which GPUs"),
+        ("SLURM_JOB_GPUS=9", "no GPU at position 9"),
+        ("SLURM_JOB_GPUS=0 SLURM_CONF=/nowhere", "/nowhere: No such file"),
+    ],
+)
+def test_a_doubtful_mapping_gives_a_reason_and_no_gpu(cluster, variables, reason):
+    part = part_after_prolog(cluster, variables)
+    assert not [gpu for gpu in part["gpus"] if gpu["figures"]["uuid"]]
+    assert reason in json.dumps(part)
+    assert reason in "".join(cluster.syslog())
+
+
+def test_a_mig_slice_has_its_memory_and_no_made_up_utilization(cluster):
+    gpus = cluster.gpus["node1"]
+    gpus.set_traits(0, "mig")
+    gpus.set_load(0, 100, mem_mib=3000)
+    slice_uuid = "MIG-2" + gpus.uuid(0)[5:]
+    (gpu,) = part_after_prolog(cluster, f"SLURM_JOB_GPUS=0 CUDA_VISIBLE_DEVICES={slice_uuid}")[
+        "gpus"
+    ]
+    figures = gpu["figures"]
+    assert (figures["sharing"], figures["mem_peak_mib"]) == ("mig", 3000)
+    assert figures["fraction"] == pytest.approx(3 / 7, abs=1e-5)
+
+
+def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
+    # As at a real site: the cgroup plugin is on, and a job is running.
+    bystander = cluster.submit("-w node1", "sleep 60")
+    cluster.wait_running(bystander)
+    cluster.run(
+        "rm -rf /tmp/site /tmp/calls.*; cp -r /etc/slurm /tmp/site; "
+        "echo CgroupPlugin=cgroup/v2 >/tmp/site/cgroup.conf; "
+        "rm -f /var/lib/gpu-metrics/state/devices.*",
+        host="node1",
+    )
+    variables = "SLURM_JOB_GPUS=1 SLURM_CONF=/tmp/site/slurm.conf"
+    strace = "strace -ff -y -e trace=%file,%network,fchmod,fchown,ftruncate -o /tmp/calls"
+    (gpu,) = part_after_prolog(cluster, variables, strace)["gpus"]
+    assert gpu["figures"]["uuid"] == cluster.gpus["node1"].uuid(1)
+
+    is_slurmd_g = shlex.quote(r'^execve\(.*"slurmd", "-G".* = 0$')
+    calls = cluster.run(f"cat $(grep -lE {is_slurmd_g} /tmp/calls.*)").splitlines()
+    calls = calls[max(n for n, call in enumerate(calls) if call.startswith("execve")) :]
+    changes = [
+        call
+        for call in calls
+        if re.match(r"\w*(mkdir|rmdir|rename|link|chmod|chown|truncate|mount|mknod|creat)", call)
+        or re.search("O_WRONLY|O_RDWR|O_CREAT", call)
+    ]
+    assert changes, "the trace should at least show its private log being opened"
+    for call in changes:
+        assert re.search(r'["<](/var/lib/gpu-metrics/state/slurmd-G\.|/dev/null)', call), call
+    assert not [call for call in calls if "/var/spool/slurmd" in call or "cgroup_v2" in call]
+    connections = [call for call in calls if call.startswith("connect") and call.endswith("= 0")]
+    assert all('"/dev/log"' in call for call in connections), connections
+
+    # The answer is kept.
+    cluster.run("rm /tmp/calls.*")
+    part_after_prolog(cluster, variables, strace)
+    assert cluster.attempt(f"grep -qE {is_slurmd_g} /tmp/calls.*").returncode == 1

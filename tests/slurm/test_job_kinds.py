@@ -1,0 +1,194 @@
+"""Each way in which a job starts and ends."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.cluster import STORE, wait_until
+
+
+def util(summary):
+    """The commonest utilization, which the moments before and after the load do not move."""
+    (value,) = {gpu["util_p50_pct"] for gpu in summary["gpus"]}
+    return pytest.approx(value, abs=3)
+
+
+def test_a_job_without_gpus_starts_no_python_and_leaves_nothing(cluster):
+    trace = "strace -f -e trace=execve -o /tmp/trace -p $(cat /run/slurmd.pid)"
+    tracer = cluster.spawn(trace, host="node1", stderr=subprocess.PIPE)
+    assert "attached" in tracer.stderr.readline()
+    job = cluster.finish("-w node1 --gpu-metrics", "true")
+    client = "strace -f -e trace=execve -o /tmp/trace.srun srun -w node1 --gpu-metrics true"
+    assert cluster.attempt(client, "alice").stderr == ""
+    cluster.run("pkill -x strace")
+    tracer.communicate()
+
+    started = cluster.run("cat /tmp/trace /tmp/trace.srun")
+    for hook in ("prolog", "epilog", "closing"):
+        assert f'execve("/etc/gpu-metrics/{hook}"' in started
+    assert "python" not in started
+    assert cluster.run(f"cat slurm-{job}.out; ls | grep gpu-metrics-{job}[.]; true", "alice") == ""
+    ours = f"find {STORE} /run/gpu-metrics /var/lib/gpu-metrics -name '{job}' -o -name '{job}.*'"
+    assert cluster.attempt(ours, host="node1").stdout == ""
+    assert cluster.sacct(job, "AdminComment") == [""]
+    shown = cluster.attempt(f"gpu-metrics show {job}", "alice")
+    assert (shown.returncode, shown.stderr.count("\n")) == (1, 1)
+
+
+def test_a_one_second_job_and_an_instant_one_get_reports(cluster):
+    second = cluster.submit("--gres=gpu:1 --gpu-metrics", "gpu-load 1 80 0.01 2048")
+    instant = cluster.submit("--gres=gpu:1 --gpu-metrics", "exit 3")
+    cluster.settle(f"{second},{instant}")
+    (gpu,) = cluster.summary(second)["gpus"]
+    assert gpu["mem_peak_mib"] == 2048
+    assert gpu["util_p95_pct"] == pytest.approx(80, abs=3)
+    assert cluster.sacct(instant, "State,ExitCode") == ["FAILED|3:0"]
+    for job in (second, instant):
+        assert cluster.token(job)["gpus"] == "1"
+        assert f"job {job}" in cluster.run(f"cat gpu-metrics-{job}.txt", "alice")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "srun -N2 -n4 --gres=gpu:1 --gpu-metrics gpu-load 2 60",
+        "salloc -N2 --gres=gpu:1 --gpu-metrics sh -c 'srun gpu-load 5 60; srun true'",
+    ],
+)
+def test_srun_and_salloc_close_once_with_all_nodes(cluster, command):
+    done = cluster.attempt(command, "alice")
+    assert done.returncode == 0
+    closing = [line for line in done.stderr.splitlines() if line.startswith("gpu-metrics:")]
+    assert done.stderr.splitlines()[-3:] == closing
+    assert "on node1, node2 (2 of 2 nodes): 2 GPUs" in closing[0]
+    job = re.search(r"gpu-metrics show (\d+)$", closing[2])[1]
+    cluster.settle(job)
+    assert cluster.summary(job)["gpus"][0]["util_p95_pct"] == pytest.approx(60, abs=3)
+    assert cluster.token(job)["nodes_seen"] == "2"
+    cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
+
+
+def test_a_node_that_runs_no_step_is_measured_as_idle(cluster):
+    job = cluster.finish("-N2 --gres=gpu:1", "gpu-load 2 90")
+    first, second = cluster.summary(job)["gpus"]
+    assert (first["idle_s"], second["util_mean_pct"]) == (0, 0)
+    assert second["idle_s"] == second["measured_s"] > 1
+
+
+def test_array_tasks_get_a_record_each_and_are_found_by_either_id(cluster):
+    array = cluster.finish(
+        "--array=1-4 --gres=gpu:1 --gpu-metrics", "gpu-load 2 $((SLURM_ARRAY_TASK_ID * 20))"
+    )
+    rows = [row.split("|") for row in cluster.sacct(array, "JobID,JobIDRaw,AdminComment")]
+    assert len(rows) == 4
+    assert array in [raw_id for _, raw_id, _ in rows]
+    for display_id, raw_id, comment in rows:
+        summary = cluster.summary(display_id)
+        assert summary == cluster.summary(raw_id)
+        assert util(summary) == 20 * int(display_id[-1])
+        assert [summary["job"][key] for key in ("id", "display_id", "array_id")] == [
+            *(raw_id, display_id, array)
+        ]
+        assert f",util={round(summary['totals']['util_mean_pct'])}," in comment
+        cluster.run(f"test -O gpu-metrics-{display_id}.txt", "alice")
+
+
+def test_heterogeneous_components_get_a_record_each(cluster):
+    script = "srun --het-group=0 gpu-load 3 20 & srun --het-group=1 gpu-load 3 80; wait"
+    cluster.run(f"printf '#!/bin/sh\\n%s\\n' '{script}' >het.sh", "alice")
+    components = "--gpu-metrics -w node1 --gres=gpu:1 : -w node2 --gres=gpu:2"
+    leader = cluster.run(f"sbatch --parsable {components} het.sh", "alice").strip()
+    cluster.settle(leader)
+    for offset, (gpus, load) in enumerate([("1", 20), ("2", 80)]):
+        assert util(cluster.summary(f"{leader}+{offset}")) == load
+        assert cluster.token(f"{leader}+{offset}")["gpus"] == gpus
+        cluster.run(f"test -O gpu-metrics-{leader}+{offset}.txt", "alice")
+    output = cluster.run(f"cat slurm-{leader}.out", "alice")
+    assert len(re.findall(f"gpu-metrics show {leader}$", output, re.MULTILINE)) == 1
+    assert f"gpu-metrics show {leader}+1" in output
+
+
+def test_a_requeued_job_has_two_runs_and_only_the_last_has_a_token(cluster):
+    script = 'if [ "$SLURM_RESTART_COUNT" ]; then gpu-load 2 10; else gpu-load 60 90; fi'
+    job = cluster.submit("--gres=gpu:1 --gpu-metrics --requeue", script)
+    cluster.wait_running(job)
+    cluster.run(f"sleep 2; scontrol requeue {job}")
+    cluster.settle(job)
+
+    first, last = cluster.summary(job, options="--restart 0"), cluster.summary(job)
+    assert (first["job"]["restart"], first["job"]["state"], util(first)) == (0, "REQUEUED", 90)
+    assert (last["job"]["restart"], last["job"]["state"], util(last)) == (1, "COMPLETED", 10)
+    assert last["job"]["held_s"] < 4
+    first_row, last_row = cluster.sacct(job, "AdminComment", "--duplicates")
+    assert first_row == ""
+    assert int(re.search(r"util=(\d+)", last_row)[1]) == pytest.approx(10, abs=3)
+    assert "restart 1" in cluster.run(f"cat gpu-metrics-{job}.txt", "alice")
+    assert "REQUEUED" in cluster.run(f"cat gpu-metrics-{job}.restart0.txt", "alice")
+
+
+def test_cancelled_timed_out_and_suspended_jobs_keep_their_figures(cluster):
+    cluster.configure(advice_after=0)
+    options = "--gres=gpu:1 --gpu-metrics --time=1"
+    cancelled, timed_out = (cluster.submit(options, "gpu-load 200 70") for _ in range(2))
+    suspended = cluster.submit(options, "sleep 5")
+    cluster.wait_running(f"{cancelled},{timed_out},{suspended}")
+    cluster.run(f"scontrol suspend {suspended}; sleep 3; scontrol resume {suspended}")
+    cluster.run(f"scancel {cancelled}; scontrol update job={timed_out} EndTime=now+1")
+    cluster.wait_ended(timed_out, timeout_s=100)
+    cluster.settle(suspended)
+
+    for job, state in ((cancelled, "CANCELLED"), (timed_out, "TIMEOUT")):
+        summary = cluster.summary(job)
+        assert (summary["job"]["state"], util(summary)) == (state, 70)
+        assert cluster.token(job)["gpus"] == "1"
+        assert cluster.run(f"tail -1 slurm-{job}.out", "alice").endswith(f"show {job}\n")
+    summary = cluster.summary(suspended)
+    assert summary["job"]["suspended_s"] >= 2
+    assert "whatever other jobs did" in summary["notes"][0]
+    assert summary["advice"] == []
+
+
+def test_show_works_while_a_job_runs_and_from_inside_it(cluster):
+    script = "gpu-load 11 40 & sleep 10; gpu-metrics show >inside.txt; sleep 60"
+    job = cluster.submit("--gres=gpu:1 --array=7 -J live", script)
+    wait_until(lambda: cluster.attempt("test -s inside.txt", "alice").returncode == 0, "the job")
+    summary = cluster.summary(f"{job}_7")
+    assert (summary["final"], summary["job"]["end"], util(summary)) == (False, None, 40)
+    assert (summary["job"]["name"], summary["job"]["state"]) == ("live", "RUNNING")
+    assert f'job {job}_7 "live"' in cluster.run("cat inside.txt", "alice")
+
+
+def test_a_first_node_without_gpus_holds_nobody_up(cluster):
+    job = cluster.finish("-p mixed -w cpu,node1 --exclusive --gpus=4 --gpu-metrics", "sleep 1")
+    assert cluster.sacct(job, "NodeList") == ["cpu,node1"]
+    summary = cluster.summary(job)
+    assert summary["nodes"] == {"expected": 1, "reported": 1, "missing": [], "partial": []}
+    assert cluster.token(job)["gpus"] == "4"
+
+
+def test_a_reused_id_neither_shows_nor_changes_the_old_job(cluster):
+    def restart_ids_at(job_id):
+        cluster.run(
+            "pkill -x slurmctld; while pgrep -x slurmctld; do sleep 0.1; done; "
+            f"sed -i /^FirstJobId/d /etc/slurm/slurm.conf; echo FirstJobId={job_id} "
+            ">>/etc/slurm/slurm.conf; slurmctld -c"
+        )
+        cluster.restart_slurmds()
+
+    restart_ids_at(5000)
+    old = [cluster.submit("--gres=gpu:1", "gpu-load 2 90", user) for user in ("bob", "alice")]
+    cluster.settle(",".join(old))
+    before = [cluster.sacct(job, "AdminComment") for job in old]
+    restart_ids_at(5000)
+    new = [cluster.submit("--gres=gpu:1", "gpu-load 2 10") for _ in old]
+    cluster.settle(",".join(new))
+
+    assert new == old
+    for job, old_row in zip(new, before, strict=True):
+        assert util(cluster.summary(job)) == 10
+        assert cluster.summary(job, "root") == cluster.summary(job)
+        assert cluster.sacct(job, "AdminComment", "--duplicates")[:1] == old_row
+        assert int(cluster.token(job)["util"]) == pytest.approx(10, abs=3)
+    assert util(cluster.summary(old[0], "bob")) == 90
+    assert len(cluster.run(f"ls {STORE}/testing/$(id -u alice)/{old[1]}").split()) == 2

@@ -1,0 +1,20 @@
+"""Compares a summary's figures with the stand-in's true load."""
+
+from datetime import datetime
+
+import pytest
+
+
+def epoch(rfc3339):
+    return datetime.fromisoformat(rfc3339.replace("Z", "+00:00")).timestamp()
+
+
+def window(gpu):
+    return epoch(gpu["measured_from"]), epoch(gpu["measured_to"])
+
+
+def assert_exact(gpu, stand_in):
+    """The promised bounds, for a job of 15 s or more: 1 point of utilization and 1% of energy."""
+    (minor,) = (card.minor for card in stand_in.cards.values() if card.uuid == gpu["uuid"])
+    assert gpu["util_mean_pct"] == pytest.approx(stand_in.true_util_pct(minor, *window(gpu)), abs=1)
+    assert gpu["energy_j"] == pytest.approx(stand_in.true_energy_j(minor, *window(gpu)), rel=0.01)
