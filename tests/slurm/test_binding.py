@@ -6,31 +6,11 @@ import shlex
 
 import pytest
 
-from tests.cluster import wait_until
-
-HOOK_VARIABLES = (
-    "SLURM_JOB_ID=900000 SLURM_JOB_UID=$(id -u alice) SLURM_JOB_GID=$(id -g alice) "
-    "SLURM_JOB_USER=alice SLURM_CLUSTER_NAME=testing SLURMD_NODENAME=node1 SLURM_NODELIST=node1 "
-    "SLURM_JOB_WORK_DIR=/home/alice SLURM_CONF=/etc/slurm/slurm.conf"
-)
+from tests.slurm.by_hand import part_after_prolog
 
 
 def uuids(summary):
     return sorted(gpu["uuid"] for gpu in summary["gpus"])
-
-
-def part_after_prolog(cluster, variables, wrapper=""):
-    """Run the Prolog by hand, with variables that Slurm gives only on other set-ups."""
-    hook = "/run/gpu-metrics/900000.node1"
-    prolog = f"{wrapper} env -i {HOOK_VARIABLES} {variables} /etc/gpu-metrics/prolog"
-    started = cluster.spawn(prolog, host="node1")
-    read = f"cat {hook}/state/checkpoint.json"
-    part = wait_until(lambda: cluster.attempt(read, host="node1").stdout, "a checkpoint")
-    cluster.run(f"echo stop 1<>{hook}/control", host="node1")
-    wait_until(lambda: not cluster.our_processes(), "the sampler")
-    started.wait()
-    cluster.run(f"rm -r $(readlink {hook}/state) {hook} /srv/store/*/*/open/900000.0", host="node1")
-    return json.loads(part)
 
 
 def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
@@ -43,7 +23,9 @@ def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
 
 
 def test_a_job_with_two_types_gets_all_its_gpus(cluster):
-    job = cluster.finish("-w node2 --gres=gpu:a100:1,gpu:h100:2", "gpu-load 2 50")
+    # The last task has the array's id, for which scontrol prints every task.
+    options = "-w node2 --array=1-2 --gres=gpu:a100:1,gpu:h100:2"
+    job = cluster.finish(options, "gpu-load 2 50")
     gpus = cluster.summary(job)["gpus"]
     assert sorted(gpu["name"].split()[1][:4] for gpu in gpus) == ["A100", "H100", "H100"]
     assert [gpu["util_p50_pct"] for gpu in gpus] == pytest.approx([50] * 3, abs=3)

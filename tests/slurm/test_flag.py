@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.cluster import CONFIG, wait_until
+from tests.slurm.by_hand import part_after_prolog
 
 
 def has_files(cluster, job):
@@ -30,16 +31,16 @@ def test_a_bad_spec_is_refused_at_submission_with_the_valid_forms(cluster, comma
 
 
 def test_a_bad_spec_that_goes_round_the_plugin_is_caught_on_the_node(cluster):
-    srun = "SLURM_SPANK_GPU_METRICS=interval=0 srun --gres=gpu:1 printenv SLURM_JOB_ID"
-    job = cluster.run(srun, "alice").strip()
-    cluster.settle(job)
-    assert "not valid" in cluster.summary(job)["notes"][0]
+    part = part_after_prolog(cluster, "SLURM_JOB_GPUS=0 SPANK_GPU_METRICS=interval=0")
+    assert "not valid" in part["notes"][0]
+    assert part["gpus"][0]["figures"]["uuid"] == cluster.gpus["node1"].uuid(0)
     (line,) = cluster.syslog()
     assert "flag ignored: bad --gpu-metrics value 'interval=0'" in line
 
 
 def test_a_directive_sets_the_interval_and_nested_jobs_inherit_the_flag(cluster):
-    script = "#SBATCH --gpu-metrics=interval=1500ms\\nsbatch --parsable --gres=gpu:1 --wrap true\\nsleep 2"
+    nested = "sbatch --parsable --gres=gpu:1 --wrap true"
+    script = f"#SBATCH --gpu-metrics=interval=1500ms\\n{nested}\\nsleep 2"
     cluster.run(f"printf '#!/bin/sh\\n{script}\\n' >outer.sh", "alice")
     outer = cluster.run("sbatch --parsable -w node1 --gres=gpu:1 outer.sh", "alice").strip()
     read = f"cat /run/gpu-metrics/{outer}.node1/state/allocation.json"
@@ -110,7 +111,8 @@ def test_any_bytes_in_a_name_a_folder_and_a_flag_stay_text(cluster):
 def test_report_files_are_written_with_the_users_rights_only(cluster):
     cluster.run("mkdir -p /srv/rootonly; echo precious >/srv/rootonly/file")
     denied = cluster.submit("--gres=gpu:1 --gpu-metrics=report=/srv/rootonly", "true")
-    traps = "ln -s /srv/rootonly/file gpu-metrics-$SLURM_JOB_ID.txt; mkfifo gpu-metrics-$SLURM_JOB_ID.json"
+    stem = "gpu-metrics-$SLURM_JOB_ID"
+    traps = f"ln -s /srv/rootonly/file {stem}.txt; mkfifo {stem}.json"
     trapped = cluster.submit("--gres=gpu:1 --gpu-metrics", traps)
     at_home = cluster.submit(
         "-D /tmp -o /dev/null --gres=gpu:1 --gpu-metrics=report=~/new/dir", "true"

@@ -160,7 +160,7 @@ def test_show_works_while_a_job_runs_and_from_inside_it(cluster):
 
 
 def test_a_first_node_without_gpus_holds_nobody_up(cluster):
-    job = cluster.finish("-p mixed -w cpu,node1 --exclusive --gpus=4 --gpu-metrics", "sleep 1")
+    job = cluster.finish("-p mixed -w cpu,node1 --exclusive --gpu-metrics", "sleep 1")
     assert cluster.sacct(job, "NodeList") == ["cpu,node1"]
     summary = cluster.summary(job)
     assert summary["nodes"] == {"expected": 1, "reported": 1, "missing": [], "partial": []}
@@ -172,7 +172,7 @@ def test_a_reused_id_neither_shows_nor_changes_the_old_job(cluster):
         cluster.run(
             "pkill -x slurmctld; while pgrep -x slurmctld; do sleep 0.1; done; "
             f"sed -i /^FirstJobId/d /etc/slurm/slurm.conf; echo FirstJobId={job_id} "
-            ">>/etc/slurm/slurm.conf; slurmctld -c"
+            ">>/etc/slurm/slurm.conf; rm /srv/slurmctld/job_state*; slurmctld -c"
         )
         cluster.restart_slurmds()
 

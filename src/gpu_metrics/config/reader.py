@@ -36,7 +36,8 @@ def _absolute_path(text: str) -> Path:
 
 
 def _name(text: str) -> str:
-    if not text.isprintable():
+    is_number_or_switch = re.fullmatch(r"[-+.\d]+|true|false|yes|no|on|off", text, re.IGNORECASE)
+    if is_number_or_switch or not text.isprintable():
         raise ValueError
     return text
 

@@ -8,7 +8,7 @@ from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Allocation, StoreSpec
 from gpu_metrics.store.inbox import CHECKPOINT, Inbox
 
-FIRST_FIGURES_AFTER_S = 8.0
+FIRST_FIGURES_AFTER_S = 6.0
 PERIOD_S = 50.0
 # Wider jobs publish less often, so that one job's load on the store has a limit.
 NODES_AT_FULL_RATE = 256

@@ -24,9 +24,13 @@ class Energy:
     def read(self, now_s: float, power_w: float | None) -> list[Span]:
         """The mean power since the reading before."""
         since_s, before_mj, now_mj = self._last_s, self._last_mj, self.counter.read()
+        if now_mj is None and power_w is None:
+            # If the GPU answers again, the counter will cover this stretch too.
+            self.is_polling = False
+            return []
         if since_s is not None and before_mj is not None and now_mj is not None:
             elapsed_s, energy_j = now_s - since_s, (now_mj - before_mj) / 1000
-            if energy_j == 0 and elapsed_s < MAX_STEP_S:
+            if energy_j == 0 and elapsed_s < MAX_STEP_S and not self.is_polling:
                 return []
             if 0 < energy_j <= MAX_POWER_W * (elapsed_s + MAX_STEP_S):
                 self._last_s, self._last_mj, self.is_polling = now_s, now_mj, False

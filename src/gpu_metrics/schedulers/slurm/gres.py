@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpu_metrics.model import hostlist
 from gpu_metrics.schedulers.slurm import commands
+from gpu_metrics.schedulers.slurm.job_rows import controller_rows
 
 _BLOCK = re.compile(r"\n   JOB_GRES=(\S*)\n((?:     Nodes=.*\n)*)")
 _ENTRY = re.compile(r"(?:^|,)(\w+)(?::[^:,(]+)?:(\d+)(?:\(IDX:([\d,-]+)\)|\([^)]*\))?(?=,|$)")
@@ -22,19 +23,19 @@ class JobGres(NamedTuple):
 
 
 def job_gres(job_id: str) -> JobGres | None:
-    return parse_job_gres(commands.output("scontrol", "-d", "show", "job", job_id), job_id)
+    gres = parse_job_gres(commands.output("scontrol", "-d", "show", "job", job_id))
+    if gres is None:
+        # An array's id, or a leading component's, brings the records of its fellows too.
+        for row in controller_rows(job_id):
+            if row.raw_id == job_id and row.facts.display_id not in (None, job_id):
+                return job_gres(str(row.facts.display_id))
+    return gres
 
 
-def parse_job_gres(printed: str, job_id: str) -> JobGres | None:
-    """None also when in doubt: a job's name and paths are printed raw, and can imitate lines."""
-    # An array's id, or a leading component's, brings the records of its fellows too.
-    records = re.split(r"^(?=JobId=\d+ )", printed, flags=re.MULTILINE)[1:]
-    ours = [record for record in records if record.startswith(f"JobId={job_id} ")]
-    is_genuine = all(
-        record.count("\n   UserId=") == 1 and record.count("\n   JOB_GRES=") <= 1
-        for record in records
-    )
-    if len(ours) != 1 or not is_genuine or not (block := _BLOCK.search(ours[0])):
+def parse_job_gres(printed: str) -> JobGres | None:
+    """None unless it is one record: a job's name and paths are printed raw, and can fake lines."""
+    block = _BLOCK.search(printed)
+    if not block or "\nJobId=" in printed or printed.count("\n   JOB_GRES=") != 1:
         return None
     total, node_lines = block.groups()
     by_node = {

@@ -1,0 +1,88 @@
+"""Claims, names and formats in the store."""
+
+import multiprocessing
+import os
+import time
+
+import pytest
+
+from gpu_metrics.config.settings import personal_store
+from gpu_metrics.errors import Failure
+from gpu_metrics.store.claim import ClaimHeld, claimed
+from gpu_metrics.store.inbox import PART, Inbox
+from gpu_metrics.store.layout import UserFolder, clusters_in
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    inbox = Inbox(UserFolder(personal_store() | {"root": str(tmp_path)}, "c", os.getuid()), "7", 0)
+    inbox.put("n1", PART, b'{"schema": 1}')
+    return inbox
+
+
+def hold_briefly(inbox, start, winners):
+    start.wait()
+    try:
+        with claimed(inbox):
+            winners.put(os.getpid())
+            time.sleep(1.5)
+    except ClaimHeld:
+        pass
+
+
+@pytest.mark.parametrize(("claim_age_s", "winner_count"), [(None, 1), (300, 0), (1000, 1)])
+def test_one_of_many_gets_the_claim_and_only_a_stale_one_is_passed(
+    inbox, claim_age_s, winner_count
+):
+    if claim_age_s:
+        (inbox.path / "claim-0").mkdir()
+        os.utime(inbox.path / "claim-0", (time.time() - claim_age_s,) * 2)
+    context = multiprocessing.get_context("fork")
+    start, winners = context.Barrier(8), context.Queue()
+    rivals = [context.Process(target=hold_briefly, args=(inbox, start, winners)) for _ in range(8)]
+    for rival in rivals:
+        rival.start()
+    for rival in rivals:
+        rival.join()
+    assert winners.qsize() == winner_count
+
+
+def test_a_finished_inbox_goes_with_its_stale_claims(inbox):
+    (inbox.path / "claim-0").mkdir()
+    os.utime(inbox.path / "claim-0", (0, 0))
+    with claimed(inbox):
+        inbox.remove(["n1.part"])
+    assert not inbox.path.exists()
+
+
+def test_no_name_leads_out_of_the_store(inbox, tmp_path):
+    user = UserFolder(inbox.user.store, "../é\udcff", 5)
+    Inbox(user, "../../x", 0).put("../n", PART, b"{}")
+    assert (
+        len(
+            [
+                file
+                for file in tmp_path.rglob("*.part")
+                if len(file.relative_to(tmp_path).parts) == 5
+            ]
+        )
+        == 2
+    )
+    assert set(clusters_in(user.store)) == {"c", "../é\udcff"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b'{"schema": 2}', "has format 2: upgrade"), (b'{"sch', "is damaged")]
+)
+def test_a_newer_or_damaged_part_is_named_and_kept(inbox, content, message):
+    inbox.put("n2", PART, content)
+    with pytest.raises(Failure, match=f"n2.part {message}"):
+        inbox.read()
+    assert (inbox.path / "n2.part").read_bytes() == content
+
+
+def test_a_store_that_is_not_mounted_is_not_created(inbox, tmp_path):
+    user = UserFolder(inbox.user.store | {"root": str(tmp_path / "gone")}, "c", 5)
+    with pytest.raises(Failure, match="is it mounted"):
+        Inbox(user, "7", 0).put("n1", PART, b"{}")
+    assert not (tmp_path / "gone").exists()
