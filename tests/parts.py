@@ -42,7 +42,7 @@ def part_of(node, gpu_totals, held_s, nodes=None, final=True):
         "measured_from": START,
         "updated_at": START + held_s,
         "gpus": [
-            gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals)
+            gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals, held_s)
             for n, totals in enumerate(gpu_totals)
         ],
         "notes": [],

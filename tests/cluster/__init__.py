@@ -134,8 +134,9 @@ class Cluster:
         self.run("slurmdbd")
         wait_until(lambda: self.attempt("sacctmgr -n list cluster").returncode == 0, "slurmdbd")
 
-    def stop_slurmdbd(self):
-        self.run("pkill -x slurmdbd; while pgrep -x slurmdbd; do sleep 0.1; done")
+    def stop(self, daemon, host="login"):
+        wait = "while kill -0 $pid 2>/dev/null; do sleep 0.1; done"
+        self.run(f"pid=$(cat /run/{daemon}.pid); kill $pid; {wait}", host=host)
 
     def start_slurmds(self):
         for node in NVML_ORDER:
@@ -143,7 +144,8 @@ class Cluster:
         wait_until(self.is_idle, "idle nodes")
 
     def restart_slurmds(self):
-        self.run("pkill -x slurmd; while pgrep -x slurmd; do sleep 0.1; done")
+        for node in NVML_ORDER:
+            self.stop("slurmd", node)
         self.start_slurmds()
 
     def is_idle(self):

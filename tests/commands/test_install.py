@@ -116,3 +116,12 @@ def test_an_existing_config_is_kept_even_when_it_is_broken(gpu_metrics, site, tm
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert f"{config}, line 1: unknown key 'intervall'" in refused.stderr
     assert config.read_text() == "intervall: 2s"
+
+
+def test_it_warns_of_places_that_others_can_change(gpu_metrics, site, tmp_path):
+    options = site("")
+    (tmp_path / "slurm").chmod(0o777)
+    done = gpu_metrics("install", "slurm", "--store", tmp_path / "slurm/store", *options)
+    printed = " ".join(done.stdout.split())
+    assert "root will run code from there" in printed
+    assert "and so swap the store" in printed

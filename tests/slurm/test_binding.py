@@ -108,7 +108,9 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     changes = [
         call
         for call in calls
-        if re.match(r"\w*(mkdir|rmdir|rename|link|chmod|chown|truncate|mount|mknod|creat)", call)
+        if re.match(
+            r"(?!readlink)\w*(mkdir|rmdir|rename|link|chmod|chown|truncate|mount|mknod|creat)", call
+        )
         or re.search("O_WRONLY|O_RDWR|O_CREAT", call)
     ]
     assert changes, "the trace should at least show its private log being opened"

@@ -169,10 +169,10 @@ def test_a_first_node_without_gpus_holds_nobody_up(cluster):
 
 def test_a_reused_id_neither_shows_nor_changes_the_old_job(cluster):
     def restart_ids_at(job_id):
+        cluster.stop("slurmctld")
         cluster.run(
-            "pkill -x slurmctld; while pgrep -x slurmctld; do sleep 0.1; done; "
             f"sed -i /^FirstJobId/d /etc/slurm/slurm.conf; echo FirstJobId={job_id} "
-            ">>/etc/slurm/slurm.conf; rm /srv/slurmctld/job_state*; slurmctld -c"
+            ">>/etc/slurm/slurm.conf; rm /srv/slurmctld/job_state*; slurmctld -i"
         )
         cluster.restart_slurmds()
 

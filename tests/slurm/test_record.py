@@ -40,7 +40,7 @@ def test_record_field_chooses_where_the_token_goes(cluster):
 
 
 def test_while_accounting_is_down_reports_come_and_the_record_waits(cluster):
-    cluster.stop_slurmdbd()
+    cluster.stop("slurmdbd")
     try:
         swept = cluster.finish("-w node1 --gres=gpu:1 --gpu-metrics", "true")
         retried = cluster.finish("-w node2 --gres=gpu:1", "true")

@@ -91,3 +91,11 @@ def test_show_falls_back_on_the_token(cluster):
         assert recorded["totals"][field] == pytest.approx(stored["totals"][field], rel=0.02)
     assert "These totals come from its record" in cluster.run(f"gpu-metrics show {job}", "alice")
     assert not can_show(cluster, job, "bob")
+
+
+def test_a_store_that_users_could_write_in_is_mended_if_empty_and_else_refused(cluster):
+    cluster.run(f"rm {CONFIG}; mkdir -m 777 /srv/empty /srv/used; touch /srv/used/file")
+    refused = cluster.attempt("gpu-metrics install slurm --store /srv/used")
+    assert (refused.returncode, "writable by nobody else" in refused.stderr) == (1, True)
+    cluster.run("gpu-metrics install slurm --store /srv/empty --store-user gpustore")
+    assert cluster.run("stat -c '%a %U' /srv/empty /srv/used") == "755 gpustore\n777 root\n"

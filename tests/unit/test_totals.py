@@ -12,7 +12,9 @@ from tests.parts import part_of, totals_of
 
 
 def figures_of(stretches):
-    return part_of("n", [totals_of(stretches)], 0)["gpus"][0]["figures"]
+    return part_of("n", [totals_of(stretches)], sum(seconds for seconds, _ in stretches))["gpus"][
+        0
+    ]["figures"]
 
 
 def test_means_and_percentiles_are_weighted_by_time():
@@ -55,7 +57,7 @@ def test_nothing_measured_is_null_with_a_reason_and_never_zero():
 
 def test_the_timeline_keeps_the_integral_and_the_gaps_as_it_coarsens():
     chance = random.Random(1)
-    loads = [(chance.uniform(0.1, 9), chance.randrange(101)) for _ in range(2000)]
+    loads = [(chance.randrange(1, 72) / 8, chance.randrange(101)) for _ in range(2000)]
     length_s = sum(seconds for seconds, _ in loads)
     loads += [(16384 - length_s, 0), (4096, None), (4096, 80)]
     timeline = totals_of(loads).timeline.export()

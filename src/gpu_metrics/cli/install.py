@@ -45,7 +45,7 @@ def slurm(
     changes nothing, and keeps config.yaml.
     """
     if root == Path("/") and not dry_run:
-        require_root("install; try --dry-run, or --root DIR")
+        require_root("install here; others can use --dry-run or --root DIR")
     chosen = {key: str(value) for key, value in config_keys.items() if value is not None}
     plan = make_plan(find_site(root, slurm_prefix, slurm_conf), root, chosen)
     for line in slurm_setup.install(plan, root, dry_run=dry_run):

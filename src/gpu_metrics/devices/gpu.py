@@ -1,6 +1,6 @@
 """The interface between a kind of GPU and the sampler."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from gpu_metrics.errors import Failure
@@ -57,6 +57,10 @@ class Gpu(Protocol):
 
     def read(self, now_s: float) -> Reading:
         """Never raises. The first call sets the baseline and has no levels."""
+        ...
+
+    def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
+        """For each level that the driver integrates in steps, a cheap read of any new step."""
         ...
 
     def close(self) -> None: ...

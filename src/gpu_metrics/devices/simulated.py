@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from gpu_metrics.devices.gpu import Peak, Quantity, Reading, Span
+from gpu_metrics.devices.gpu import Level, Peak, Quantity, Reading, Span
 
 SAMPLE_PERIOD_S = 0.1
 
@@ -49,6 +49,9 @@ class SimulatedGpu:
             },
             counts={},
         )
+
+    def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
+        return {}
 
     def close(self) -> None:
         pass

@@ -1,5 +1,6 @@
 """One node's running account of a job's GPUs."""
 
+import math
 import time
 from collections.abc import Mapping
 
@@ -7,8 +8,12 @@ from gpu_metrics.devices.gpu import Gpu
 from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.sampler.edges import add_straddling_steps
 from gpu_metrics.sampler.figures import gpu_part
 from gpu_metrics.sampler.totals import GpuTotals
+
+# In a longer run one step is too little to keep the Epilog waiting for.
+SHARPEN_END_UNDER_S = 60
 
 
 class Account:
@@ -19,17 +24,30 @@ class Account:
         self._gpus = [
             (held, gpus_by_uuid.get(held["uuid"]), GpuTotals()) for held in allocation["gpus"]
         ]
+        self._open_gpus = [(gpu, totals) for _, gpu, totals in self._gpus if gpu]
         self._measured_from = time.time()
+        self._origin_s = time.monotonic()
         self._last_reading_s = 0.0
 
-    def read(self, now_s: float) -> None:
-        self._last_reading_s = now_s
-        for _, gpu, totals in self._gpus:
-            if gpu:
-                totals.add(gpu.read(now_s))
+    def age_s(self) -> float:
+        return time.monotonic() - self._origin_s
+
+    def read(self) -> float:
+        """Take a reading, and return its time."""
+        self._last_reading_s = self.age_s()
+        for gpu, totals in self._open_gpus:
+            totals.add(gpu.read(self._last_reading_s))
+        return self._last_reading_s
+
+    def sharpen_start(self) -> None:
+        add_straddling_steps(self._open_gpus, self.age_s, self._last_reading_s, math.inf)
+
+    def sharpen_end(self) -> None:
+        if self._last_reading_s < SHARPEN_END_UNDER_S:
+            add_straddling_steps(self._open_gpus, self.age_s, 0, self._last_reading_s)
 
     def needs_polling(self) -> bool:
-        return any(gpu.needs_polling for _, gpu, _ in self._gpus if gpu)
+        return any(gpu.needs_polling for gpu, _ in self._open_gpus)
 
     def part(self, *, final: bool) -> NodePart:
         allocation = self._allocation
@@ -45,7 +63,7 @@ class Account:
             started_at=allocation["started_at"],
             measured_from=self._measured_from,
             updated_at=self._measured_from + self._last_reading_s,
-            gpus=[gpu_part(*gpu) for gpu in self._gpus],
+            gpus=[gpu_part(*gpu, self._last_reading_s) for gpu in self._gpus],
             notes=allocation["notes"] + faults,
         )
 

@@ -35,9 +35,9 @@ _MIXED_WHEN_SHARED = (
 )
 
 
-def gpu_part(held: HeldGpu, gpu: Gpu | None, totals: GpuTotals) -> GpuPart:
+def gpu_part(held: HeldGpu, gpu: Gpu | None, totals: GpuTotals, age_s: float) -> GpuPart:
     """`gpu` is None for one that could not be opened; `held` then says why."""
-    values, estimated = _from_levels(totals)
+    values, estimated = _from_levels(totals, age_s)
     values |= {peak: _rounded(totals.peaks.get(peak)) for peak in get_args(Peak)}
     values |= {count: totals.counts.get(count) for count in get_args(Count)}
     values["xid_errors"] = None if totals.xids is None else dict(totals.xids)
@@ -78,14 +78,17 @@ def gpu_part(held: HeldGpu, gpu: Gpu | None, totals: GpuTotals) -> GpuPart:
     return GpuPart(figures=cast(GpuFigures, figures), timeline=timeline)
 
 
-def _from_levels(totals: GpuTotals) -> tuple[dict[str, Any], dict[str, str]]:
+def _from_levels(totals: GpuTotals, age_s: float) -> tuple[dict[str, Any], dict[str, str]]:
     values: dict[str, Any] = dict.fromkeys(_FROM_LEVELS)
     estimated = {}
     for field, level in _FROM_LEVELS.items():
         integral = totals.levels[level]
         if not integral.covered_s:
             continue
-        if field in _MEANS:
+        if field == "power_mean_w":
+            # The last step's energy comes late, for time that the reading before has counted.
+            values[field] = _rounded(integral.total / min(integral.covered_s, age_s))
+        elif field in _MEANS:
             values[field] = _rounded(integral.total / integral.covered_s)
         elif field in _INTEGRALS:
             values[field] = _rounded(integral.total)

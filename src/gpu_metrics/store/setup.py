@@ -14,14 +14,16 @@ _SOME_USER = 65533
 
 
 def create_store(store: StoreSpec, owner_name: str) -> None:
-    """Leaves a store that is there as it is, and refuses one that users could write in."""
+    """Leaves a store that is in use as it is, and refuses one that users could write in."""
     root = Path(store["root"])
     with as_store_owner(store), suppress(PermissionError):
         make_folder(root)
+    # As root, where it is not squashed. A folder that was made for us is taken over if empty.
     with suppress(PermissionError):
-        if not root.exists():
-            make_folder(root)
+        make_folder(root)
+        if not os.listdir(root):
             os.chown(root, store["owner_uid"], store["owner_gid"])
+            root.chmod(0o755)
     try:
         with as_store_owner(store):
             status = root.stat()

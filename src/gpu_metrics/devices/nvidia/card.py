@@ -1,5 +1,6 @@
 """One NVIDIA GPU or MIG slice. Use it inside a driver session."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pynvml
@@ -100,6 +101,10 @@ class NvidiaGpu:
             + sum(utilization.rejected for utilization in self._utilizations.values())
         )
         return reading
+
+    def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
+        sources: dict[Level, Utilization | Energy] = {**self._utilizations, "power_w": self._energy}
+        return {level: source.read_step for level, source in sources.items() if source.is_stepping}
 
     def close(self) -> None:
         self._xids.close()

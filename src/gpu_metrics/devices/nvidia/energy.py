@@ -10,7 +10,8 @@ from gpu_metrics.devices.nvidia.utilization import poll_span
 
 FROM_POWER = "integrated from power"
 MAX_POWER_W = 10_000
-# The counter steps about every 100 ms; one that stands still for longer than this is stuck.
+# The counter steps about this often; one that stands still for ten times as long is stuck.
+STEP_S = 0.1
 MAX_STEP_S = 1.0
 
 
@@ -20,6 +21,17 @@ class Energy:
         self.is_polling = False
         self._last_mj: int | None = None
         self._last_s: float | None = None
+
+    @property
+    def is_stepping(self) -> bool:
+        return self.counter.problem is None
+
+    def read_step(self, now_s: float) -> list[Span]:
+        # The step began before the last reading did.
+        return [
+            Span(now_s, max(span.duration_s, STEP_S), span.value * min(span.duration_s / STEP_S, 1))
+            for span in self.read(now_s, power_w=None)
+        ]
 
     def read(self, now_s: float, power_w: float | None) -> list[Span]:
         """The mean power since the reading before."""

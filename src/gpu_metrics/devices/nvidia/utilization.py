@@ -40,6 +40,16 @@ class Utilization:
     def rejected(self) -> int:
         return self._rejected_samples + self.poll.rejected
 
+    @property
+    def is_stepping(self) -> bool:
+        return self._ring.problem is None and not self.is_polling
+
+    def read_step(self, now_s: float) -> list[Span]:
+        spans = self._drain(self._covered_until_s or 0.0, now_s)
+        if spans:
+            self._has_measured, self._covered_until_s = True, now_s
+        return spans
+
     def read(self, now_s: float) -> list[Span]:
         if self._covered_until_s is None:
             self._covered_until_s = now_s

@@ -45,7 +45,7 @@ def look_up_ended(part: NodePart) -> Lookup:
         facts = live.facts._replace(state="REQUEUED", submit=None, start=None, end=None)
 
     try:
-        row, is_newest = _wait_for_accounting(part, facts.submit)
+        row = _wait_for_accounting(part, facts.submit)
     except SlurmError as error:
         if not isinstance(error, AccountingDisabled):
             problem = str(error)
@@ -55,11 +55,11 @@ def look_up_ended(part: NodePart) -> Lookup:
             problem = problem or "accounting does not show the job as ended"
         return Lookup(_with_final_state(facts, part), None, problem)
 
-    # sacctmgr amends only a job's newest row, and a requeued job's next one can appear at any time.
+    # A token would land on a requeued job's next row, which can appear at any moment.
     is_requeued = row.facts.state == "REQUEUED" or (live is not None and not is_current)
-    # sacct shows a job's name with some characters replaced.
+    # Accounting may have replaced some characters of the name.
     facts = row.facts._replace(name=facts.name or row.facts.name)
-    return Lookup(facts, row if is_newest and not is_requeued and not problem else None, problem)
+    return Lookup(facts, None if is_requeued else row, problem)
 
 
 def facts_so_far(part: NodePart) -> JobFacts:
@@ -103,23 +103,23 @@ def _with_final_state(facts: JobFacts, part: NodePart) -> JobFacts:
     return facts._replace(state=None) if facts.state == "COMPLETING" else facts
 
 
-def _wait_for_accounting(part: NodePart, submit: float | None) -> tuple[JobRow | None, bool]:
-    """The run's row once it has ended, and whether that is the newest with the id."""
+def _wait_for_accounting(part: NodePart, submit: float | None) -> JobRow | None:
+    """The run's row, once that shows it as ended."""
     deadline_s = time.monotonic() + ACCOUNTING_LAG_S
     pause_s = 0.1
     while True:
         job_id = part["job"]["id"]
         rows = [row for row in accounting_rows(job_id) if row.raw_id == job_id]
-        row = pick_row(rows, part, submit)
+        row = _pick_row(rows, part, submit)
         if row and row.has_ended:
-            return row, row is rows[-1]
+            return row
         if time.monotonic() + pause_s > deadline_s:
-            return None, False
+            return None
         time.sleep(pause_s)
         pause_s = min(pause_s * 2, 2)
 
 
-def pick_row(rows: list[JobRow], part: NodePart, submit: float | None) -> JobRow | None:
+def _pick_row(rows: list[JobRow], part: NodePart, submit: float | None) -> JobRow | None:
     """By the submit time where the controller told it, else by when the run began."""
     own = [row for row in rows if row.uid == part["job"]["uid"]]
     # Resizing a job starts a new row, with a later submit time.

@@ -8,7 +8,7 @@ from gpu_metrics.errors import Failure
 from gpu_metrics.model.summary import Job, JobSummary, to_rfc3339
 from gpu_metrics.model.token import TOKEN, parse_token, summary_from_token
 from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.job_rows import JobRow, accounting_rows
 
 MAX_FIELD_BYTES = 65535
 
@@ -18,11 +18,16 @@ class FieldInUse(Failure):
 
 
 def write_token(row: JobRow, field: str, token: str) -> None:
-    before = row.comments[field]
+    # The display id: the raw id of an array or a leading component also hits its fellows.
+    job = row.facts.display_id or row.raw_id
+    # Read afresh, since reports and other jobs' writes came in between.
+    rows = [fresh for fresh in accounting_rows(job) if fresh.raw_id == row.raw_id]
+    # sacctmgr amends only the newest row with an id, which may be a later run's or job's.
+    if not rows or (rows[-1].uid, rows[-1].facts.submit) != (row.uid, row.facts.submit):
+        return
+    before = rows[-1].comments[field]
     after = with_token(before, token, keeps_case=lambda: commands.release("sacctmgr") >= (23, 2))
     if after != before:
-        # The display id: the raw id of an array or a leading component also hits its fellows.
-        job = row.facts.display_id or row.raw_id
         change = ("where", f"jobid={job}", "set", f'{field}="{after}"')
         commands.run("sacctmgr", "--immediate", "modify", "job", *change)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_metrics.files import make_folder, write_atomically
-from gpu_metrics.schedulers.slurm.setup.paths import CONFIG, staged
+from gpu_metrics.schedulers.slurm.setup.paths import CONFIG, PLUGIN, staged
 from gpu_metrics.schedulers.slurm.setup.plan import File, Plan
 from gpu_metrics.store.setup import can_open_to_users, create_store
 
@@ -26,6 +26,8 @@ def install(plan: Plan, root: Path, *, dry_run: bool) -> Iterator[str]:
             yield f"kept {path}"
         elif dry_run:
             yield f"would write {path}"
+            if file.path != PLUGIN:
+                yield from (f"  | {line}" for line in os.fsdecode(file.content).splitlines())
         else:
             make_folder(path.parent)
             # By rename: Slurm may be running the hook, or have the plugin mapped.

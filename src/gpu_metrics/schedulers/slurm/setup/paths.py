@@ -14,3 +14,8 @@ PLUGIN = Path("/usr/local/lib/gpu-metrics/spank_gpu_metrics.so")
 
 def staged(root: Path, path: Path) -> Path:
     return root / path.relative_to("/")
+
+
+def on_node(root: Path, path: Path) -> Path:
+    """Where a node will see a file that may lie inside its image."""
+    return "/" / path.relative_to(root) if path.is_relative_to(root) else path

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import gpu_metrics
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.deployables import DEPLOYABLES
@@ -17,6 +16,7 @@ from gpu_metrics.schedulers.slurm.setup import paths
 from gpu_metrics.schedulers.slurm.setup.edits import Edit, needed_edits
 from gpu_metrics.schedulers.slurm.setup.plugin import SOURCE, build_plugin
 from gpu_metrics.schedulers.slurm.setup.site import Site, admin_comment_writer
+from gpu_metrics.schedulers.slurm.setup.trust import trust_warnings
 
 
 class File(NamedTuple):
@@ -34,14 +34,18 @@ class Plan(NamedTuple):
 
 def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
     """`chosen` holds the config keys that the administrator gave as options."""
-    warnings = _trust_warnings(site)
+    warnings = []
     if site.conf is None:
         warnings.append(
             "No slurm.conf was found, so the edits below assume no Prolog or Epilog of your own. "
             "Give --slurm-conf to have them fitted to your site."
         )
     config = _config(site, root, chosen, warnings)
-    values = {"PYTHON": shlex.quote(sys.executable), "SLURM_PATH": shlex.quote(site.search_path)}
+    python, prefix = (paths.on_node(root, path) for path in (Path(sys.executable), site.prefix))
+    values = {
+        "PYTHON": shlex.quote(str(python)),
+        "SLURM_PATH": shlex.quote(f"{prefix / 'sbin'}:{prefix / 'bin'}"),
+    }
     files = [
         File(hook, _filled(f"hooks/{hook.name}", values), 0o755)
         for hook in (paths.PROLOG, paths.EPILOG, paths.CLOSING)
@@ -63,6 +67,7 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
         plugstack = plugstack.replace(b"\noptional ", b"\n# optional ")
     files += [File(paths.PLUGSTACK, plugstack, 0o644), File(paths.CONFIG, config, 0o644)]
     settings = parse_settings(config, paths.staged(root, paths.CONFIG))
+    warnings += trust_warnings(site, settings)
     return Plan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
 
 
@@ -102,24 +107,3 @@ def _config(site: Site, root: Path, chosen: dict[str, str], warnings: list[str])
     return re.sub(
         r"(?m)^(\w+): .*", with_choice, (DEPLOYABLES / "etc/config.yaml").read_text()
     ).encode()
-
-
-def _trust_warnings(site: Site) -> list[str]:
-    """Root will run this code for every job, and users will run it for `show`."""
-    warnings = []
-    code = [Path(sys.executable), Path(sys.executable).resolve(), Path(gpu_metrics.__file__)]
-    steps = {step: step.stat() for file in code for step in (file, *file.parents)}
-    slurm = {step: step.stat() for step in (site.prefix, *site.prefix.parents) if step.exists()}
-    for step, status in (steps | slurm).items():
-        is_open = status.st_mode & 0o002 or (status.st_mode & 0o020 and status.st_gid != 0)
-        if status.st_uid != 0 or (is_open and not status.st_mode & 0o1000):
-            warnings.append(
-                f"Somebody other than root can change {step}, and root will run code from there "
-                "for every job. Install gpu-metrics and Slurm where only root can write."
-            )
-            break
-    if closed := [
-        step for step, status in steps.items() if step.is_dir() and not status.st_mode & 0o001
-    ]:
-        warnings.append(f"Users cannot enter {closed[0]}, so they cannot run this gpu-metrics.")
-    return warnings

@@ -23,10 +23,6 @@ class Site(NamedTuple):
     conf: SlurmConf | None
     release: tuple[int, int] | None
 
-    @property
-    def search_path(self) -> str:
-        return f"{self.prefix / 'sbin'}:{self.prefix / 'bin'}"
-
 
 def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> Site:
     if prefix is None:

@@ -1,0 +1,44 @@
+"""Root will run this code and write this store for every job, and users will read both."""
+
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from os import stat_result
+from pathlib import Path
+
+import gpu_metrics
+from gpu_metrics.config.settings import Settings, user_name
+from gpu_metrics.schedulers.slurm.setup.site import Site
+
+
+def trust_warnings(site: Site, settings: Settings) -> Iterator[str]:
+    code = [Path(sys.executable), Path(sys.executable).resolve(), Path(gpu_metrics.__file__)]
+    if path := _first_changeable([*code, site.prefix], {"root"}):
+        yield (
+            f"Somebody other than root can change {path}, and root will run code from there for "
+            "every job. Install gpu-metrics and Slurm where only root can write."
+        )
+    if path := _first_changeable([settings.store.parent], {"root", settings.store_user}):
+        yield f"Others can change {path}, and so swap the store. Put it where they cannot."
+    for path, status in _steps([*code, settings.store]):
+        if stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IXOTH:
+            yield f"Users cannot enter {path}, so `gpu-metrics show` will not work for them."
+            break
+
+
+def _first_changeable(paths: Iterable[Path], trusted_users: set[str]) -> Path | None:
+    for path, status in _steps(paths):
+        writers = stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)
+        is_open = status.st_mode & writers and not status.st_mode & stat.S_ISVTX
+        if is_open or user_name(status.st_uid) not in trusted_users:
+            return path
+    return None
+
+
+def _steps(paths: Iterable[Path]) -> Iterator[tuple[Path, stat_result]]:
+    """Each path and the folders that lead to it, as far as they exist."""
+    for path in paths:
+        for step in (*reversed(path.parents), path):
+            with suppress(OSError):
+                yield step, step.stat()
