@@ -87,6 +87,9 @@ void relay_closing_lines(const char *program, const char *place, const char *job
         waitpid(child, NULL, has_ended ? 0 : WNOHANG);
     }
     close(ends[0]);
+    /* The job's output may end in the middle of a line, as a progress bar does. */
+    if (*text)
+        slurm_spank_log("%s", "");
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
         slurm_spank_log("%s", line);
 }

@@ -47,7 +47,7 @@ def test_a_directive_sets_the_interval_and_nested_jobs_inherit_the_flag(cluster)
     allocation = wait_until(lambda: cluster.attempt(read, host="node1").stdout, "the launcher")
     assert json.loads(allocation)["interval_s"] == 1.5
     cluster.wait_ended(outer)
-    inner, *closing = cluster.run(f"cat slurm-{outer}.out", "alice").splitlines()
+    inner, _, *closing = cluster.run(f"cat slurm-{outer}.out", "alice").splitlines()
     cluster.settle(inner)
     assert len(closing) == 3
     assert has_files(cluster, outer)

@@ -57,8 +57,8 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
     assert shown == cluster.run(f"cat scene/gpu-metrics-{job}.txt", "alice")
     assert sorted(re.findall(r"GPU-\w{8}", shown)) == sorted(uuid[:12] for _, uuid in hers)
 
-    begin, end, *closing = cluster.run(f"cat scene/slurm-{job}.out", "alice").splitlines()
-    assert (begin, end, len(closing)) == ("begin", "end", 3)
+    begin, end, gap, *closing = cluster.run(f"cat scene/slurm-{job}.out", "alice").splitlines()
+    assert (begin, end, gap, len(closing)) == ("begin", "end", "", 3)
     assert "on node1 (1 of 2 nodes): 2 GPUs" in closing[0]
     assert int(re.search(r"(\d+)% mean", closing[1])[1]) == pytest.approx(50, abs=3)
     assert closing[2].endswith(f"gpu-metrics show {job}")

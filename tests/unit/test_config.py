@@ -31,6 +31,7 @@ advice_after: 45
         EVERY_KEY.encode(),
         EVERY_KEY.replace("\n", "  \r\n").encode("utf-8-sig"),
         EVERY_KEY.encode("utf-16"),
+        EVERY_KEY.replace(": ", ":\N{NO-BREAK SPACE}").encode(),
         (
             "---\n" + EVERY_KEY.replace("[gpu, 010, no]", "gpu,010, no").replace("off", '"Off"')
         ).encode(),

@@ -105,6 +105,8 @@ def parse_settings(content: bytes, file: Path) -> Settings:
 
 
 def _pairs(content: bytes, file: Path) -> list[tuple[yaml.Node, yaml.Node]]:
+    # Lines copied from a web page bring no-break spaces, which YAML takes for letters.
+    content = content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     try:
         # Nodes keep their spelling and line. A loader would turn `mode: off` into False.
         top = yaml.compose(content, yaml.BaseLoader)

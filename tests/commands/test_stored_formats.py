@@ -1,0 +1,39 @@
+"""What a release stored must open in every later one. Add to tests/data; never change it."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.cluster import REPOSITORY
+
+FORMAT_1 = REPOSITORY / "tests/data/format-1/user"
+
+
+@pytest.fixture
+def folder(tmp_path, environ):
+    environ["PATH"] = str(tmp_path)  # No Slurm commands: the store alone must do.
+    return shutil.copytree(FORMAT_1, tmp_path / f"store/testing/{os.getuid()}", symlinks=True)
+
+
+def test_a_finished_run_opens_whole(gpu_metrics, folder):
+    (stored,) = FORMAT_1.glob("1/*/summary.json")
+    shown = gpu_metrics("show", "1_3", "--format", "json")
+    assert json.loads(shown.stdout) == json.loads(stored.read_text())
+    report = gpu_metrics("show", "1.batch").stdout
+    assert "43% mean utilization" in report
+    assert report.count("▁" * 20) == 2
+
+
+def test_an_unmerged_checkpoint_opens(gpu_metrics, folder):
+    (gpu,) = json.loads(gpu_metrics("show", "3", "--format", "json").stdout)["gpus"]
+    assert gpu["util_mean_pct"] == pytest.approx(50, abs=1)
+
+
+def test_a_damaged_file_is_named_in_one_line(gpu_metrics, folder):
+    (parts,) = folder.glob("1/*/parts.json.gz")
+    parts.write_bytes(parts.read_bytes()[:100])
+    shown = gpu_metrics("show", "1")
+    assert (shown.returncode, shown.stderr.count("\n")) == (1, 1)
+    assert f"{parts} is damaged" in shown.stderr
