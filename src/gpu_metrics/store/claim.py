@@ -22,6 +22,10 @@ class ClaimHeld(Failure):
     pass
 
 
+class Overdue(Exception):
+    """Neither a Failure nor an OSError, which the holder's own work may catch and pass over."""
+
+
 @contextmanager
 def claimed(inbox: Inbox) -> Iterator[None]:
     number = _take(inbox)
@@ -53,4 +57,4 @@ def _take(inbox: Inbox) -> int:
 
 
 def _give_up(*_: object) -> None:
-    raise TimeoutError(f"not finished after {HOLDER_DEADLINE_S} s")
+    raise Overdue(f"not finished after {HOLDER_DEADLINE_S} s")
