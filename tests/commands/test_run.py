@@ -38,6 +38,11 @@ def test_streams_and_exit_status_are_the_commands(gpu_metrics, gpus):
     assert done.stderr.startswith("oops\n\nGPU report for job run-")
 
 
+def test_the_command_keeps_a_variable_that_the_sampler_must_drop(gpu_metrics, gpus):
+    variable = "NVML_MPS_DEVICE_ENUMERATION"
+    assert gpu_metrics("run", "printenv", variable, **{variable: "1"}).stdout == "1\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_a_signal_is_passed_on_and_so_is_death_by_it(gpus, environ, number):
     command = [GPU_METRICS, "run", "sh", "-c", "echo ready; exec sleep 30"]

@@ -53,6 +53,8 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
 
     The command keeps its streams, signals and exit status. The report goes to standard error.
     """
+    # Copied now, since opening the driver takes a variable out of ours.
+    environ = dict(os.environ)
     settings, store, sampler = Settings(), None, None
     with _told_and_passed("using the default settings"):
         settings = load_settings()
@@ -65,8 +67,8 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
         sampler = LocalSampler(allocation)
     try:
         if sampler is None:
-            become(command)
-        status = run_to_end(command, {**os.environ, JOB_ID_VARIABLE: allocation["job"]["id"]})
+            become(command, environ)
+        status = run_to_end(command, {**environ, JOB_ID_VARIABLE: allocation["job"]["id"]})
     except (OSError, ValueError) as error:
         if sampler:
             _clear_inbox(sampler.stop(), store)

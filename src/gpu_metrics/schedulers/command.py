@@ -38,10 +38,10 @@ def run_to_end(command: Sequence[str], environ: Mapping[str, str]) -> int:
             os.kill(child, received.si_signo)
 
 
-def become(command: Sequence[str]) -> NoReturn:
+def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
-    os.execvp(command[0], list(command))
+    os.execvpe(command[0], list(command), environ)
 
 
 def exit_like(status: int) -> NoReturn:
