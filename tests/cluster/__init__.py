@@ -4,6 +4,7 @@ Slurm, munge and MariaDB are the system's own. gpu-metrics is installed there fr
 Only the GPUs are stand-ins.
 """
 
+import importlib.util
 import json
 import os
 import re
@@ -84,6 +85,8 @@ class Cluster:
         shutil.copytree(HERE, setup, ignore=shutil.ignore_patterns("__pycache__"))
         (self._scratch / "layers").mkdir()
         build_library(setup)
+        # For squashing_fs.py. Not imported here, which would need libfuse.
+        shutil.copy(importlib.util.find_spec("fuse").origin, setup)
         # The system's Python, because users cannot read one under root's home.
         builder = self._scratch / "builder"
         subprocess.run(["/usr/bin/python3", "-m", "venv", builder], check=True)
@@ -255,6 +258,7 @@ class Cluster:
             f"{file.name}: {line}"
             for file in files
             for line in file.read_text(errors="replace").splitlines()[-15:]
+            if "pmix" not in line
         )
 
 

@@ -1,5 +1,6 @@
-"""A node that does not report, and a driver that does not answer."""
+"""A node that does not report, and a driver or a store that does not answer."""
 
+import re
 import time
 
 import pytest
@@ -79,3 +80,20 @@ def test_without_a_driver_the_job_is_recorded_as_unmeasured(cluster):
     assert not {"util", "wh", "idle_h", "mem_peak"} & token.keys()
     assert "no NVIDIA driver" in cluster.run(f"gpu-metrics show {job}", "alice")
     assert len(cluster.syslog()) == 1
+
+
+def test_a_hung_store_stalls_neither_the_readings_nor_the_epilog(cluster):
+    cluster.run("mkdir -p /srv/slow /srv/slow.export; chown gpustore /srv/slow.export")
+    cluster.run("python3 /srv/setup/squashing_fs.py /srv/slow.export /srv/slow", host="node1")
+    cluster.configure(store="/srv/slow", store_user="gpustore")
+    cluster.run("pkill -STOP -f 'squashing_fs[.]py'")
+    try:
+        job = cluster.submit("-w node1 --gres=gpu:1 --gpu-metrics", "gpu-load 2 50")
+        cluster.wait_ended(job, timeout_s=6)
+        closing = cluster.run(f"cat slurm-{job}.out", "alice")
+        assert int(re.search(r"(\d+)% mean", closing)[1]) == pytest.approx(48, abs=6)
+    finally:
+        cluster.run("pkill -CONT -f 'squashing_fs[.]py'")
+    cluster.settle(job)
+    assert int(cluster.token(job)["util"]) == pytest.approx(48, abs=6)
+    cluster.run("umount -l /srv/slow", host="node1")

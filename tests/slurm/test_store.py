@@ -1,8 +1,5 @@
 """Who can read and write the store."""
 
-import importlib.util
-import shutil
-
 import pytest
 
 from tests.cluster import CONFIG, STORE
@@ -45,8 +42,6 @@ def test_users_read_their_own_jobs_unless_readers_says_more(cluster):
 
 
 def test_the_store_works_where_root_is_squashed(cluster):
-    # Not imported: that fails wherever libfuse is missing, even where this test is skipped.
-    shutil.copy(importlib.util.find_spec("fuse").origin, cluster.path("/srv/setup"))
     cluster.run("mkdir -p /srv/export /srv/nfs; chown gpustore: /srv/export")
     hosts = ("login", "node1", "node2")
     for host in hosts:

@@ -34,9 +34,9 @@ class Checkpoints:
     def save_final(self, account: Account) -> None:
         self._write(to_json(account.part(final=True)))
 
-    def close(self) -> None:
-        if self._publisher:
-            self._publisher.finish(timeout_s=2)
+    def close(self) -> bool:
+        """False if a copy to the store is stuck."""
+        return self._publisher is None or self._publisher.finish(timeout_s=0.5)
 
     def _write(self, part_json: bytes) -> None:
         try:

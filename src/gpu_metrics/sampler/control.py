@@ -28,5 +28,5 @@ class Control:
         return "stop" if not lines or STOP in lines else "request"
 
     def release(self) -> None:
-        """Slurm's Epilog waits for the lock on this input, as the sign that the GPUs are free."""
+        """Slurm's Epilog waits for the lock on this input, which otherwise goes as we exit."""
         os.close(STDIN)

@@ -35,8 +35,9 @@ def sample(folder: SamplerFolder, control: Control) -> None:
             checkpoints.save_if_due(account, now_s, is_requested=woken_by == "request")
         account.sharpen_end()
         checkpoints.save_final(account)
-    control.release()
-    checkpoints.close()
+    if not checkpoints.close():
+        # A thread stuck on the store can keep this process from dying.
+        control.release()
 
 
 def _sleep_s(allocation: Allocation, account: Account, age_s: float, wakes: int) -> float:

@@ -33,10 +33,11 @@ class Publisher:
         self._thread = threading.Thread(target=self._copy, args=[part_json], daemon=True)
         self._thread.start()
 
-    def finish(self, timeout_s: float) -> None:
-        """A copy cut short would leave its draft in the store."""
+    def finish(self, timeout_s: float) -> bool:
+        """Wait for the last copy: one cut short would leave its draft in the store."""
         if self._thread:
             self._thread.join(timeout_s)
+        return not (self._thread and self._thread.is_alive())
 
     def _copy(self, part_json: bytes) -> None:
         try:
