@@ -85,7 +85,7 @@ def runs(library_folder, tmp_path_factory):
     sampled, soon = runs["sampled"], time.time() + 4
     sampled.later(0, "faulty", f"ecc={soon}", f"xid={soon}")
     sampled.later(1, "flaky", "flaky")
-    sampled.later(3, "flaky")
+    sampled.later(6, "flaky")
     sampled.later(7, "lost", "lost")
     runs["polled"].later(5, "restarted counter", f"restart={soon}")
     return {name: run.finish() for name, run in runs.items()}

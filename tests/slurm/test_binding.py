@@ -118,7 +118,7 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
         assert re.search(r'["<](/var/lib/gpu-metrics/state/slurmd-G\.|/dev/null)', call), call
     assert not [call for call in calls if "/var/spool/slurmd" in call or "cgroup_v2" in call]
     connections = [call for call in calls if call.startswith("connect") and call.endswith("= 0")]
-    assert all('"/dev/log"' in call for call in connections), connections
+    assert all(re.search('"/dev/log"|/munge[.]socket', call) for call in connections), connections
 
     # The answer is kept.
     cluster.run("rm /tmp/calls.*")

@@ -45,26 +45,25 @@ class Utilization:
         return self._ring.problem is None and not self.is_polling
 
     def read_step(self, now_s: float) -> list[Span]:
-        spans = self._drain(self._covered_until_s or 0.0, now_s)
-        if spans:
-            self._has_measured, self._covered_until_s = True, now_s
-        return spans
+        return self._covering(now_s, self._drain(self._covered_until_s or 0.0, now_s))
 
     def read(self, now_s: float) -> list[Span]:
         if self._covered_until_s is None:
             self._covered_until_s = now_s
             self._skip_backlog()
             return []
-        spans = self._drain(self._covered_until_s, now_s)
-        if spans:
+        if spans := self.read_step(now_s):
             self.is_polling = False
-        else:
-            next_sample_is_due = now_s - self._covered_until_s < MAX_PERIOD_S
-            if next_sample_is_due and self._has_measured and not self.is_polling:
-                return []
-            spans = self._poll(self._covered_until_s, now_s)
-        self._has_measured |= bool(spans)
-        self._covered_until_s = now_s
+            return spans
+        next_sample_is_due = now_s - self._covered_until_s < MAX_PERIOD_S
+        if next_sample_is_due and self._has_measured and not self.is_polling:
+            return []
+        return self._covering(now_s, self._poll(self._covered_until_s, now_s))
+
+    def _covering(self, now_s: float, spans: list[Span]) -> list[Span]:
+        # Not moved on by a failure: after a passing error the ring still holds that stretch.
+        if spans:
+            self._has_measured, self._covered_until_s = True, now_s
         return spans
 
     def _fetch(self) -> list[tuple[int, int]]:
@@ -106,8 +105,10 @@ class Utilization:
         return spans
 
     def _poll(self, since_s: float, now_s: float) -> list[Span]:
-        # The cursor may be ahead of a clock that stepped back.
-        self._skip_backlog()
         pct = self.poll.read()
         self.is_polling = pct is not None
-        return [] if pct is None else [poll_span(since_s, now_s, pct, POLLED)]
+        if pct is None:
+            return []
+        # The cursor may be ahead of a clock that stepped back.
+        self._skip_backlog()
+        return [poll_span(since_s, now_s, pct, POLLED)]
