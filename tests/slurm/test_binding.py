@@ -124,3 +124,8 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     cluster.run("rm /tmp/calls.*")
     part_after_prolog(cluster, variables, strace)
     assert cluster.attempt(f"grep -qE {is_slurmd_g} /tmp/calls.*").returncode == 1
+
+
+def test_a_job_with_two_types_that_ends_at_once_gets_them_all_or_a_note(cluster):
+    summary = cluster.summary(cluster.finish("-w node2 --gres=gpu:a100:1,gpu:h100:1", "true"))
+    assert len(summary["gpus"]) == 2 or "only one Type was measured" in summary["notes"][0]

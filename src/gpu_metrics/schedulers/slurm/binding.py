@@ -64,7 +64,7 @@ def _bind_listed(
     notes = []
     if gres and node in gres.by_node:
         positions = sorted({*positions, *gres.by_node[node].gpu_positions})
-    elif has_types and not gres:
+    elif has_types and not (gres and _could_be_all(gres, job, len(positions))):
         notes.append("If the job held GPUs of several Types here, only one Type was measured.")
 
     gpus = []
@@ -84,6 +84,11 @@ def _bind_listed(
         for gpu in gpus:
             gpu["sharing"], gpu["fraction"] = share
     return Binding(gpus, notes)
+
+
+def _could_be_all(gres: JobGres, job: JobRun, count_here: int) -> bool:
+    """For a job that ended before we asked, when only its total is left."""
+    return gres.whole_job.counts["gpu"] <= count_here * len(hostlist.expand(job["nodes"]))
 
 
 def _ask_controller(job_id: str) -> JobGres | None:
