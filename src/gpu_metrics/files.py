@@ -13,7 +13,7 @@ SCHEMA = 1
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
     """Write by rename, which replaces a link or a pipe under that name without opening it."""
-    draft = path.with_name(f".draft-{os.urandom(6).hex()}")
+    draft = _draft_of(path)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
@@ -26,6 +26,16 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: boo
         with suppress(OSError):
             draft.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def link_atomically(path: Path, target: str) -> None:
+    draft = _draft_of(path)
+    draft.symlink_to(target)
+    draft.replace(path)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".draft-{os.urandom(6).hex()}")
 
 
 def make_folder(path: Path, mode: int = 0o755) -> None:

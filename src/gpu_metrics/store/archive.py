@@ -1,7 +1,6 @@
 """Finished runs: the parts in one compressed file, summary.json and report.txt."""
 
 import gzip
-import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from gpu_metrics.errors import Failure
 from gpu_metrics.files import (
     SCHEMA,
     from_json,
+    link_atomically,
     make_folder,
     names_in,
     read_json,
@@ -94,6 +94,4 @@ def archive(
         # Last, because readers take it as the sign that the run is there.
         write_atomically(folder / "summary.json", to_json(summary))
         if job["display_id"] != job["id"]:
-            draft = user.path / f".draft-{os.urandom(6).hex()}"
-            draft.symlink_to(file_name(job["id"]))
-            draft.replace(user.path / file_name(job["display_id"]))
+            link_atomically(user.path / file_name(job["display_id"]), file_name(job["id"]))

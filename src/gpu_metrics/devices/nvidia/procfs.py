@@ -6,6 +6,10 @@ from pathlib import Path
 DEVICE_MAJOR = 195
 
 
+def device_files() -> list[Path]:
+    return sorted(Path("/dev").glob("nvidia[0-9]*"))
+
+
 def uuids_by_minor() -> dict[int, str]:
     """A GPU that nothing has opened yet shows question marks, and is left out."""
     uuids = {}

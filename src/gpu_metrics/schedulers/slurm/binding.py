@@ -12,7 +12,6 @@ from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.errors import Failure, describe
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import HeldGpu, JobRun, Sharing, unidentified_gpu, whole_gpu
-from gpu_metrics.schedulers.slurm.commands import SlurmError
 from gpu_metrics.schedulers.slurm.device_list import SlurmGpu, device_list
 from gpu_metrics.schedulers.slurm.gres import JobGres, job_gres
 
@@ -33,7 +32,7 @@ def bind(job: JobRun, node: str, environ: Mapping[str, str], state_dir: Path) ->
 
     uuid_at = dict(zip(positions, uuids, strict=True)) if len(uuids) == len(positions) else {}
     # access() obeys the device cgroup, in which PrologFlags=RunInJob puts us, and wakes no GPU.
-    files = sorted(map(str, Path("/dev").glob("nvidia[0-9]*")))
+    files = list(map(str, procfs.device_files()))
     denied = {file for file in files if not os.access(file, os.R_OK)}
     try:
         listed = device_list(Path(environ["SLURM_CONF"]), node, state_dir, keep=not denied)
@@ -60,7 +59,7 @@ def _bind_listed(
     # Elsewhere the controller is left alone.
     has_types = len({gpu["type"] for gpu in listed}) > 1
     has_shares = any(gpu["shares"] for gpu in listed)
-    gres = _ask_controller(job["id"]) if has_types or has_shares else None
+    gres = job_gres(job["id"]) if has_types or has_shares else None
     notes = []
     if gres and node in gres.by_node:
         positions = sorted({*positions, *gres.by_node[node].gpu_positions})
@@ -91,13 +90,6 @@ def _could_be_all(gres: JobGres, job: JobRun, count_here: int) -> bool:
     return gres.whole_job.counts["gpu"] <= count_here * len(hostlist.expand(job["nodes"]))
 
 
-def _ask_controller(job_id: str) -> JobGres | None:
-    try:
-        return job_gres(job_id)
-    except SlurmError:
-        return None
-
-
 def _share(
     gres: JobGres, job: JobRun, node: str, held: list[SlurmGpu]
 ) -> tuple[Sharing, float] | None:
@@ -122,10 +114,13 @@ def _gpu_behind(files: list[str]) -> HeldGpu:
         if not stat.S_ISCHR(status.st_mode) or os.major(status.st_rdev) != procfs.DEVICE_MAJOR:
             raise Failure(f"{files[0]} is not an NVIDIA GPU")
         minor = os.minor(status.st_rdev)
-        uuid = procfs.uuids_by_minor().get(minor) or _uuids_from_nvml().get(minor)
+        uuid = _uuids_from_procfs().get(minor) or _uuids_from_nvml().get(minor)
     except (Failure, OSError) as error:
         return unidentified_gpu(describe(error))
     return whole_gpu(uuid) if uuid else unidentified_gpu(f"the driver has no GPU at {files[0]}")
+
+
+_uuids_from_procfs = cache(procfs.uuids_by_minor)
 
 
 @cache

@@ -13,10 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
+from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.errors import Failure
 from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.node_state import boot_id
 
 TIMEOUT_S = 20
 _OVERRIDDEN = re.compile(r"\bSlurmd(SpoolDir|LogFile|Debug)\s*=\s*\S+", re.IGNORECASE)
@@ -65,10 +67,10 @@ def parse_rows(printed: str) -> list[SlurmGpu]:
 
 def _fingerprint(conf: SlurmConf) -> int:
     gres_file = conf.file.with_name("gres.conf")
-    devices = [*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev").glob("nvidia-caps/*")]
+    devices = [*procfs.device_files(), *Path("/dev").glob("nvidia-caps/*")]
     slices = Path("/proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*/ci*")
     facts = [
-        Path("/proc/sys/kernel/random/boot_id").read_text(),
+        boot_id(),
         *conf.lines,
         *(SlurmConf(gres_file).lines if gres_file.exists() else ()),
         *sorted(map(str, (*devices, *slices))),

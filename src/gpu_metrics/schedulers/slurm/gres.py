@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 from gpu_metrics.model import hostlist
@@ -23,13 +24,15 @@ class JobGres(NamedTuple):
 
 
 def job_gres(job_id: str) -> JobGres | None:
-    gres = parse_job_gres(commands.output("scontrol", "-d", "show", "job", job_id))
-    if gres is None:
+    """None if the controller cannot or does not say."""
+    with suppress(commands.SlurmError):
+        if gres := parse_job_gres(commands.output("scontrol", "-d", "show", "job", job_id)):
+            return gres
         # An array's id, or a leading component's, brings the records of its fellows too.
         for row in controller_rows(job_id):
             if row.raw_id == job_id and row.facts.display_id not in (None, job_id):
                 return job_gres(str(row.facts.display_id))
-    return gres
+    return None
 
 
 def parse_job_gres(printed: str) -> JobGres | None:

@@ -14,7 +14,7 @@ from gpu_metrics import log
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.config.spec import Spec, parse_spec
-from gpu_metrics.errors import Failure, describe
+from gpu_metrics.errors import Failure
 from gpu_metrics.files import SCHEMA, make_folder
 from gpu_metrics.model.allocation import Allocation, JobRun
 from gpu_metrics.schedulers.slurm.binding import bind
@@ -31,9 +31,9 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
             _decline(hook, reason)
             return
         store = settings.store_spec()
-    except (Failure, OSError) as error:
+    except (Failure, OSError):
         _decline(hook, "the site's gpu-metrics config has a fault")
-        raise Failure(describe(error)) from error
+        raise
 
     job = _job_run(environ, settings, spec)
     allocation = Allocation(

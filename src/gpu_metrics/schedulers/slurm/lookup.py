@@ -64,20 +64,17 @@ def look_up_ended(part: NodePart) -> Lookup:
 
 def facts_so_far(part: NodePart) -> JobFacts:
     """For a run that is not merged yet; nothing where Slurm is out of reach."""
-    if part["job"]["scheduler"] == "slurm":
-        with suppress(SlurmError):
-            live = _controller_row(part)
-            if live and live.restart == part["job"]["restart"]:
-                return live.facts
+    with suppress(SlurmError):
+        live = _controller_row(part)
+        if live and live.restart == part["job"]["restart"]:
+            return live.facts
     return JobFacts()
 
 
 def gpu_count(job_id: str) -> int | None:
     """How many GPUs the whole job holds, while the controller remembers."""
-    with suppress(SlurmError):
-        if gres := job_gres(job_id):
-            return gres.whole_job.counts["gpu"] or None
-    return None
+    gres = job_gres(job_id)
+    return (gres.whole_job.counts["gpu"] or None) if gres else None
 
 
 def _controller_row(part: NodePart) -> JobRow | None:

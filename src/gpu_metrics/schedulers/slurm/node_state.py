@@ -54,7 +54,7 @@ class RunFolder(SamplerFolder):
         except (FileNotFoundError, IndexError):
             return
         deadline_s = time.monotonic() + SAMPLER_EXIT_TIMEOUT_S
-        while _identity(pid) == identity and pid != os.getpid():
+        while _identity(pid) == identity:
             if time.monotonic() > deadline_s:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -96,11 +96,14 @@ def locked(folder: Path, *, wait: bool) -> Iterator[None]:
         os.close(descriptor)
 
 
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def _identity(pid: int) -> str | None:
     """A live process's pid, start time and boot, which no later process has."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return None if state == b"Z" else f"{pid} {int(fields[18])} {boot}"
+    return None if state == b"Z" else f"{pid} {int(fields[18])} {boot_id()}"
