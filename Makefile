@@ -1,5 +1,6 @@
 # make demo        a report on simulated GPUs
 # make test        ruff, mypy, shellcheck, luacheck and every test
+# make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX
 
@@ -7,20 +8,30 @@ PREFIX ?= /opt/gpu-metrics
 BINDIR ?= /usr/local/bin
 # The tests mostly wait for jobs, so this may exceed the number of cores.
 WORKERS ?= 3
+# Debian 13 has Slurm 24.11, and Debian 14 has 26.05.
+SUITES ?= trixie forky
+PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) --dist=loadfile \
+	$(if $(REQUIRE_CLUSTER),--require-cluster)
 SHELL_SCRIPTS = .ci/run hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
-	tests/amd/mount.sh tests/flux/gpu-load tests/flux/this-node
+	tests/cluster/site-hook tests/cluster/spy tests/amd/mount.sh tests/flux/gpu-load tests/flux/this-node
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
-.PHONY: demo test lint demo-slurm install packages clean
+.PHONY: demo test test-cluster test-slurm-releases lint demo-slurm install packages clean
 .NOTPARALLEL:
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/gpu-metrics demo
 
 test: packages lint
-	.venv/bin/pytest --numprocesses=$(WORKERS) --dist=loadfile \
-		$(if $(REQUIRE_CLUSTER),--require-cluster) $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
+
+test-cluster: packages .venv/ready
+	@slurmd -V
+	$(PYTEST) -m cluster $(PYTEST_ARGS)
+
+test-slurm-releases:
+	for suite in $(SUITES); do scripts/test-on-debian $$suite --thorough $(PYTEST_ARGS) || exit; done
 
 lint: .venv/ready
 	.venv/bin/ruff check .

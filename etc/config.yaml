@@ -57,3 +57,6 @@ currency: none
 # A program to run with each finished summary on its standard input: as store_user, with no shell.
 # For example: [/etc/gpu-metrics/mail-report, --domain, example.org, --server, mail.example.org]
 on_summary: none
+
+# `gpu-metrics sweep` removes runs from the store that ended longer ago than this, such as 365d.
+# retention: none

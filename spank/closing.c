@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define TIMEOUT_MS 5000
+#define TIMEOUT_MS 4500
 #define MAX_OUTPUT_BYTES 4096
 
 static long long now_ms(void)

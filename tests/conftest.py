@@ -17,6 +17,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-cluster", action="store_true", help="fail, not skip, without the test cluster"
     )
+    parser.addoption(
+        "--thorough", action="store_true", help="the full size of the tests that take minutes"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

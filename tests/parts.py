@@ -37,7 +37,7 @@ def totals_of(stretches, mem_mib=1000, total_mib=8000):
 def part_of(node, gpu_totals, held_s, nodes=None, final=True):
     job = {"scheduler": "slurm", "cluster": "c", "id": "7", "restart": 0, "user": "user"}
     job |= {"uid": 1000, "gid": 1000, "partition": "p", "nodes": nodes or node, "report_dir": None}
-    job |= {"array_folder": None}
+    job |= {"array_folder": None, "work_dir": None}
     return {
         "schema": 1,
         "job": job,
@@ -47,6 +47,8 @@ def part_of(node, gpu_totals, held_s, nodes=None, final=True):
         "started_at": START,
         "measured_from": START,
         "updated_at": START + held_s,
+        "clock_step_s": None,
+        "outlived_job": None,
         "gpus": [
             gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals, held_s)
             for n, totals in enumerate(gpu_totals)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,14 @@ from typing import Any
 from gpu_metrics.errors import Failure
 
 SCHEMA = 1
+
+
+class Damaged(Failure):
+    """Not a file of a newer format, which is never given up on."""
+
+    def __init__(self, file: Path, fault: str) -> None:
+        super().__init__(f"{file} {fault}")
+        self.file = file
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
@@ -32,6 +41,14 @@ def link_atomically(path: Path, target: str) -> None:
     draft = _draft_of(path)
     draft.symlink_to(target)
     draft.replace(path)
+
+
+def remove_drafts(folder: Path, older_than_s: float = 0) -> None:
+    """Those of writers that were killed."""
+    for draft in folder.glob(".draft-*"):
+        with suppress(FileNotFoundError):
+            if not older_than_s or time.time() - draft.lstat().st_mtime > older_than_s:
+                draft.unlink()
 
 
 def _draft_of(path: Path) -> Path:
@@ -64,9 +81,9 @@ def from_json(content: bytes, origin: Path, fault: str = "is damaged") -> Any:
     try:
         record = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise Failure(f"{origin} {fault}: {error}") from error
+        raise Damaged(origin, f"{fault}: {error}") from error
     if not isinstance(record, dict) or type(record.get("schema")) is not int:
-        raise Failure(f"{origin} {fault}: it has no schema number")
+        raise Damaged(origin, f"{fault}: it has no schema number")
     if record["schema"] > SCHEMA:
         raise Failure(f"{origin} has format {record['schema']}: upgrade gpu-metrics to read it")
     return record

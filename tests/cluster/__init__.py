@@ -10,11 +10,14 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from tests.cluster.cgroups import Cgroups
 from tests.standin import StandIn, build_library
 
 HERE = Path(__file__).parent
@@ -29,6 +32,10 @@ NVML_ORDER["amd"] = ()
 MINOR_AT_POSITION = {"cpu": (), "node1": (0, 1, 2, 3), "node2": (1, 4, 3, 5)}
 # With a MIG slice's slot after its card's minor.
 MINOR_AT_POSITION |= {"node3": (0, 2, "1:0", "1:2"), "amd": ()}
+# Two nodes with room for a large array.
+WIDE_MINORS = tuple(range(10, 110))
+for wide in ("wide1", "wide2"):
+    NVML_ORDER[wide], MINOR_AT_POSITION[wide] = WIDE_MINORS[::-1], WIDE_MINORS
 
 
 def why_unavailable():
@@ -58,6 +65,8 @@ class Cluster:
         self._init = None
         self._syslog_seen = 0
         self._scratch = Path(tempfile.mkdtemp(prefix="gpu-metrics-cluster."))
+        self._cgroups = Cgroups(self._scratch.name)
+        self.constrains_devices = bool(self._cgroups.folders)
 
     def __enter__(self):
         try:
@@ -81,6 +90,7 @@ class Cluster:
                 subprocess.run(["kill", "-KILL", self._pids["login"]], capture_output=True)
             for process in (*self._keepers, self._init):
                 process.wait()
+        self._cgroups.remove()
         shutil.rmtree(self._scratch)
 
     def _gather_files(self):
@@ -101,7 +111,12 @@ class Cluster:
         release = subprocess.check_output(["slurmd", "-V"], env={"PATH": PATH}, text=True)
         self.release = tuple(int(n) for n in re.search(r"(\d+)\.(\d+)", release).groups())
         plugin = "disabled" if self.release >= (24, 5) else "cgroup/v1"
-        (setup / "slurm/cgroup.conf").write_text(f"CgroupPlugin={plugin}\n")
+        cgroup_conf = f"CgroupPlugin={plugin}\n"
+        if self.constrains_devices:
+            cgroup_conf = "CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n"
+            conf = setup / "slurm/slurm.conf"
+            conf.write_text(conf.read_text().replace("task/none", "task/cgroup"))
+        (setup / "slurm/cgroup.conf").write_text(cgroup_conf)
         subprocess.run(["chmod", "-R", "a+rX", setup], check=True)
 
     def _boot(self):
@@ -122,8 +137,8 @@ class Cluster:
         folder = self.path(f"/srv/gpus/{node}")
         gpus = self.gpus[node] = StandIn(folder, NVML_ORDER[node], host_number)
         (folder / "positions").write_text(" ".join(map(str, MINOR_AT_POSITION[node])) + "\n")
-        if node == "node1":
-            # Only here, so that node2 has to ask NVML which UUID a device file has.
+        if node in ("node1", "wide1", "wide2"):
+            # Not everywhere, so that node2 has to ask NVML which UUID a device file has.
             for card in gpus.cards.values():
                 information = folder / f"procfs/gpus/0000:{card.bus:02x}:00.0/information"
                 information.parent.mkdir(parents=True)
@@ -137,7 +152,8 @@ class Cluster:
         if node == "node2":
             gpus.cards[3].name = gpus.cards[5].name = "NVIDIA H100 80GB HBM3"
             gpus.save()
-        keeper = self.spawn(f"exec unshare --mount --uts /srv/setup/node.sh {node}")
+        cgroups = shlex.join(map(str, self._cgroups.folders))
+        keeper = self.spawn(f"exec unshare --mount --uts /srv/setup/node.sh {node} {cgroups}")
         self._keepers.append(keeper)
         self._pids[node] = _child_of(keeper)
         wait_until((folder / "up").exists, node)
@@ -152,8 +168,27 @@ class Cluster:
 
     def start_slurmds(self):
         for node in NVML_ORDER:
-            self.run(f"slurmd -c -N {node}", host=node)
+            self.start_slurmd(node, "-c")
         wait_until(self.is_idle, "idle nodes")
+
+    def start_slurmd(self, node, options="", prefix=""):
+        join = "echo $$ | tee /sys/fs/cgroup/*/cgroup.procs;" * self.constrains_devices
+        self.run(f"{join} {prefix} slurmd {options} -N {node}", host=node)
+
+    def crash(self, node):
+        keeper = self._pids[node]
+        namespace = os.readlink(f"/proc/{keeper}/ns/mnt")
+        victims = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if process.name != keeper and os.readlink(process / "ns/mnt") == namespace:
+                    victims.append(int(process.name))
+        # All are stopped first, so that none sees another die.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in victims:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        self.run("rm -rf /run/gpu-metrics /run/slurmd.pid /var/spool/slurmd/*", host=node)
 
     def restart_slurmds(self):
         for node in NVML_ORDER:
@@ -172,7 +207,7 @@ class Cluster:
         enter = ["nsenter", "--target", self._pids[host], "--mount", "--net", "--pid", "--uts"]
         become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
         return subprocess.Popen(
-            [*enter, "--ipc", *become, "bash", "-c", f"umask 022; cd; {command}"],
+            [*enter, "--ipc", "--cgroup", *become, "bash", "-c", f"umask 022; cd; {command}"],
             env={"PATH": PATH, "HOME": home, "USER": user, "LANG": "C.UTF-8"},
             stdin=subprocess.DEVNULL,
             encoding="utf-8",
@@ -224,7 +259,9 @@ class Cluster:
         wait_until(lambda: not self.run(f"squeue -h -j {job}"), f"job {job} to end", timeout_s)
 
     def our_processes(self):
-        return self.attempt("pgrep -af 'python.* -m gpu_metrics[.]'").stdout
+        return self.attempt(
+            "pgrep -af 'python.* -m gpu_metrics[.]|-m gpu_metrics[.].*python|^gpu-metrics-[w]riter'"
+        ).stdout
 
     def settle(self, job):
         """Wait for a job to end, and for every sampler and finisher to be done."""
@@ -251,6 +288,9 @@ class Cluster:
         self.configure()
         for gpus in self.gpus.values():
             gpus.reset()
+        self.forget_syslog()
+
+    def forget_syslog(self):
         self._syslog_seen = len(self._syslog_lines())
 
     def _syslog_lines(self):
@@ -266,6 +306,7 @@ class Cluster:
         return "\n".join(
             f"{file.name}: {line}"
             for file in files
+            if file.name not in ("calls", "hooks")
             for line in file.read_text(errors="replace").splitlines()[-15:]
             if "pmix" not in line
         )

@@ -26,7 +26,7 @@ for device in "null 1 3" "zero 1 5" "full 1 7" "random 1 8" "urandom 1 9" "tty 5
     mknod -m 666 "/dev/$name" c "$major" "$minor"
 done
 # Major 195 reaches a real driver if the host has one, but nothing here opens these files.
-for minor in 0 1 2 3 4 5; do
+for minor in {0..5} {10..109}; do
     mknod -m 666 "/dev/nvidia$minor" c 195 "$minor"
 done
 mkdir /dev/nvidia-caps /dev/dri
@@ -45,7 +45,7 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
 hostname login
-printf '127.0.0.1 localhost login cpu node1 node2 node3 amd\n' >/etc/hosts
+printf '127.0.0.1 localhost login cpu node1 node2 node3 amd wide1 wide2\n' >/etc/hosts
 ip link set lo up
 # getaddrinfo resolves nothing while loopback is the only interface.
 ip link add dummy type bridge

@@ -1,8 +1,26 @@
 #!/bin/bash
-# One compute node, in mount and host-name namespaces of its own. Only /srv and /home are shared
-# for writing: each node has its own /run, spool and state.
+# One compute node, in mount, host-name and cgroup namespaces of its own. Only /srv and /home are
+# shared for writing: each node has its own /run, spool and state.
+# Usage: node.sh NAME [CGROUP_FOLDER...]
 set -eu
 name=$1
+if [ -z "${IN_CGROUPS-}" ]; then
+    for folder in "${@:2}"; do
+        mkdir -p "$folder/$name"
+        echo $$ >"$folder/$name/cgroup.procs"
+    done
+    IN_CGROUPS=yes exec unshare --cgroup "$0" "$@"
+fi
+if [ $# -gt 1 ]; then
+    umount --recursive --lazy /sys/fs/cgroup
+    mount -t tmpfs -o mode=755 none /sys/fs/cgroup
+    for controller in devices freezer; do
+        mkdir "/sys/fs/cgroup/$controller"
+        mount -t cgroup -o "$controller" none "/sys/fs/cgroup/$controller"
+    done
+    touch "/srv/gpus/$name/constrained"
+fi
+
 hostname "$name"
 mkdir -p "/tmp/munge.$name" /var/lib/gpu-metrics /var/spool/slurmd
 mount --bind /run/munge "/tmp/munge.$name"

@@ -2,16 +2,22 @@
 
 Each request runs as its caller on the folder behind the mount, so the kernel's own permission
 checks and ACLs apply. Usage: squashing_fs.py FOLDER MOUNT_POINT
+
+With STALE_S set, a listing is up to that old, even after our own changes. A flock holds only among
+the users of one mount, as under Lustre's localflock.
 """
 
 import ctypes
 import os
 import sys
+import time
 
 import fuse
 
 NOBODY = 65534
 STAT_FIELDS = "st_mode st_nlink st_uid st_gid st_size st_atime st_mtime st_ctime"
+STALE_S = float(os.environ.get("STALE_S", 0))
+listings = {}
 libc = ctypes.CDLL(None)
 
 
@@ -41,7 +47,13 @@ class Squashing(fuse.Operations):
         return {field: getattr(status, field) for field in STAT_FIELDS.split()}
 
     def readdir(self, path, descriptor):
-        return [".", "..", *os.listdir(path)]
+        key = path, fuse.fuse_get_context()[0]
+        if time.monotonic() >= listings.get(key, (0,))[0]:
+            listings[key] = time.monotonic() + STALE_S, os.listdir(path)
+        return [".", "..", *listings[key][1]]
+
+    def utimens(self, path, times):
+        os.utime(path, times)
 
     def create(self, path, mode):
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
@@ -66,4 +78,4 @@ class Squashing(fuse.Operations):
 
 
 no_caching = {"entry_timeout": 0, "attr_timeout": 0}
-fuse.FUSE(Squashing(), sys.argv[2], nothreads=True, allow_other=True, **no_caching)
+fuse.FUSE(Squashing(), sys.argv[2], nothreads=True, allow_other=True, nonempty=True, **no_caching)

@@ -25,7 +25,7 @@ def site(tmp_path):
 
 def edits(done):
     assert done.returncode == 0, done.stderr
-    steps = re.findall(r"\d\. (.*(?:\n {3}\S.*)*):\n {7}(.*)", done.stdout)[:-1]
+    steps = re.findall(r"\d\. (.*(?:\n {3}\S.*)*):\n {7}(.*)", done.stdout)[:-2]
     return [(" ".join(instruction.split()), line) for instruction, line in steps]
 
 

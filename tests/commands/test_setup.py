@@ -1,8 +1,10 @@
 """Getting the package onto a machine."""
 
+import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,3 +46,24 @@ def test_installed_from_a_git_url_it_needs_no_checkout(tmp_path, environ):
     assert "SIMULATED" in output("demo", "--duration", "0.5")
     output("install", "slurm", "--root", tmp_path / "image")
     assert f"python={venv}/bin/python" in (tmp_path / "image/etc/gpu-metrics/prolog").read_text()
+
+
+def test_doctor_measures_the_drivers_buffers_and_each_call(gpus, gpu_metrics):
+    gpus.set_traits(1, "no-samples")
+    report = json.loads(gpu_metrics("doctor", "flux", "--hardware", "--format=json").stdout)
+    rings = {(ring["uuid"], ring["kind"]): ring for ring in report["hardware"]["rings"]}
+    ring = rings[gpus.uuid(0), "utilization"]
+    assert (ring["samples"], ring["period_s"]) == (71, pytest.approx(1 / 6, abs=1e-3))
+    assert rings[gpus.uuid(0), "power"]["depth_s"] == pytest.approx(2.4, abs=0.01)
+    assert rings[gpus.uuid(1), "utilization"]["period_s"] is None
+    calls = {call["name"]: call for call in report["hardware"]["calls"]}
+    assert calls["nvmlDeviceGetTotalEnergyConsumption"]["count"] == 4 * 10
+    assert all(0 < call["median_us"] <= call["longest_us"] for call in calls.values())
+    assert "is an estimate" in json.dumps(report["findings"])
+
+
+def test_the_node_check_passes_on_a_host_without_gpus(gpu_metrics):
+    if list(Path("/dev").glob("nvidia[0-9]*")):
+        pytest.skip("this host has GPUs")
+    done = gpu_metrics("doctor", "--node")
+    assert (done.returncode, "fail" in done.stdout) == (0, False)

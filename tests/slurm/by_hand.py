@@ -20,5 +20,6 @@ def part_after_prolog(cluster, variables, wrapper=""):
     cluster.run(f"echo stop 1<>{hook}/control", host="node1")
     wait_until(lambda: not cluster.our_processes(), "the sampler")
     started.wait()
-    cluster.run(f"rm -r $(readlink {hook}/state) {hook} /srv/store/*/*/open/900000.0", host="node1")
+    runs = "{/run/gpu-metrics/node,/var/lib/gpu-metrics/state}/runs"
+    cluster.run(f"rm -r {hook} {runs}/900000.* /srv/store/*/*/open/900000.0", host="node1")
     return json.loads(part)

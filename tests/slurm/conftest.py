@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster import Cluster, wait_until
+from tests.slurm.site import Accounting, Site
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +18,35 @@ def cluster(installed_cluster):
     print(installed_cluster.logs())
     installed_cluster.reset()
     wait_until(installed_cluster.is_idle, "every node to be idle, and none drained", 10)
+
+
+@pytest.fixture(scope="module")
+def with_site_hooks(installed_cluster):
+    conf = installed_cluster.path("/etc/slurm/slurm.conf")
+    before = conf.read_text()
+    conf.write_text(
+        before.replace("/etc/gpu-metrics/prolog", "/srv/setup/site-hook").replace(
+            "/etc/gpu-metrics/epilog", "/srv/setup/site-hook"
+        )
+    )
+    installed_cluster.reconfigure()
+    yield
+    conf.write_text(before)
+    installed_cluster.reconfigure()
+
+
+@pytest.fixture
+def site(with_site_hooks, cluster):
+    with Site(cluster) as site:
+        yield site
+
+
+@pytest.fixture
+def accounting(cluster):
+    with Accounting(cluster) as accounting:
+        yield accounting
+
+
+@pytest.fixture
+def is_thorough(request):
+    return request.config.getoption("--thorough")

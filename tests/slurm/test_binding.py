@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from tests.amd.sysfs import FakeSysfs, Load
+from tests.cluster import MINOR_AT_POSITION
 from tests.slurm.by_hand import part_after_prolog
 from tests.truth import window
 
@@ -22,6 +23,21 @@ def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
     gpus = cluster.gpus["node2"]
     assert uuids(cluster.summary(a100)) == [gpus.uuid(1), gpus.uuid(4)]
     assert uuids(cluster.summary(h100)) == [gpus.uuid(3), gpus.uuid(5)]
+
+
+def test_a_jobs_gpus_are_those_that_its_device_cgroup_lets_it_open(cluster):
+    if not cluster.constrains_devices:
+        pytest.skip("this machine has no version 1 cgroups for devices and freezer")
+    script = "for n in 0 1 2 3 4 5; do test -r /dev/nvidia$n && echo $n; done; sleep 1"
+    wanted = [("node1", "1"), ("node1", "2"), ("node2", "h100:1"), ("node2", "a100:2,gpu:h100:1")]
+    jobs = {cluster.submit(f"-w {node} --gres=gpu:{gres}", script): node for node, gres in wanted}
+    cluster.settle(",".join(jobs))
+    for job, node in jobs.items():
+        # Slurm denies only the files that it knows.
+        opened = set(map(int, cluster.run(f"cat slurm-{job}.out", "alice").split()))
+        minors = sorted(opened & set(MINOR_AT_POSITION[node]))
+        assert 0 < len(minors) < 4
+        assert uuids(cluster.summary(job)) == list(map(cluster.gpus[node].uuid, minors))
 
 
 def test_a_job_with_two_types_gets_all_its_gpus(cluster):
@@ -70,7 +86,7 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     cluster.run(
         "rm -rf /tmp/site /tmp/calls.*; cp -r /etc/slurm /tmp/site; "
         "echo CgroupPlugin=cgroup/v2 >/tmp/site/cgroup.conf; "
-        "rm -f /var/lib/gpu-metrics/state/devices.*",
+        "rm -f /run/gpu-metrics/node/devices.*",
         host="node1",
     )
     variables = "SLURM_JOB_GPUS=1 SLURM_CONF=/tmp/site/slurm.conf"
@@ -91,7 +107,7 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     ]
     assert changes, "the trace should at least show its private log being opened"
     for call in changes:
-        assert re.search(r'["<](/var/lib/gpu-metrics/state/slurmd-G\.|/dev/null)', call), call
+        assert re.search(r'["<](/run/gpu-metrics/node/slurmd-G\.|/dev/null)', call), call
     assert not [call for call in calls if "/var/spool/slurmd" in call or "cgroup_v2" in call]
     connections = [call for call in calls if call.startswith("connect") and call.endswith("= 0")]
     assert all(re.search('"/dev/log"|/munge[.]socket', call) for call in connections), connections
@@ -112,12 +128,15 @@ def test_an_amd_job_gets_the_render_nodes_that_gres_conf_gives_it(cluster):
     tree = FakeSysfs(cluster.path("/srv/amd"))
     first_die, second_die = tree.add_mi250([Load(100), Load(20)])
     mi300 = tree.add_mi300([Load(60)])
-    cluster.run("mount --bind /srv/amd /sys", host="amd")
+    cluster.run(
+        "mkdir -p /srv/amd/fs; mount --rbind /sys/fs /srv/amd/fs; mount --rbind /srv/amd /sys",
+        host="amd",
+    )
     try:
         with tree.running():
             job = cluster.finish("-p amd --gres=gpu:2", "sleep 3")
     finally:
-        cluster.run("umount /sys", host="amd")
+        cluster.run("umount -l /sys /srv/amd/fs", host="amd")
     die, card = cluster.summary(job)["gpus"]
     assert [die["uuid"], card["uuid"]] == [second_die.gpus[0].uuid, mi300.gpus[0].uuid]
     assert [die["util_mean_pct"], card["util_mean_pct"]] == pytest.approx([20, 60], abs=2)

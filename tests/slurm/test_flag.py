@@ -75,7 +75,7 @@ def test_what_a_job_gets_without_the_flag_with_it_and_with_off(cluster, settings
     plain, flagged, off = (cluster.run(f"cat slurm-{job}.out", "alice") for job in jobs)
     assert plain == off == ""
     assert ("was not measured: this site" in flagged) == (got[1] == "nothing")
-    assert cluster.run("ls /run/gpu-metrics", host="node1") == ""
+    assert cluster.run("find /run/gpu-metrics -name '[0-9]*'", host="node1") == ""
 
 
 def test_a_broken_config_is_one_line_in_the_log_and_the_job_runs_on(cluster):

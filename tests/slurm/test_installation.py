@@ -52,7 +52,7 @@ def test_a_sites_own_scripts_keep_their_place_and_their_power_to_drain(cluster, 
         script.chmod(0o755)
         cluster.run(f"echo '{key}=/srv/{key.lower()}.d/{pattern}' >>{SLURM_CONF}")
 
-    steps = re.findall(r"\d\. (.*(?:\n {3}\S.*)*):\n {7}(.*)", cluster.run(INSTALL))[:-1]
+    steps = re.findall(r"\d\. (.*(?:\n {3}\S.*)*):\n {7}(.*)", cluster.run(INSTALL))[:-2]
     assert len(steps) == 2
     for instruction, line in steps:
         file = re.search(r"/\S+\w", instruction)

@@ -70,6 +70,6 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
     kept = cluster.run(f"find {STORE} ! -type d -path '*/{job}[/.]*' -printf '%f\\n' | sort")
     assert kept.split() == ["parts.json.gz", "report.txt", "summary.json"]
     for node in ("node1", "node2"):
-        left = "find /run/gpu-metrics /var/lib/gpu-metrics/state/runs -mindepth 1"
+        left = "find /run/gpu-metrics /var/lib/gpu-metrics/state -name '[0-9]*'"
         assert cluster.run(left, host=node) == ""
     assert cluster.syslog() == []

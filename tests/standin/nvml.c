@@ -5,11 +5,13 @@
  */
 #define _GNU_SOURCE
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <fcntl.h>
 #include <math.h>
 #include <nvml.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,7 +27,7 @@
 #define LINKS 4
 #define LINK_KIB_PER_BUSY_S 1e6
 #define DRIVER_LOADED_AT 1.7e9
-#define MAX_GPUS 16
+#define MAX_GPUS 128
 #define MIG_SLOTS 7
 #define MAX_PROCESSES 128
 
@@ -52,17 +54,19 @@ struct process {
 };
 
 static struct nvmlDevice_st gpus[MAX_GPUS], slices[MAX_GPUS][MIG_SLOTS];
-static unsigned gpu_count;
+static unsigned gpu_count, sessions;
+static int device_files[MAX_GPUS];
 static double boot_time;
 
-static double clock_s(clockid_t clock)
+/* The load keeps the true time where a test has stepped the C library's clock. */
+static double true_clock_s(clockid_t clock)
 {
     struct timespec t;
-    clock_gettime(clock, &t);
+    syscall(SYS_clock_gettime, clock, &t);
     return t.tv_sec + t.tv_nsec / 1e9;
 }
 
-static double now(void) { return clock_s(CLOCK_REALTIME); }
+static double now(void) { return true_clock_s(CLOCK_REALTIME); }
 
 static FILE *open_file(const char *name, const char *mode)
 {
@@ -168,6 +172,12 @@ static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
         fprintf(calls, "%s %u\n", function, g->minor);
         fclose(calls);
     }
+    /* O_PATH shows in /proc as an open GPU does, and reaches no driver. */
+    if (g->minor < MAX_GPUS && !device_files[g->minor]) {
+        char path[32];
+        snprintf(path, sizeof path, "/dev/nvidia%u", g->minor);
+        device_files[g->minor] = open(path, O_PATH);
+    }
     read_gpus();
     while (trait(g, "hang"))
         pause();
@@ -197,12 +207,28 @@ static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)
 {
-    boot_time = floor(now() - clock_s(CLOCK_BOOTTIME));
-    return read_gpus() ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;
+    boot_time = floor(now() - true_clock_s(CLOCK_BOOTTIME));
+    if (!read_gpus())
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    while (gpu_count && trait(gpus, "stuck-at-init"))
+        pause();
+    if (gpu_count && trait(gpus, "mismatch"))
+        return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+    sessions++;
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
-nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
+
+nvmlReturn_t nvmlShutdown(void)
+{
+    if (sessions && !--sessions)
+        for (unsigned minor = 0; minor < MAX_GPUS; minor++)
+            if (device_files[minor] > 0)
+                device_files[minor] = close(device_files[minor]);
+    return NVML_SUCCESS;
+}
+
 const char *nvmlErrorString(nvmlReturn_t error) { return "stand-in error"; }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count)

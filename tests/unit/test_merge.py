@@ -88,3 +88,12 @@ def test_host_lists():
     assert expand("a[08-10,3],b,r[1-2]n[1-2]x") == [
         *("a08", "a09", "a10", "a3", "b", "r1n1x", "r1n2x", "r2n1x", "r2n2x")
     ]
+
+
+@pytest.mark.parametrize("step_s", [3600, -3600])
+@pytest.mark.parametrize("scheduler_saw_it", [True, False])
+def test_a_step_of_the_clock_is_no_time_held(step_s, scheduler_saw_it):
+    part = part_of("n1", [totals_of([(7200, 50)])], 7200) | {"clock_step_s": step_s}
+    facts = JobFacts(start=START, end=START + 7200 + step_s * scheduler_saw_it)
+    totals = merge([part], facts, final=True)["totals"]
+    assert (totals["gpu_hours"], totals["coverage_pct"]) == (2, 100)

@@ -48,16 +48,14 @@ def test_a_name_cannot_claim_other_gpus(name):
     assert parse_job_gres(record(7, name)) is None
 
 
-@pytest.mark.parametrize(
-    "text", ["JS1:abc", " [1]", "it's", 'say "x"', "a\\b", "two\nlines", "é", "x" * 65530]
-)
+@pytest.mark.parametrize("text", ["JS1:abc", " [1]", "it's", "a\\b", "x" * 65530])
 def test_no_token_is_written_where_it_would_alter_the_text(text):
     with pytest.raises(FieldInUse):
-        with_token(text, "gm1:gpus=1", keeps_case=lambda: True)
+        with_token(text, "gm1:gpus=1")
 
 
 def test_a_token_replaces_an_earlier_one_and_nothing_else():
-    assert with_token("A  gm1:gpus=9,x=1; b ", "gm1:gpus=1", lambda: True) == "A  gm1:gpus=1; b "
+    assert with_token("A  gm1:gpus=9,x=1; b ", "gm1:gpus=1") == "A  gm1:gpus=1; b "
 
 
 def test_a_gpu_whose_files_have_a_row_each_still_takes_one_position():

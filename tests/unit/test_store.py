@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -12,6 +14,7 @@ from gpu_metrics.files import to_json
 from gpu_metrics.store.claim import ClaimHeld, claimed
 from gpu_metrics.store.inbox import PART, Inbox
 from gpu_metrics.store.layout import UserFolder, clusters_in
+from tests.cluster import wait_until
 from tests.parts import part_of
 
 
@@ -90,3 +93,40 @@ def test_a_store_that_is_not_mounted_is_not_created(inbox, tmp_path):
     with pytest.raises(Failure, match="is it mounted"):
         Inbox(user, "7", 0).put("n1", PART, b"{}")
     assert not (tmp_path / "gone").exists()
+
+
+def test_a_dead_holder_is_passed_at_once_on_its_own_host_but_not_its_children(inbox):
+    def die_holding():
+        os.setsid()
+        with claimed(inbox):
+            subprocess.Popen(["sleep", "1"])
+            os._exit(0)
+
+    holder = multiprocessing.get_context("fork").Process(target=die_holding)
+    holder.start()
+    holder.join()
+    with pytest.raises(ClaimHeld), claimed(inbox):
+        pass
+
+    def is_free():
+        with suppress(ClaimHeld), claimed(inbox):
+            return True
+
+    wait_until(is_free, "the child to end", 10)
+    assert inbox.names() == {"n1.part"}
+
+
+def test_a_holders_own_clock_counts_and_not_the_file_servers(inbox):
+    with claimed(inbox):
+        os.utime(inbox.path / "claim-0", (0, 0))
+        with pytest.raises(ClaimHeld), claimed(inbox):
+            pass
+
+
+def test_a_part_beyond_the_limit_is_refused_unread_and_can_be_set_aside(inbox):
+    with open(inbox.path / "n2.part", "wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(Failure, match=r"n2\.part is too large for a part: over 16 MiB"):
+        inbox.read()
+    assert list(inbox.read(on_damage=inbox.set_aside)) == ["n1.part"]
+    assert inbox.names() == {"n1.part", "n2.part.damaged"}

@@ -10,6 +10,7 @@ from gpu_metrics.cli.common import Command, absolute_path, require_root, root_op
 from gpu_metrics.config.settings import CONFIG_DIR
 from gpu_metrics.schedulers.flux.setup import plan as flux_plan
 from gpu_metrics.schedulers.flux.setup import site as flux_site
+from gpu_metrics.schedulers.setup import timer
 from gpu_metrics.schedulers.setup.files import Step, install_store, write_files
 from gpu_metrics.schedulers.slurm.setup.paths import PLUGIN
 from gpu_metrics.schedulers.slurm.setup.plan import Plan, make_plan
@@ -66,7 +67,8 @@ def slurm(
     plan = make_plan(find_site(root, slurm_prefix, slurm_conf), root, _chosen(config_keys))
     _print_lines(install_store(plan.settings, root, plan.warnings, dry_run=dry_run))
     _print_lines(write_files(plan.files, root, dry_run=dry_run))
-    _print_rest(plan.warnings, _slurm_steps(plan) if plan.edits else [])
+    steps = _slurm_steps(plan) if plan.edits else []
+    _print_rest(plan.warnings, steps if timer.is_enabled(root) else [*steps, timer.ENABLE])
     if not plan.edits:
         click.echo("\nSlurm's files need no edits.")
 
@@ -118,8 +120,9 @@ def _chosen(config_keys: dict[str, Path | str | None]) -> dict[str, str]:
 def _slurm_steps(plan: Plan) -> list[Step]:
     plugin = f", {PLUGIN.parent}" if any(file.path == PLUGIN for file in plan.files) else ""
     spread = (
-        f"Put {CONFIG_DIR}{plugin} and this package ({sys.prefix}) on every compute node and "
-        "login node. A node that lacks the hooks will drain, even one without GPUs."
+        f"Put {CONFIG_DIR}{plugin}, {timer.TIMER.with_suffix('.*')} and this package "
+        f"({sys.prefix}) on every compute node and login node. "
+        "A node that lacks the hooks will drain, even one without GPUs."
     )
     reload = "Copy the edited files to all hosts, unless Slurm is configless, and run"
     return [Step(spread, ""), *plan.edits, Step(reload, "scontrol reconfigure")]

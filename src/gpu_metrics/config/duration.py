@@ -3,7 +3,8 @@
 import re
 
 DURATION_FORMS = "a duration such as 500ms, 5s or 1m30s"
-INTERVAL_FORMS = "a duration from 1s to 10s"
+MAX_INTERVAL_S = 10
+INTERVAL_FORMS = f"a duration from 1s to {MAX_INTERVAL_S}s"
 
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
@@ -24,6 +25,6 @@ def parse_interval_s(text: str) -> float:
         interval_s = parse_duration_s(text)
     except ValueError:
         raise ValueError(INTERVAL_FORMS) from None
-    if not 1 <= interval_s <= 10:
+    if not 1 <= interval_s <= MAX_INTERVAL_S:
         raise ValueError(INTERVAL_FORMS)
     return interval_s

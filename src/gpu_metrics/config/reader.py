@@ -55,6 +55,14 @@ def _factor(text: str) -> float:
     return float(text)
 
 
+def _retention_s(text: str) -> float:
+    """Neither a bare 90 nor 6m, for six months, may empty the store."""
+    retention_s = parse_duration_s(text)
+    if retention_s < 86400:
+        raise ValueError
+    return retention_s
+
+
 def _command(text: str) -> tuple[str, ...]:
     program, *arguments = shlex.split(text)
     if "\0" in text:
@@ -105,6 +113,7 @@ _KEYS: dict[str, tuple[str | None, str, Callable[[str], Any]]] = {
         "none, or a program's absolute path and its arguments",
         _or_none(_command),
     ),
+    "retention": ("retention_s", "none, or a day or more, such as 365d", _or_none(_retention_s)),
     "schema": (None, *_one_of("1")),
 }
 

@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     price_per_gpu_hour: float | None = None
     currency: str | None = None
     on_summary: tuple[str, ...] | None = None
+    retention_s: float | None = None
 
     @property
     def rules_file(self) -> Path:

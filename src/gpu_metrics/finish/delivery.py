@@ -1,16 +1,19 @@
 """Report files for the job's owner. Root opens no path that a user chose."""
 
+import ctypes
 import os
 import pwd
-import select
-import signal
-from collections.abc import Callable, Mapping
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from gpu_metrics.child import ChildDied, in_child
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure, describe
+from gpu_metrics.errors import Failure
 from gpu_metrics.files import write_atomically
 from gpu_metrics.finish.outcome import Outcome
+from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.summary import Job
 from gpu_metrics.report.render import render
 
@@ -18,7 +21,8 @@ REPORT_MODE = 0o640
 TIMEOUT_S = 20
 # Sites kill the processes of a user whose job has ended, and may hit ours.
 ATTEMPTS = 3
-_DONE = b"done"
+# For etc/nhc.conf. An exemption for Python's own path would cover every `python` on the node.
+WRITER_NAME = b"gpu-metrics-writer"
 
 
 def write_reports(
@@ -35,14 +39,24 @@ def report_names(job: Job) -> dict[str, str]:
     return {"text": f"{stem}.txt", "json": f"{stem}.json", "html": f"{stem}.html"}
 
 
-def deliver_reports(outcome: Outcome, settings: Settings, folder: Path, uid: int, gid: int) -> None:
+def deliver_reports(outcome: Outcome, settings: Settings, job: JobRun, folder: Path) -> list[str]:
+    """Returns the names under which something other than a plain file was replaced."""
     files = _rendered(outcome, settings, report_names(outcome.summary["job"]))
+    groups = _groups(job["uid"], job["gid"])
+
+    def write() -> list[str]:
+        _become(job["uid"], job["gid"], groups)
+        # A sampler that began before an upgrade has no such key.
+        work_dir = job.get("work_dir")
+        if work_dir and folder.is_relative_to(work_dir):
+            os.stat(work_dir)
+        odd = [name for name in files if _is_odd(folder / name)]
+        _write_files(folder, files)
+        return odd
+
     for _ in range(ATTEMPTS):
-        answer = _run_as(uid, gid, lambda: _write_files(folder, files))
-        if answer == _DONE:
-            return
-        if answer:
-            raise Failure(os.fsdecode(answer))
+        with suppress(ChildDied):
+            return list(in_child(write, TIMEOUT_S, folder))
     raise Failure(f"{folder}: the writer was killed")
 
 
@@ -60,34 +74,28 @@ def _write_files(folder: Path, files: dict[str, bytes]) -> None:
         write_atomically(folder / name, content, REPORT_MODE)
 
 
-def _run_as(uid: int, gid: int, work: Callable[[], None]) -> bytes:
-    """Work in a child without root's rights. The answer is _DONE, an error, or empty if it died."""
+def _is_odd(path: Path) -> bool:
+    return os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode)
+
+
+def _groups(uid: int, gid: int) -> list[int]:
     try:
-        groups = os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
+        return os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
     except KeyError:
-        groups = [gid]
-    read_end, write_end = os.pipe()
-    child = os.fork()
-    if child == 0:
-        try:
-            os.dup2(write_end, 1)
-            os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-            os.setgroups(groups)
-            os.setresgid(gid, gid, gid)
-            os.setresuid(uid, uid, uid)
-            os.umask(0o777 & ~(REPORT_MODE | 0o110))
-            work()
-            os.write(1, _DONE)
-        except Exception as error:
-            os.write(1, os.fsencode(describe(error)))
-        finally:
-            os._exit(0)
-    os.close(write_end)
-    with open(read_end, "rb") as pipe:
-        if not select.select([pipe], [], [], TIMEOUT_S)[0]:
-            # Not waited for: on a hung file system it may never die.
-            os.kill(child, signal.SIGKILL)
-            return f"no answer from the folder in {TIMEOUT_S} s".encode()
-        answer = pipe.read(8192)
-    os.waitpid(child, 0)
-    return answer
+        return [gid]
+
+
+def _become(uid: int, gid: int, groups: list[int]) -> None:
+    _show_in_ps_as(WRITER_NAME)
+    os.setgroups(groups)
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    os.umask(0o777 & ~(REPORT_MODE | 0o110))
+
+
+def _show_in_ps_as(name: bytes) -> None:
+    """Overwrites our arguments, whose place is fields 48 and 49 of stat."""
+    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    start, end = int(fields[45]), int(fields[46])
+    if end - start > len(name):
+        ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)

@@ -19,8 +19,6 @@ from gpu_metrics.store.inbox import Inbox
 
 UNSENT = "unsent"
 TIMEOUT_S = 30
-# For a sweep. A command that hangs would otherwise take its whole time limit for each job.
-MAX_FAILURES_IN_A_ROW = 5
 _PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 
@@ -39,7 +37,7 @@ def note_if_news(inbox: Inbox, parts: list[NodePart], facts: JobFacts, settings:
 
 def hand_over(inbox: Inbox, settings: Settings) -> str | None:
     """Under the run's claim. Returns the problem, if there was one."""
-    if UNSENT not in inbox.names():
+    if not inbox.has(UNSENT):
         return None
     runs = archived_runs(inbox.user, inbox.job_id)
     runs = [run for run in runs if run.summary["job"]["restart"] == inbox.restart]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.finish.overrun import within_job
 from gpu_metrics.model.array import ArraySummary, merge_array
 from gpu_metrics.model.merge import merge, newest_per_node
 from gpu_metrics.model.part import NodePart
@@ -45,7 +46,7 @@ def summarize_array(
 def summarize(
     parts: Iterable[NodePart], facts: JobFacts, settings: Settings, *, final: bool
 ) -> Outcome:
-    parts = newest_per_node(parts)
+    parts = [within_job(part, facts.end) for part in newest_per_node(parts)]
     summary = merge(parts, facts, final=final)
     summary["footprint"] = footprint_of(summary["totals"], settings)
     add_advice(summary, parts, site_rules(settings), settings.advice_after_s)
@@ -62,7 +63,7 @@ def conclude(
     """Store a finished run. If it was stored before, what was known then is kept."""
     earlier = archived_run_of(user, parts[0], facts.submit)
     if earlier:
-        earlier_parts, earlier_facts = earlier.sources()
+        earlier_parts, earlier_facts = earlier.newest_sources()
         parts = earlier_parts + parts
         known_now = {fact: value for fact, value in facts._asdict().items() if value is not None}
         facts = earlier_facts._replace(**known_now)

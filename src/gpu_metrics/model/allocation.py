@@ -18,6 +18,7 @@ class JobRun(TypedDict):
     partition: str | None
     nodes: str  # a host list, such as gpu[01-04]
     report_dir: str | None  # chosen by the user; None when no report files are wanted
+    work_dir: str | None  # the job's own, which is not made again if it has gone
     array_folder: bool | None  # whether an array's files get a folder of their own in it
 
 
@@ -44,6 +45,15 @@ class StoreSpec(TypedDict):
     personal: bool | None  # a user's own, which is made when it is first needed
 
 
+class Slurmd(TypedDict):
+    """Where a sampler can see that its job has gone."""
+
+    spool_dir: str
+    pid_file: str
+    pid: int | None  # when the job began
+    orphan_command: list[str]
+
+
 class Allocation(TypedDict):
     schema: int
     job: JobRun
@@ -55,6 +65,8 @@ class Allocation(TypedDict):
     notes: list[str]
     interval_s: float
     store: StoreSpec | None
+    spare_folder: str | None  # for copies that outlast a reboot
+    slurmd: Slurmd | None
 
 
 def whole_gpu(uuid: str) -> HeldGpu:

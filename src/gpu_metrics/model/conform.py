@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.files import Damaged
+from gpu_metrics.model import hostlist
 from gpu_metrics.model.part import GpuFigures, NodePart
 from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339
 
@@ -26,11 +27,15 @@ def conformed(record: object, kind: type[Record], origin: Path) -> Record:
     try:
         return cast(Record, _check_for(cast(Any, kind))(record))
     except _Misfit as misfit:
-        raise Failure(f"{origin} is damaged: bad or missing {'.'.join(misfit.args)}") from None
+        raise Damaged(origin, f"is damaged: bad or missing {'.'.join(misfit.args)}") from None
 
 
 def conformed_part(record: object, origin: Path) -> NodePart:
     part = conformed(record, NodePart, origin)
+    try:
+        hostlist.count(part["job"]["nodes"])
+    except ValueError:
+        raise Damaged(origin, "is damaged: bad job.nodes") from None
     for gpu in part["gpus"]:
         _explain_nulls(gpu["figures"])
     return part

@@ -1,5 +1,6 @@
 """From the nodes' parts to a job's summary."""
 
+import json
 from collections.abc import Iterable
 
 from gpu_metrics.files import SCHEMA
@@ -27,10 +28,22 @@ MAX_MPS_CLIENTS = 256
 
 def newest_per_node(parts: Iterable[NodePart]) -> list[NodePart]:
     """Each node's best part, in the job's node order, whatever order they came in."""
-    ranked = sorted(parts, key=lambda part: (part["final"], part["updated_at"], part["node"]))
-    by_node = {part["node"]: part for part in ranked}
-    order = {node: n for n, node in enumerate(hostlist.expand(ranked[-1]["job"]["nodes"]))}
+    by_node: dict[str, NodePart] = {}
+    for part in parts:
+        by_node[part["node"]] = _better(part, by_node.get(part["node"], part))
+    newest = max(by_node.values(), key=_rank)
+    order = {node: n for n, node in enumerate(hostlist.expand(newest["job"]["nodes"]))}
     return [by_node[node] for node in sorted(by_node, key=lambda n: (order.get(n, len(order)), n))]
+
+
+def _rank(part: NodePart) -> tuple[bool, float, str]:
+    return part["final"], part["updated_at"], part["node"]
+
+
+def _better(one: NodePart, other: NodePart) -> NodePart:
+    if _rank(one) == _rank(other) and one != other:
+        return max(one, other, key=lambda part: json.dumps(part, sort_keys=True))
+    return max(one, other, key=_rank)
 
 
 def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSummary:
@@ -82,6 +95,9 @@ def _held_s(parts: list[NodePart], facts: JobFacts) -> float:
     if facts.start is None:
         return on_nodes_s
     elapsed_s = (facts.end or max(part["updated_at"] for part in parts)) - facts.start
+    # A step of the scheduler's clock is in its count, and not in ours.
+    steps_s = {0.0, *(part.get("clock_step_s") or 0.0 for part in parts)}
+    elapsed_s -= min(sorted(steps_s), key=lambda step_s: abs(elapsed_s - step_s - on_nodes_s))
     # Slurm counts whole seconds, which would skew a short job's coverage.
     tick_s = 0 if facts.start % 1 else TICK_S
     return on_nodes_s if on_nodes_s > elapsed_s - tick_s else elapsed_s

@@ -4,6 +4,9 @@ from typing import TypedDict
 
 from gpu_metrics.model.allocation import JobRun, Sharing
 
+# A node with 8 busy GPUs makes about 0.1 MiB.
+MAX_PART_BYTES = 16 << 20
+
 
 class GpuFigures(TypedDict):
     """docs/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
@@ -99,5 +102,7 @@ class NodePart(TypedDict):
     started_at: float  # epoch seconds, as are the next two
     measured_from: float
     updated_at: float
+    clock_step_s: float | None  # how far the wall clock jumped; the times here ignore that
+    outlived_job: bool | None  # no Epilog stopped the sampler
     gpus: list[GpuPart]
     notes: list[str]

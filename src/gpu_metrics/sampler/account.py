@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 
+from gpu_metrics import log
 from gpu_metrics.devices.gpu import Gpu
 from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation
@@ -13,6 +14,7 @@ from gpu_metrics.sampler.watch import Watch
 
 # In a longer run one step is too little to keep the Epilog waiting for.
 SHARPEN_END_UNDER_S = 60
+MIN_CLOCK_STEP_S = 2.0
 
 
 class Account:
@@ -27,6 +29,7 @@ class Account:
         self._measured_from = time.time()
         self._origin_s = time.monotonic()
         self._last_reading_s = 0.0
+        self._clock_step_s: float | None = None
 
     def age_s(self) -> float:
         return time.monotonic() - self._origin_s
@@ -34,9 +37,19 @@ class Account:
     def read(self, *, is_last: bool = False) -> float:
         """Take a reading, and return its time."""
         self._last_reading_s = self.age_s()
+        self._note_clock_step()
         for watch in self._watches:
             watch.read(self._last_reading_s, is_last=is_last)
         return self._last_reading_s
+
+    def _note_clock_step(self) -> None:
+        step_s = time.time() - self._measured_from - self.age_s()
+        if abs(step_s - (self._clock_step_s or 0)) < MIN_CLOCK_STEP_S:
+            return
+        if self._clock_step_s is None:
+            job = self._allocation["job"]["id"]
+            log.warn(f"job {job}: the clock stepped by {step_s:+.0f} s; the figures ignore that")
+        self._clock_step_s = round(step_s, 3)
 
     def sharpen_start(self) -> None:
         add_straddling_steps(self._open_gpus, self.age_s, self._last_reading_s, math.inf)
@@ -53,6 +66,9 @@ class Account:
 
     def part(self, *, final: bool) -> NodePart:
         allocation = self._allocation
+        notes = allocation["notes"] + [note for watch in self._watches for note in watch.notes()]
+        if step_s := self._clock_step_s:
+            notes.append(f"The clock stepped by {step_s:+.0f} s. Durations here ignore that.")
         return NodePart(
             schema=SCHEMA,
             job=allocation["job"],
@@ -62,8 +78,10 @@ class Account:
             started_at=allocation["started_at"],
             measured_from=self._measured_from,
             updated_at=self._measured_from + self._last_reading_s,
+            clock_step_s=self._clock_step_s,
+            outlived_job=None,
             gpus=[watch.part(self._last_reading_s) for watch in self._watches],
-            notes=allocation["notes"] + [note for watch in self._watches for note in watch.notes()],
+            notes=notes,
         )
 
 

@@ -1,47 +1,82 @@
-"""Saves the account as it grows: on the node, and now and then in the store."""
+"""Saves the account as it grows: in the sampler's folder, and now and then further away.
+
+The spare on the node's disk outlasts a reboot. The copy in the store serves `show`, and stands in
+for a node that never comes back.
+"""
+
+from functools import partial
+from pathlib import Path
 
 from gpu_metrics import log
 from gpu_metrics.errors import describe
-from gpu_metrics.files import to_json, write_atomically
+from gpu_metrics.files import make_folder, to_json
+from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.account import Account
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.publisher import Publisher
+from gpu_metrics.sampler.publisher import PERIOD_S, Publisher, period_s
+from gpu_metrics.store.inbox import CHECKPOINT, Inbox
 
 MAX_GAP_S = 20.0
+LAST_COPY_TIMEOUT_S = 0.5
 
 
 class Checkpoints:
     def __init__(self, allocation: Allocation, folder: SamplerFolder) -> None:
-        self._job_id = allocation["job"]["id"]
-        self._file = folder.checkpoint_file
-        self._publisher = (
-            Publisher(allocation, allocation["store"]) if allocation["store"] else None
-        )
+        job = allocation["job"]
+        self._folder, self._label = folder, f"job {job['id']}"
+        self._to_store = self._to_disk = None
+        if store := allocation["store"]:
+            self._to_store = Publisher(
+                partial(Inbox.of(job, store).put, allocation["node"], CHECKPOINT),
+                period_s(hostlist.count(job["nodes"])),
+                f"{self._label}: no checkpoint in the store",
+            )
+        # A launcher from before an upgrade gives no such key.
+        if spare := allocation.get("spare_folder"):
+            self._to_disk = Publisher(
+                partial(_write_spare, SamplerFolder(Path(spare)), allocation),
+                PERIOD_S,
+                f"{self._label}: its figures would not outlast a reboot",
+            )
+        self._publishers = [one for one in (self._to_store, self._to_disk) if one]
         self._due_s = 0.0
         self._has_warned = False
 
     def save_if_due(self, account: Account, now_s: float, *, is_requested: bool = False) -> None:
-        publisher = self._publisher if self._publisher and self._publisher.is_due(now_s) else None
-        if is_requested or now_s >= self._due_s or publisher:
+        due = [publisher for publisher in self._publishers if publisher.is_due(now_s)]
+        if is_requested or now_s >= self._due_s or due:
             # A young job is saved at each wake, and an old one pays little.
             self._due_s = now_s + min(now_s / 20, MAX_GAP_S)
             part_json = to_json(account.part(final=False))
             self._write(part_json)
-            if publisher:
+            for publisher in due:
                 publisher.publish(part_json, now_s)
 
-    def save_final(self, account: Account) -> None:
-        self._write(to_json(account.part(final=True)))
+    def save_last(self, account: Account, *, final: bool) -> None:
+        part_json = to_json(account.part(final=final))
+        self._write(part_json)
+        if self._to_disk and self._to_disk.finish(LAST_COPY_TIMEOUT_S):
+            self._to_disk.publish(part_json, account.age_s())
 
     def close(self) -> bool:
-        """False if a copy to the store is stuck."""
-        return self._publisher is None or self._publisher.finish(timeout_s=0.5)
+        """False if a copy is stuck."""
+        for publisher in self._publishers:
+            publisher.finish(LAST_COPY_TIMEOUT_S)
+        return not any(publisher.is_busy() for publisher in self._publishers)
 
     def _write(self, part_json: bytes) -> None:
         try:
-            write_atomically(self._file, part_json, 0o600, sync=False)
+            self._folder.write_checkpoint(part_json)
         except OSError as error:
             if not self._has_warned:
-                log.warn(f"job {self._job_id}: no checkpoint: {describe(error)}")
+                log.warn(f"{self._label}: no checkpoint: {describe(error)}")
             self._has_warned = True
+
+
+def _write_spare(spare: SamplerFolder, allocation: Allocation, part_json: bytes) -> None:
+    if not spare.allocation_file.exists():
+        make_folder(spare.path.parent.parent, 0o700)
+        make_folder(spare.path, 0o700)
+        spare.write_allocation(allocation)
+    spare.write_checkpoint(part_json)

@@ -38,15 +38,18 @@ class Control:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         exit_soon_after_hangup()
 
-    def sleep(self, timeout_s: float) -> Literal["timer", "request", "stop"]:
+    def sleep(self, timeout_s: float) -> Literal["timer", "request", "stop", "signal"]:
         ready, _, _ = select.select([STDIN, self._signal_pipe], [], [], timeout_s)
         if not ready:
             return "timer"
         if self._signal_pipe in ready:
-            return "stop"
+            return "signal"
         lines = os.read(STDIN, 65536)
         return "stop" if not lines or STOP in lines else "request"
 
     def release(self) -> None:
         """Slurm's Epilog waits for the lock on this input, which otherwise goes as we exit."""
+        # First whatever the driver's library has left open.
+        signal.set_wakeup_fd(-1)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         os.close(STDIN)

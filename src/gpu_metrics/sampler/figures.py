@@ -74,7 +74,7 @@ def gpu_part(
 ) -> GpuPart:
     """`gpu` is None for one that could not be opened; `held` then says why."""
     problems = gpu.problems if gpu else {}
-    figures = _figures(totals, age_s, problems, held["problem"] or "not measured")
+    figures = figures_of(totals, age_s, problems, held["problem"] or "not measured")
     if gpu:
         figures.estimated.update(gpu.caveats.items())
     for field in _OF_CARD:
@@ -83,7 +83,9 @@ def gpu_part(
     if share:
         totals = share.totals
         memory_problem = share.problems.get("mem_used_mib", "not measured")
-        own = _figures(totals, age_s, problems | share.problems | {"mem_peak_mib": memory_problem})
+        own = figures_of(
+            totals, age_s, problems | share.problems | {"mem_peak_mib": memory_problem}
+        )
         for field in _DIVIDED:
             figures.take(field, own, field)
         if "mem_used_mib" in share.problems and figures.values["mem_peak_mib"] is not None:
@@ -111,7 +113,7 @@ def gpu_part(
     return GpuPart(figures=cast(GpuFigures, whole), timeline=timeline, processes=[])
 
 
-def _figures(
+def figures_of(
     totals: GpuTotals, age_s: float, problems: dict[Quantity, str], otherwise: str = "not measured"
 ) -> _Figures:
     values, estimated = _from_levels(totals, age_s)

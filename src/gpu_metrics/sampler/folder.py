@@ -7,6 +7,7 @@ from pathlib import Path
 from gpu_metrics.files import read_json, to_json, write_atomically
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.waiting import wait_until
 
 # Lines on the sampler's standard input. End of file and SIGTERM stop it too.
 STOP = b"stop\n"
@@ -29,10 +30,11 @@ class SamplerFolder:
         allocation: Allocation = read_json(self.allocation_file)
         return allocation
 
+    def write_checkpoint(self, part_json: bytes) -> None:
+        write_atomically(self.checkpoint_file, part_json, 0o600, sync=False)
+
     def read_checkpoint(self) -> NodePart | None:
         return read_json(self.checkpoint_file) if self.checkpoint_file.exists() else None
 
     def wait_for_checkpoint(self, timeout_s: float) -> None:
-        deadline_s = time.monotonic() + timeout_s
-        while not self.checkpoint_file.exists() and time.monotonic() < deadline_s:
-            time.sleep(0.005)
+        wait_until(self.checkpoint_file.exists, time.monotonic() + timeout_s, max_pause_s=0.005)

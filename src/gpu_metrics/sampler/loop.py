@@ -14,6 +14,7 @@ from gpu_metrics.sampler.account import Account
 from gpu_metrics.sampler.checkpoints import Checkpoints
 from gpu_metrics.sampler.control import Control
 from gpu_metrics.sampler.folder import SamplerFolder
+from gpu_metrics.sampler.lifeline import watch_for_job_end
 from gpu_metrics.sampler.share import until_next_window_s
 
 FIRST_SLEEP_S = 0.3
@@ -24,19 +25,22 @@ _GOLDEN_RATIO = 0.6180339887
 def sample(folder: SamplerFolder, control: Control) -> None:
     allocation = folder.read_allocation()
     checkpoints = Checkpoints(allocation, folder)
-    with ExitStack() as open_gpus:
-        account = Account(allocation, _open_gpus(allocation, open_gpus))
+    with ExitStack() as stack:
+        account = Account(allocation, open_gpus(allocation, stack))
         now_s = account.read()
         checkpoints.save_if_due(account, now_s)
         account.sharpen_start()
+        watch_for_job_end(allocation)
         for wakes in itertools.count():
             woken_by = control.sleep(_sleep_s(allocation, account, now_s, wakes))
             now_s = account.read(is_last=woken_by != "timer")
-            if woken_by == "stop":
+            if woken_by in ("stop", "signal"):
                 break
             checkpoints.save_if_due(account, now_s, is_requested=woken_by == "request")
         account.sharpen_end()
-        checkpoints.save_final(account)
+        # Slurm ends a job by the Epilog. A signal there is a shutdown's, or somebody's kill.
+        is_early = woken_by == "signal" and allocation["job"]["scheduler"] == "slurm"
+        checkpoints.save_last(account, final=not is_early)
     if not checkpoints.close() or mps.is_any_reader_stuck():
         # A thread that is stuck in the kernel can keep this process from dying.
         control.release()
@@ -52,7 +56,7 @@ def _sleep_s(allocation: Allocation, account: Account, age_s: float, wakes: int)
     return min(period_s, max(age_s / 2, FIRST_SLEEP_S))
 
 
-def _open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, Gpu]:
+def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, Gpu]:
     """Open what can be opened, and note the problem on the rest."""
     wanted = {held["uuid"]: held for held in allocation["gpus"] if held["uuid"]}
     if allocation["simulated"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpu_metrics import log
 from gpu_metrics.devices.gpu import Gpu
 from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.model.part import GpuPart
@@ -16,6 +17,7 @@ class Watch:
         """`gpu` is None for one that could not be opened; `held` then says why."""
         self.gpu, self.totals = gpu, GpuTotals()
         self._held, self._table = held, ProcessTable(allocation)
+        self._job_id = allocation["job"]["id"]
         is_shared = held["sharing"] in ("shard", "mps")
         self.share = Share(held, gpu, self._table) if gpu and is_shared else None
 
@@ -24,6 +26,8 @@ class Watch:
             return
         reading = self.gpu.read(now_s)
         self.totals.add(reading)
+        if self.gpu.fault:
+            log.warn_once(f"job {self._job_id}: {self._held['uuid']}: {self.gpu.fault}")
         held_mib = reading.peaks.get("mem_peak_mib")
         if self.share:
             seen = self._table.look(self.gpu, now_s, held_mib)

@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gp
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
+from gpu_metrics.waiting import NoAnswer, in_time
 
 JOB_ID_VARIABLE = "GPU_METRICS_JOB_ID"
 # A driver without persistence mode takes seconds to start, and a broken one never answers.
@@ -37,22 +37,10 @@ def find_visible_gpus() -> list[str]:
 
 
 def list_cards_in_time() -> list[Card | None]:
-    answers: list[list[Card | None] | DriverError] = []
-
-    def ask_driver() -> None:
-        try:
-            answers.append(list_cards())
-        except DriverError as error:
-            answers.append(error)
-
-    asker = threading.Thread(target=ask_driver, daemon=True)
-    asker.start()
-    asker.join(DRIVER_TIMEOUT_S)
-    if not answers:
-        raise DriverError(f"the NVIDIA driver did not answer in {DRIVER_TIMEOUT_S} s")
-    if isinstance(answers[0], DriverError):
-        raise answers[0]
-    return answers[0]
+    try:
+        return in_time(list_cards, DRIVER_TIMEOUT_S, "the NVIDIA driver")
+    except NoAnswer as error:
+        raise DriverError(str(error)) from None
 
 
 def local_allocation(
@@ -70,6 +58,7 @@ def local_allocation(
         partition=None,
         nodes=host,
         report_dir=None,
+        work_dir=None,
         array_folder=None,
     )
     return Allocation(
@@ -83,6 +72,8 @@ def local_allocation(
         notes=[],
         interval_s=interval_s,
         store=store,
+        spare_folder=None,
+        slurmd=None,
     )
 
 

@@ -9,12 +9,13 @@ import errno
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpu_metrics.model.allocation import StoreSpec
 
 _libc = ctypes.CDLL(None)
+_POSIX_ACL, _NFS4_ACL = "system.posix_acl_access", "system.nfs4_acl"
 
 
 @contextmanager
@@ -35,8 +36,8 @@ def as_store_owner(store: StoreSpec) -> Iterator[None]:
 def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:
     """Open a folder to its user and the site's readers. False if the file system has no ACLs."""
     for attribute, acl in (
-        ("system.posix_acl_access", _posix_acl(uid, store)),
-        ("system.nfs4_acl", _nfs4_acl(uid, store)),
+        (_POSIX_ACL, _posix_acl(uid, store)),
+        (_NFS4_ACL, _nfs4_acl(uid, store)),
     ):
         try:
             os.setxattr(folder, attribute, acl)
@@ -47,6 +48,13 @@ def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:
             return True
     folder.chmod(0o755 if store["everyone_reads"] else 0o700)
     return store["everyone_reads"] or uid == store["owner_uid"]
+
+
+def has_acl(folder: Path) -> bool:
+    for attribute in (_POSIX_ACL, _NFS4_ACL):
+        with suppress(OSError):
+            return bool(os.getxattr(folder, attribute))
+    return False
 
 
 def _posix_acl(uid: int, store: StoreSpec) -> bytes:

@@ -16,6 +16,7 @@ from gpu_metrics.files import (
     make_folder,
     names_in,
     read_json,
+    remove_drafts,
     to_json,
     write_atomically,
 )
@@ -33,6 +34,14 @@ class ArchivedRun(NamedTuple):
 
     def sources(self) -> tuple[list[NodePart], JobFacts]:
         """All that the summary was made from."""
+        parts, facts = self.newest_sources()
+        if sum(len(part["gpus"]) for part in parts) != len(self.summary["gpus"]):
+            file = self.path / "parts.json.gz"
+            raise Failure(f"{file} is damaged: its GPUs are not those of summary.json")
+        return parts, facts
+
+    def newest_sources(self) -> tuple[list[NodePart], JobFacts]:
+        """They are ahead of the summary if a merger was killed between the two files."""
         file = self.path / "parts.json.gz"
         with as_store_owner(self.user.store):
             compressed = file.read_bytes()
@@ -41,8 +50,6 @@ class ArchivedRun(NamedTuple):
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise Failure(f"{file} is damaged: {error}") from error
         parts = [conformed_part(part, file) for part in bundle.get("parts") or [None]]
-        if sum(len(part["gpus"]) for part in parts) != len(self.summary["gpus"]):
-            raise Failure(f"{file} is damaged: its GPUs are not those of summary.json")
         facts: Any = conformed(bundle.get("facts"), JobFacts, file)
         return parts, JobFacts(*map(facts.get, JobFacts._fields))
 
@@ -51,7 +58,7 @@ def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
     """Every run under a raw or display id, also of earlier jobs that had the id."""
     folder = user.path / file_name(job_id)
     with as_store_owner(user.store):
-        runs = [_read_run(user, folder / name) for name in names_in(folder)]
+        runs = [read_run(user, folder / name) for name in names_in(folder)]
     return [
         run
         for run in runs
@@ -91,12 +98,12 @@ def _runs_where(
     for folder in folders:
         run = None
         with failure_told(on_damage), as_store_owner(user.store):
-            run = _read_run(user, folder)
+            run = read_run(user, folder)
         if run:
             yield run
 
 
-def _read_run(user: UserFolder, folder: Path) -> ArchivedRun | None:
+def read_run(user: UserFolder, folder: Path) -> ArchivedRun | None:
     file = folder / "summary.json"
     try:
         return ArchivedRun(user, folder, conformed_summary(read_json(file), file))
@@ -135,6 +142,7 @@ def archive(
     user.prepare()
     with as_store_owner(user.store):
         make_folder(folder)
+        remove_drafts(folder)
         bundle = to_json({"schema": SCHEMA, "parts": parts, "facts": facts._asdict()})
         write_atomically(folder / "parts.json.gz", gzip.compress(bundle, compresslevel=6))
         write_atomically(folder / "report.txt", report_text.encode())

@@ -1,16 +1,22 @@
 """One merger at a time for a run: two writers of one job's record can kill slurmdbd.
 
 A claim is a folder, since mkdir is atomic on NFS and Lustre and flock may not be. A dead holder's
-claim is not broken but succeeded by the next number, so that mkdir settles that race too.
+claim is not broken but succeeded by the next number, so that mkdir settles that race too. Who holds
+it never rests on a listing, which may be stale.
 """
 
 import itertools
+import os
+import shutil
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from gpu_metrics.errors import Failure
+from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.host import pid_space
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.inbox import Inbox
 
@@ -37,24 +43,71 @@ def claimed(inbox: Inbox) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous_handler)
-        with as_store_owner(inbox.user.store), suppress(OSError):
-            # Stale claims stay while there is work: a rival may be counting past them.
-            is_done = all(name.startswith("claim-") for name in inbox.names())
-            for released in range(number + 1) if is_done else [number]:
-                (inbox.path / f"claim-{released}").rmdir()
+        _release(inbox, number)
         inbox.remove_if_empty()
+
+
+def _claim(inbox: Inbox, number: int) -> Path:
+    return inbox.path / f"claim-{number}"
 
 
 def _take(inbox: Inbox) -> int:
     with as_store_owner(inbox.user.store), suppress(FileNotFoundError):
         for number in itertools.count():
-            claim = inbox.path / f"claim-{number}"
-            with suppress(FileExistsError):
+            claim = _claim(inbox, number)
+            try:
                 claim.mkdir()
-                return number
-            if time.time() - claim.stat().st_mtime < STALE_AFTER_S:
+            except FileExistsError:
+                if _is_dead(claim):
+                    continue
                 break
+            # A holder may have cleared the dead ones meanwhile, and a rival begun anew.
+            with suppress(FileNotFoundError):
+                if all(_is_dead(_claim(inbox, earlier)) for earlier in range(number)):
+                    _sign(claim)
+                    return number
+            claim.rmdir()
+            break
     raise ClaimHeld("another process is finishing it")
+
+
+def _sign(claim: Path) -> None:
+    holder = {"schema": SCHEMA, "taken_at": time.time(), "host": pid_space(), "group": os.getpgrp()}
+    # Unsigned, as on a full store, it still holds.
+    with suppress(OSError):
+        write_atomically(claim / "holder", to_json(holder), sync=False)
+
+
+def _is_dead(claim: Path) -> bool:
+    """At once on the holder's own host. Its group includes any sacctmgr that it left running."""
+    try:
+        holder = read_json(claim / "holder")
+        # By the holder's clock, which Slurm keeps near ours. The file server's may be anywhere.
+        taken_at = float(holder["taken_at"])
+        if holder["host"] == pid_space():
+            os.killpg(holder["group"], 0)
+    except ProcessLookupError:
+        return True
+    except (OSError, Failure, LookupError, TypeError, ValueError):
+        taken_at = claim.stat().st_mtime
+    return time.time() - taken_at > STALE_AFTER_S
+
+
+def _release(inbox: Inbox, number: int) -> None:
+    """From the lowest up, so that whoever takes ours next finds the earlier ones gone."""
+    with as_store_owner(inbox.user.store), suppress(OSError):
+        # Left by a holder that died in this very function.
+        for name in inbox.names():
+            later = name.removeprefix("claim-")
+            if later.isdecimal() and int(later) > number:
+                with suppress(FileNotFoundError):
+                    if _is_dead(inbox.path / name):
+                        shutil.rmtree(inbox.path / name)
+    with as_store_owner(inbox.user.store), suppress(OSError):
+        for released in range(number + 1):
+            with suppress(FileNotFoundError):
+                (_claim(inbox, released) / "holder").unlink()
+            shutil.rmtree(_claim(inbox, released), ignore_errors=True)
 
 
 def _give_up(*_: object) -> None:

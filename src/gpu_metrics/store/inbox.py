@@ -1,17 +1,34 @@
 """Where the nodes of one run drop their parts until somebody merges them."""
 
+import os
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from gpu_metrics.files import SCHEMA, make_folder, names_in, read_json, to_json, write_atomically
+from gpu_metrics.files import (
+    SCHEMA,
+    Damaged,
+    from_json,
+    make_folder,
+    names_in,
+    remove_drafts,
+    to_json,
+    write_atomically,
+)
 from gpu_metrics.model.allocation import JobRun, StoreSpec
 from gpu_metrics.model.conform import conformed_part
-from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.part import MAX_PART_BYTES, NodePart
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
 
 # Two names, so that clearing a checkpoint can never remove a part that came in meanwhile.
 CHECKPOINT = ".checkpoint"
 PART = ".part"
+DAMAGED = ".damaged"
+# Begins the name of a mark: the report files are written.
+DELIVERED = "delivered-"
+_DRAFT_ABANDONED_AFTER_S = 900
 
 
 class Inbox:
@@ -45,15 +62,50 @@ class Inbox:
         names = self.names()
         return [node for node in nodes if all(file_name(node) + k not in names for k in kinds)]
 
-    def read(self) -> dict[str, NodePart]:
-        """Parts and checkpoints, by file name."""
-        parts = {}
+    def has_parts(self) -> bool:
+        return any(name.endswith((PART, CHECKPOINT)) for name in self.names())
+
+    def has(self, name: str) -> bool:
+        """By opening it, which makes NFS ask its server. A listing may be stale."""
         with as_store_owner(self.user.store):
-            for name in self.names():
-                if name.endswith((PART, CHECKPOINT)):
-                    with suppress(FileNotFoundError):
-                        parts[name] = conformed_part(read_json(self.path / name), self.path / name)
+            try:
+                os.close(os.open(self.path / name, os.O_RDONLY | os.O_NONBLOCK))
+            except FileNotFoundError:
+                return False
+        return True
+
+    def changed_at(self, name: str) -> float:
+        """Now, for a file that has just gone."""
+        with as_store_owner(self.user.store), suppress(FileNotFoundError):
+            return (self.path / name).stat().st_mtime
+        return time.time()
+
+    def read(
+        self, nodes: Iterable[str] = (), on_damage: Callable[[Damaged], None] | None = None
+    ) -> dict[str, NodePart]:
+        """Parts and checkpoints, by file name. Those of `nodes` are sought even if not listed.
+
+        With `on_damage`, a damaged one is passed over. One of a newer format always raises.
+        """
+        parts: dict[str, NodePart] = {}
+        sought = {file_name(node) + kind for node in nodes for kind in (PART, CHECKPOINT)}
+        with as_store_owner(self.user.store):
+            for name in sorted(self.names() | sought):
+                try:
+                    if name.endswith((PART, CHECKPOINT)):
+                        parts[name] = _read_part(self.path / name)
+                except FileNotFoundError:
+                    continue
+                except Damaged as damage:
+                    if on_damage is None:
+                        raise
+                    on_damage(damage)
         return parts
+
+    def set_aside(self, damage: Damaged) -> None:
+        """Kept for a person to look at, and no longer in the merge's way."""
+        with as_store_owner(self.user.store), suppress(FileNotFoundError):
+            damage.file.rename(f"{damage.file}{DAMAGED}")
 
     def mark(self, name: str) -> None:
         with as_store_owner(self.user.store):
@@ -64,9 +116,22 @@ class Inbox:
             for name in names:
                 (self.path / name).unlink(missing_ok=True)
 
+    def clear_marks(self) -> None:
+        """Under the claim, once the run is done with."""
+        self.remove([name for name in self.names() if name.startswith(DELIVERED)])
+        with as_store_owner(self.user.store):
+            remove_drafts(self.path, older_than_s=_DRAFT_ABANDONED_AFTER_S)
+
     def remove_if_empty(self) -> None:
         with as_store_owner(self.user.store), suppress(OSError):
             self.path.rmdir()
+
+
+def _read_part(file: Path) -> NodePart:
+    with file.open("rb") as opened:
+        if os.fstat(opened.fileno()).st_size > MAX_PART_BYTES:
+            raise Damaged(file, f"is too large for a part: over {MAX_PART_BYTES >> 20} MiB")
+        return conformed_part(from_json(opened.read(), file), file)
 
 
 def inboxes_in(user: UserFolder) -> list[Inbox]:

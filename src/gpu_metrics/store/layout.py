@@ -2,14 +2,18 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from gpu_metrics import log
+from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
 from gpu_metrics.files import make_folder, names_in
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner, grant_reading
+
+STORE_TIMEOUT_S = 10
 
 
 def file_name(text: str) -> str:
@@ -41,13 +45,34 @@ class UserFolder:
             # A sampler that began before an upgrade has no such key.
             if self.store.get("personal"):
                 make_folder(Path(self.store["root"]), 0o700)
-            # The site's is not created here: on a node that lost its mount, it would hide parts.
-            if not os.path.isdir(self.store["root"]):
-                raise Failure(f"the store {self.store['root']} is not there; is it mounted?")
+            elif self.store["root"] == str(Settings().store):
+                # No site mounts a file system without making the folder to mount it on.
+                make_folder(Path(self.store["root"]))
             is_new = not self.path.is_dir()
+            if is_new and not self.store.get("personal"):
+                check_mounted(Path(self.store["root"]))
             make_folder(self.path, 0o700)
             if not grant_reading(self.path, self.uid, self.store) and is_new:
                 log.warn(f"{self.path} stays closed to its user: the file system has no ACLs")
+
+
+def check_mounted(root: Path) -> None:
+    """On a node that lost its mount, parts would go where nobody finds them."""
+    if not root.is_dir():
+        raise Failure(f"the store {root} is not there; is it mounted?")
+    # An empty folder may be a new store, or the bare mount point.
+    if not names_in(root):
+        for point in _mount_points("/etc/fstab") - _mount_points("/proc/self/mounts") - {Path("/")}:
+            if root.resolve().is_relative_to(point):
+                raise Failure(f"the store {root} is not there: {point} is not mounted")
+
+
+def _mount_points(table: str) -> set[Path]:
+    with suppress(FileNotFoundError):
+        text = os.fsdecode(Path(table).read_bytes())
+        points = re.findall(r"(?m)^[ \t]*[^#\s]\S*[ \t]+(/\S*)", text)
+        return {Path(point.replace("\\040", " ")) for point in points}
+    return set()
 
 
 def is_flux_instance(cluster: str) -> bool:

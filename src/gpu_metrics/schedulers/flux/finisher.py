@@ -32,14 +32,14 @@ MERGING, MERGED = "merging", "merged"
 
 
 def finish(folder: NodeFolder, job_id: int, shell_rank: int, ending: str, cpu_ticks: str) -> None:
-    stopped_at = time.time()
-    wait_until(folder.is_decided, stopped_at + PEERS_WAIT_S)
+    stopped_s = time.monotonic()
+    wait_until(folder.is_decided, stopped_s + PEERS_WAIT_S)
     if not folder.allocation_file.exists():
         sys.stdout.buffer.write(folder.declined_text())
         return
     with connected() as instance:
         # From now, since an instant job's sampler may only just be starting.
-        part = _last_part(folder, time.time() + SAMPLER_WAIT_S)
+        part = _last_part(folder, time.monotonic() + SAMPLER_WAIT_S)
         job = instance.job(job_id)
         node = job.nodes[shell_rank]
         entry = Entry(
@@ -51,17 +51,17 @@ def finish(folder: NodeFolder, job_id: int, shell_rank: int, ending: str, cpu_ti
         )
         put_entry(instance, node, entry)
         if node == job.gpu_nodes[0]:
-            _merge_as_first(instance, job, part, stopped_at + PEERS_WAIT_S)
+            _merge_as_first(instance, job, part, stopped_s + PEERS_WAIT_S)
         elif MERGING in instance.call("names"):
-            _merge_as_latecomer(instance, job, part, stopped_at + PEERS_WAIT_S)
+            _merge_as_latecomer(instance, job, part, stopped_s + PEERS_WAIT_S)
     if store := folder.read_allocation()["store"]:
         inbox = Inbox.of(part["job"], store)
         inbox.remove([file_name(part["node"]) + CHECKPOINT])
         inbox.remove_if_empty()
 
 
-def _last_part(folder: NodeFolder, deadline: float) -> NodePart:
-    wait_until(lambda: bool((part := folder.read_checkpoint()) and part["final"]), deadline)
+def _last_part(folder: NodeFolder, deadline_s: float) -> NodePart:
+    wait_until(lambda: bool((part := folder.read_checkpoint()) and part["final"]), deadline_s)
     return folder.read_checkpoint() or unmeasured_part(folder.read_allocation())
 
 
@@ -69,11 +69,11 @@ def _all_are_in(instance: Instance, job: FluxJob) -> bool:
     return set(instance.call("names")).issuperset(map(entry_name, job.gpu_nodes))
 
 
-def _merge_as_first(instance: Instance, job: FluxJob, own: NodePart, deadline: float) -> None:
+def _merge_as_first(instance: Instance, job: FluxJob, own: NodePart, deadline_s: float) -> None:
     # Not at the top: the job waits for every node's finisher, and only this one renders.
     from gpu_metrics.schedulers.flux.merger import complete
 
-    if wait_until(lambda: _all_are_in(instance, job), deadline):
+    if wait_until(lambda: _all_are_in(instance, job), deadline_s):
         complete(instance, job.id, own, closes_output=True)
         return
     # Marked before the parts are read: a part that comes too late for that sees the mark.
@@ -84,12 +84,12 @@ def _merge_as_first(instance: Instance, job: FluxJob, own: NodePart, deadline: f
         instance.call("put", MERGED, "1")
 
 
-def _merge_as_latecomer(instance: Instance, job: FluxJob, own: NodePart, deadline: float) -> None:
+def _merge_as_latecomer(instance: Instance, job: FluxJob, own: NodePart, deadline_s: float) -> None:
     """After the first node, so that its partial result cannot replace this one."""
     if _all_are_in(instance, job):
         from gpu_metrics.schedulers.flux.merger import complete
 
-        wait_until(lambda: MERGED in instance.call("names"), deadline)
+        wait_until(lambda: MERGED in instance.call("names"), deadline_s)
         complete(instance, job.id, own, closes_output=False)
 
 

@@ -37,7 +37,7 @@ _MAX_POWER_W = 10_000
 
 def copy_to_store(instance: Instance, job_id: int, settings: Settings) -> None:
     # The eventlog reaches the KVS a moment after housekeeping starts.
-    if not wait_until(lambda: bool(instance.job(job_id).facts.end), time.time() + 2):
+    if not wait_until(lambda: bool(instance.job(job_id).facts.end), time.monotonic() + 2):
         raise Failure("it has not ended")
     job = instance.job(job_id)
     if not job.gpu_nodes or settings.mode == "off":
@@ -104,7 +104,7 @@ def _are_plausible(figures: GpuFigures, most_s: float) -> bool:
 
 
 def _as_flux_knows_it(part: NodePart, run: JobRun, node: Node) -> NodePart:
-    return {**part, "job": run, "node": node.name}
+    return {**part, "job": run, "node": node.name, "clock_step_s": None, "outlived_job": None}
 
 
 def _without_figures(run: JobRun, node: Node, job: FluxJob) -> NodePart:
@@ -119,6 +119,8 @@ def _without_figures(run: JobRun, node: Node, job: FluxJob) -> NodePart:
         notes=[],
         interval_s=0,
         store=None,
+        spare_folder=None,
+        slurmd=None,
     )
     return {**unmeasured_part(allocation), "final": True}
 

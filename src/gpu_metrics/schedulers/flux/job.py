@@ -54,6 +54,7 @@ class FluxJob(NamedTuple):
             partition=self.queue,
             nodes=self.gpu_host_list,
             report_dir=report_dir,
+            work_dir=None,
             array_folder=None,
         )
 

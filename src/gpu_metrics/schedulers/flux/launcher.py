@@ -90,6 +90,8 @@ def _decide(
         notes=notes,
         interval_s=(spec and spec.interval_s) or settings.interval_s,
         store=personal_store(),
+        spare_folder=None,
+        slurmd=None,
     )
 
 

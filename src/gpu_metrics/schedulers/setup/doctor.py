@@ -1,40 +1,34 @@
-"""The findings of `doctor`, and the checks that hold under any scheduler."""
+"""Doctor's checks of the config and the store, which hold under any scheduler."""
 
+import os
+import time
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from pathlib import Path
 
-from gpu_metrics.config.reader import load_settings
-from gpu_metrics.devices.amd import inventory as amd
-from gpu_metrics.devices.amd.table import TableFile
-from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.nvidia import procfs
+from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.errors import Failure, describe
+from gpu_metrics.finish.handover import UNSENT
 from gpu_metrics.report.advice.rule_reader import checked_site_rules
-from gpu_metrics.schedulers.standalone import list_cards_in_time
+from gpu_metrics.report.units import count, some_of
+from gpu_metrics.schedulers.setup.finding import Finding, failed, noted, passed
+from gpu_metrics.store.access import as_store_owner, has_acl
+from gpu_metrics.store.inbox import DAMAGED, PART, Inbox, inboxes_in
+from gpu_metrics.store.layout import (
+    STORE_TIMEOUT_S,
+    UserFolder,
+    check_mounted,
+    clusters_in,
+    user_folders,
+)
+from gpu_metrics.waiting import in_time
+
+MIN_FREE_BYTES = 10 << 20
+_READ_ONLY = "is read-only"
+SWEEP = "`gpu-metrics sweep` completes them once the cause is mended."
 
 
-class Finding(NamedTuple):
-    check: str
-    status: Literal["ok", "note", "fail"]
-    text: str
-    remedy: str | None
-
-
-def passed(check: str, text: str) -> Finding:
-    return Finding(check, "ok", text, None)
-
-
-def noted(check: str, text: str, remedy: str | None) -> Finding:
-    return Finding(check, "note", text, remedy)
-
-
-def failed(check: str, text: str, remedy: str) -> Finding:
-    return Finding(check, "fail", text, remedy)
-
-
-def check_config() -> Iterator[Finding]:
+def check_config(settings: Settings) -> Iterator[Finding]:
     try:
-        settings = load_settings()
         checked_site_rules(settings)
     except (Failure, OSError) as error:
         yield failed("config", describe(error), "Mend that file.")
@@ -46,38 +40,86 @@ def check_config() -> Iterator[Finding]:
         yield passed("config", f"{source}: mode {settings.mode}")
 
 
-def check_driver() -> Iterator[Finding]:
-    """A host without GPUs, such as a login node, passes."""
-    amd_findings = list(_check_amd())
-    yield from amd_findings
+def check_store(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
+    whom = f"the store {settings.store}"
     try:
-        cards = list_cards_in_time()
-    except DriverError as error:
-        if procfs.device_files():
-            yield failed("driver", str(error), "Mend the driver until `nvidia-smi` works.")
-        elif not amd_findings:
-            yield noted("driver", str(error), "That is no fault on a host without GPUs.")
-        return
-    for position, card in enumerate(cards):
-        if card:
-            yield passed("gpu", f"{position} in PCI order: {card.uuid}, {card.name}")
-        else:
-            yield failed("gpu", "a GPU is not answering", "See `nvidia-smi` and the kernel's log.")
+        users = in_time(lambda: _user_folders(settings), STORE_TIMEOUT_S, whom)
+        yield from in_time(
+            lambda: list(_check_folders(settings, users, has_gpus)), 6 * STORE_TIMEOUT_S, whom
+        )
+    except (Failure, OSError) as error:
+        remedy = "Mount it, or create it with `gpu-metrics install`. Jobs stay queued until then."
+        yield failed("store", describe(error), remedy)
 
 
-def _check_amd() -> Iterator[Finding]:
-    devices, usable = amd.list_devices(), amd.usable_devices()
-    if amd.cards() and not devices:
-        remedy = "That is no fault inside a job without GPUs. Otherwise see the kernel's log."
-        yield noted("driver", "amdgpu has GPUs, but KFD shows none for computing", remedy)
-    for device in devices:
-        if device in usable:
-            position = usable.index(device)
-            yield passed("gpu", f"{position} in ROCm's order: {device.uuid}, {device.name}")
-        else:
-            text = f"{device.uuid}, {device.name}: you cannot open {amd.device_file(device)}"
-            yield noted("gpu", text, "Its users need that file's group, which is often `render`.")
-        table = TableFile(device)
-        if not table.read():
-            remedy = "Its figures will be polled estimates, or absent for a partition."
-            yield noted("gpu", f"{device.uuid} has no accumulators: {table.problem}", remedy)
+def why_unwritable(folder: Path) -> str | None:
+    status = os.statvfs(folder)
+    if status.f_flag & os.ST_RDONLY:
+        return _READ_ONLY
+    # A file system that does not count gives zero for the whole too.
+    is_out_of_blocks = status.f_blocks and status.f_bavail * status.f_frsize < MIN_FREE_BYTES
+    return "is full" if is_out_of_blocks or (status.f_files and not status.f_favail) else None
+
+
+def _user_folders(settings: Settings) -> list[UserFolder]:
+    store = settings.store_for_reading()
+    with as_store_owner(store):
+        check_mounted(settings.store)
+    return [user for cluster in clusters_in(store) for user in user_folders(store, cluster)]
+
+
+def _check_folders(
+    settings: Settings, users: list[UserFolder], has_gpus: bool
+) -> Iterator[Finding]:
+    root, owner = settings.store, settings.store_user
+    with as_store_owner(settings.store_for_reading()):
+        folders = sorted(
+            {root, *(path for user in users for path in (user.path.parent, user.path))}
+        )
+        open_ones = [str(path) for path in folders if not _is_only_for(owner, path)]
+        closed = [user_name(user.uid) for user in users if _is_closed_to_its_user(user)]
+        fault = why_unwritable(root)
+    if open_ones:
+        text = f"{some_of(open_ones)} must belong to {owner}, and be writable by nobody else"
+        yield failed("store", text, f"Mend it with `chown {owner}` and `chmod go-w`.")
+    elif fault == _READ_ONLY and not has_gpus:
+        yield noted("store", f"{root} {fault}", "That is no fault on a login node.")
+    elif fault:
+        yield failed("store", f"{root} {fault}", "Jobs stay queued until that is mended.")
+    else:
+        yield passed("store", f"{root} belongs to {owner}, and users can write nothing in it")
+    if closed:
+        yield noted(
+            "store",
+            f"there is no ACL on the folder of {some_of(closed)}, who cannot read it",
+            "Run `gpu-metrics sweep`. If the file system has no ACLs, see `readers: everyone`.",
+        )
+    if settings.caller_reads_all_jobs():
+        yield from _check_inboxes([box for user in users for box in inboxes_in(user)], settings)
+
+
+def _is_only_for(owner: str, folder: Path) -> bool:
+    status = folder.stat()
+    return user_name(status.st_uid) == owner and not status.st_mode & 0o022
+
+
+def _is_closed_to_its_user(user: UserFolder) -> bool:
+    status = user.path.stat()
+    return status.st_uid != user.uid and not status.st_mode & 0o001 and not has_acl(user.path)
+
+
+def _check_inboxes(inboxes: list[Inbox], settings: Settings) -> Iterator[Finding]:
+    unmerged, unsent, damaged = [], [], []
+    for inbox in inboxes:
+        names = inbox.names()
+        parts_at = [inbox.changed_at(name) for name in names if name.endswith(PART)]
+        if parts_at and time.time() - min(parts_at) > settings.merge_wait_s:
+            unmerged.append(inbox.job_id)
+        if UNSENT in names:
+            unsent.append(inbox.job_id)
+        damaged += [str(inbox.path / name) for name in names if name.endswith(DAMAGED)]
+    for jobs, fault in ((unmerged, "not completed in the store"), (unsent, "owed to on_summary")):
+        if jobs:
+            yield noted("queue", f"{count(len(jobs), 'run')} {fault}: {some_of(jobs)}", SWEEP)
+    if damaged:
+        yield noted("store", f"left out as damaged: {some_of(damaged)}", "Look, then delete.")

@@ -25,7 +25,7 @@ class Binding(NamedTuple):
     notes: list[str]
 
 
-def bind(job: JobRun, node: str, environ: Mapping[str, str], state_dir: Path) -> Binding:
+def bind(job: JobRun, node: str, environ: Mapping[str, str]) -> Binding:
     visible = environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     uuids = visible if all(map(_NVIDIA_UUID.fullmatch, visible)) else []
     positions = _positions(environ.get("SLURM_JOB_GPUS", ""))
@@ -41,7 +41,7 @@ def bind(job: JobRun, node: str, environ: Mapping[str, str], state_dir: Path) ->
     files = list(map(str, procfs.device_files()))
     denied = {file for file in files if not os.access(file, os.R_OK)}
     try:
-        listed = device_list(Path(environ["SLURM_CONF"]), node, state_dir, keep=not denied)
+        listed = device_list(Path(environ["SLURM_CONF"]), node, keep=not denied)
         if not denied <= {file for gpu in listed for file in gpu["files"]}:
             raise Failure("inside the job's device cgroup, slurmd -G lists only some GPUs")
     except (Failure, OSError) as error:
@@ -49,7 +49,7 @@ def bind(job: JobRun, node: str, environ: Mapping[str, str], state_dir: Path) ->
         if len(uuid_at) == len(positions):
             return Binding([whole_gpu(uuid) for uuid in uuids], [])
         if denied and len(permitted) == len(positions):
-            return Binding([_gpu_behind([file]) for file in permitted], [])
+            return Binding([gpu_behind([file]) for file in permitted], [])
         return Binding([unidentified_gpu(describe(error)) for _ in positions], [])
     return _bind_listed(job, node, positions, uuid_at, listed)
 
@@ -77,7 +77,7 @@ def _bind_listed(
         if position in uuid_at:
             gpus.append(whole_gpu(uuid_at[position]))
         elif position < len(listed):
-            gpus.append(_gpu_behind(listed[position]["files"]))
+            gpus.append(gpu_behind(listed[position]["files"]))
         else:
             gpus.append(unidentified_gpu(f"slurmd -G lists no GPU at position {position}"))
 
@@ -93,7 +93,7 @@ def _bind_listed(
 
 def _could_be_all(gres: JobGres, job: JobRun, count_here: int) -> bool:
     """For a job that ended before we asked, when only its total is left."""
-    return gres.whole_job.counts["gpu"] <= count_here * len(hostlist.expand(job["nodes"]))
+    return gres.whole_job.counts["gpu"] <= count_here * hostlist.count(job["nodes"])
 
 
 def _share(
@@ -105,14 +105,14 @@ def _share(
         if node in gres.by_node:
             units: float = gres.by_node[node].counts[kind]
         else:
-            units = gres.whole_job.counts[kind] / len(hostlist.expand(job["nodes"]))
+            units = gres.whole_job.counts[kind] / hostlist.count(job["nodes"])
         all_units = sum(gpu["shares"].get(kind, 0) for gpu in held)
         if units and all_units:
             return kind, min(units / all_units, 1)
     return None
 
 
-def _gpu_behind(files: list[str]) -> HeldGpu:
+def gpu_behind(files: list[str]) -> HeldGpu:
     try:
         numbers = list(map(_device_numbers, files))
         if minors := [minor for major, minor in numbers if major == _DRM_MAJOR]:

@@ -23,6 +23,7 @@ from gpu_metrics.sampler.folder import READ_NOW, SamplerFolder
 from gpu_metrics.schedulers.slurm.lookup import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.node_state import HookFolder
 from gpu_metrics.schedulers.slurm.search import folders_to_search
+from gpu_metrics.waiting import wait_until
 
 WAIT_S = 3.0
 POLL_S = 0.03
@@ -34,14 +35,18 @@ def from_sampler(job_id: str, hook: HookFolder) -> str:
     stale = sampler.read_checkpoint()
     stale_at = stale["updated_at"] if stale else 0
     hook.tell_sampler(READ_NOW)
-    while True:
-        if hook.declined_file.exists() and (reason := hook.declined_file.read_text()):
-            return _not_measured(job_id, reason)
+
+    def declined() -> str:
+        return hook.declined_file.read_text().strip() if hook.declined_file.exists() else ""
+
+    def is_fresh() -> bool:
         part = sampler.read_checkpoint()
-        is_fresh = part and part["updated_at"] > max(part["measured_from"], stale_at)
-        if is_fresh or time.monotonic() > deadline_s:
-            break
-        time.sleep(POLL_S)
+        return bool(part and part["updated_at"] > max(part["measured_from"], stale_at))
+
+    wait_until(lambda: bool(declined()) or is_fresh(), deadline_s, POLL_S)
+    if reason := declined():
+        return _not_measured(job_id, reason)
+    part = sampler.read_checkpoint()
     outcome = Outcome(merge([part], JobFacts(), final=False), [part]) if part else None
     return _lines(job_id, outcome, load_settings())
 

@@ -3,15 +3,40 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from gpu_metrics.errors import Failure
+from gpu_metrics.store.turns import NoTurn
 
 TIMEOUT_S = 30
 
 
 class SlurmError(Failure):
     pass
+
+
+Pace = Callable[[], AbstractContextManager[None]]
+_paces: list[Pace] = [nullcontext]
+
+
+@contextmanager
+def accounting_paced_by(pace: Pace) -> Iterator[None]:
+    """Inside, each call to slurmdbd first waits for its turn."""
+    _paces.append(pace)
+    try:
+        yield
+    finally:
+        _paces.pop()
+
+
+@contextmanager
+def accounting_turn() -> Iterator[None]:
+    try:
+        with _paces[-1]():
+            yield
+    except NoTurn as error:
+        raise SlurmError(str(error)) from None
 
 
 def run(
@@ -66,11 +91,14 @@ def sacct(fields: list[str], *options: str, timeout_s: float = TIMEOUT_S) -> lis
         f"--delimiter={delimiter}",
         f"--format={','.join(fields)}",
     )
-    return _rows(output("sacct", *layout, *options, timeout_s=timeout_s), fields, delimiter)
+    with accounting_turn():
+        printed = output("sacct", *layout, *options, timeout_s=timeout_s)
+    return _rows(printed, fields, delimiter)
 
 
-def running_config() -> list[tuple[str, str]]:
-    return re.findall(r"^(\S+) += (.*)$", output("scontrol", "show", "config"), re.MULTILINE)
+def running_config(timeout_s: float = TIMEOUT_S) -> list[tuple[str, str]]:
+    printed = output("scontrol", "show", "config", timeout_s=timeout_s)
+    return re.findall(r"^(\S+) += (.*)$", printed, re.MULTILINE)
 
 
 def cluster_name() -> str:

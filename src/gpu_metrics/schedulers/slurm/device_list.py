@@ -19,7 +19,7 @@ from gpu_metrics.errors import Failure
 from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.conf import SlurmConf
-from gpu_metrics.schedulers.slurm.node_state import boot_id
+from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER
 
 TIMEOUT_S = 20
 _OVERRIDDEN = re.compile(r"\bSlurmd(SpoolDir|LogFile|Debug)\s*=\s*\S+", re.IGNORECASE)
@@ -32,15 +32,15 @@ class SlurmGpu(TypedDict):
     shares: dict[str, int]  # how many shards or MPS units it is split into
 
 
-def device_list(conf_file: Path, node: str, state_dir: Path, *, keep: bool) -> list[SlurmGpu]:
+def device_list(conf_file: Path, node: str, *, keep: bool) -> list[SlurmGpu]:
     """Kept until a reboot, an upgrade, or a change of config or devices: it can take seconds."""
     conf = SlurmConf(conf_file)
-    cache_file, fingerprint = state_dir / f"devices.{node}.json", _fingerprint(conf)
+    cache_file, fingerprint = NODE_FOLDER / f"devices.{node}.json", _fingerprint(conf)
     with suppress(OSError, Failure):
         cached = read_json(cache_file)
         if cached["fingerprint"] == fingerprint:
             return list(cached["gpus"])
-    gpus = parse_rows(_ask_slurmd(conf, node, state_dir))
+    gpus = parse_rows(_ask_slurmd(conf, node))
     if not gpus:
         raise Failure(f"slurmd -G lists no GPU with a device file on {node}")
     if keep:
@@ -78,7 +78,6 @@ def _fingerprint(conf: SlurmConf) -> int:
     slices = Path("/proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*/ci*")
     facts = [
         __version__,
-        boot_id(),
         *conf.lines,
         *(SlurmConf(gres_file).lines if gres_file.exists() else ()),
         *sorted(map(str, (*devices, *slices))),
@@ -86,10 +85,10 @@ def _fingerprint(conf: SlurmConf) -> int:
     return zlib.crc32(os.fsencode("\n".join(facts)))
 
 
-def _ask_slurmd(conf: SlurmConf, node: str, state_dir: Path) -> str:
+def _ask_slurmd(conf: SlurmConf, node: str) -> str:
     # Before 24.05 the plugin cannot be turned off, but the v1 one touches nothing as it loads.
     plugin = "disabled" if commands.release("slurmd") >= (24, 5) else "cgroup/v1"
-    with tempfile.TemporaryDirectory(prefix="slurmd-G.", dir=state_dir) as folder:
+    with tempfile.TemporaryDirectory(prefix="slurmd-G.", dir=NODE_FOLDER) as folder:
         private, spool = Path(folder, "etc"), Path(folder, "spool")
         private.mkdir()
         spool.mkdir()

@@ -6,7 +6,7 @@ python -m gpu_metrics.schedulers.slurm.finisher RUN_FOLDER
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,16 +15,24 @@ from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import describe
 from gpu_metrics.files import to_json
+from gpu_metrics.finish.sweep import Attempt, one_run_at_most
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import accounts_for_all_gpus, newest_per_node
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.account import unmeasured_part
+from gpu_metrics.schedulers.slurm.last_part import last_part
 from gpu_metrics.schedulers.slurm.lookup import gpu_count
 from gpu_metrics.schedulers.slurm.merger import complete
-from gpu_metrics.schedulers.slurm.node_state import RunFolder, locked, queued_runs
+from gpu_metrics.schedulers.slurm.node_state import (
+    DISK_TIMEOUT_S,
+    RunFolder,
+    locked,
+    queued_in_memory,
+    queued_on_disk,
+)
 from gpu_metrics.store.archive import archived_run_of
 from gpu_metrics.store.inbox import CHECKPOINT, PART, Inbox
-from gpu_metrics.waiting import wait_until
+from gpu_metrics.store.layout import STORE_TIMEOUT_S, file_name
+from gpu_metrics.waiting import in_time, wait_until
 
 # A node with GPUs has shown itself in the store by this long after the job's end.
 SIGN_OF_LIFE_S = 3.0
@@ -34,98 +42,119 @@ ABANDONED_AFTER_S = 600
 MAX_FAILED_RETRIES = 2
 
 
-def finish(run: RunFolder, settings: Settings) -> bool:
-    """False if it is not ours to do. If this raises, the run stays queued."""
+def finish_each(runs: Iterable[RunFolder], settings: Callable[[], Settings]) -> Iterator[Attempt]:
+    """Passes over those that are somebody else's to do. A run with a problem stays queued."""
+    for run in runs:
+        try:
+            if _finish(run, settings):
+                yield Attempt(run.job_id, None)
+        except Exception as error:
+            problem = describe(error)
+            if problem != run.problem():
+                log.warn(f"job {run.job_id} stays queued: {problem}")
+                run.note_problem(problem)
+            yield Attempt(run.job_id, problem)
+
+
+def queue(settings: Settings) -> Iterator[RunFolder]:
+    yield from queued_in_memory()
+    yield from queued_on_disk(settings.state_dir)
+
+
+def _finish(run: RunFolder, settings: Callable[[], Settings]) -> bool:
     with ExitStack() as stack:
         try:
-            stack.enter_context(locked(run.path, wait=False))
+            stack.enter_context(locked(run.path))
             os.utime(run.path)
         except (BlockingIOError, FileNotFoundError):
             return False
-        ended_at = run.ended_at()
+        is_first_try = not run.ended_mark.exists()
+        ended_s = time.monotonic() - run.ended_s_ago()
         run.end_sampler()
-        if run.allocation_file.exists():
-            _hand_in(run, settings, ended_at)
-        elif time.time() - ended_at < ABANDONED_AFTER_S:
+        if not run.allocation_file.exists():
+            if run.done_mark.exists() or time.monotonic() - ended_s > ABANDONED_AFTER_S:
+                run.remove()
+            elif is_first_try:
+                log.warn(f"job {run.job_id} is not measured: its launcher died or hung")
             return False
+        allocation = run.read_allocation()
+        if not run.done_mark.exists():
+            part = last_part(run, allocation, log.warn if is_first_try else lambda _: None)
+            site = settings()
+            with one_run_at_most(run.job_id, site):
+                inbox = Inbox.of(part["job"], allocation["store"] or site.store_spec())
+                _hand_in(part, inbox, site, ended_s)
+            run.done_mark.touch()
+        # A sampler that began before an upgrade has no such key.
+        if spare := allocation.get("spare_folder"):
+            in_time(RunFolder(Path(spare)).remove, DISK_TIMEOUT_S, spare)
         run.remove()
     return True
 
 
-def retry_queue(settings: Settings) -> Iterator[tuple[str, str | None]]:
-    """Each queued job's id, with the problem if it is still not done."""
-    for run in queued_runs(settings.state_dir):
-        job_id = run.path.name.partition(".")[0]
-        try:
-            if finish(run, settings):
-                yield job_id, None
-        except Exception as error:
-            yield job_id, describe(error)
-
-
-def _hand_in(run: RunFolder, settings: Settings, ended_at: float) -> None:
-    allocation = run.read_allocation()
-    part = run.read_checkpoint() or unmeasured_part(allocation)
-    job = part["job"]
-    if not part["final"]:
-        log.warn(f"job {job['id']}: the sampler hung or died; its last checkpoint is used")
-    inbox = Inbox.of(job, allocation["store"] or settings.store_spec())
-    inbox.put(part["node"], PART, to_json(part))
+def _hand_in(part: NodePart, inbox: Inbox, settings: Settings, ended_s: float) -> None:
+    job, store = part["job"], f"the store {inbox.user.store['root']}"
+    in_time(lambda: inbox.put(part["node"], PART, to_json(part)), STORE_TIMEOUT_S, store)
 
     nodes = hostlist.expand(job["nodes"]) or [part["node"]]
-    if part["node"] == nodes[0]:
-        _wait_for_parts(inbox, nodes, ended_at, settings.merge_wait_s)
-    elif _has_shown_up(inbox, nodes[0], part, ended_at):
+    if part["node"] != nodes[0] and _has_shown_up(inbox, nodes[0], part, ended_s):
         return
-    elif archived_run_of(inbox.user, part, submit=None):
-        pass  # This part is late: merge again.
-    elif _first_node_with_gpus(inbox) == part["node"]:
-        _wait_for_parts(inbox, nodes, ended_at, settings.merge_wait_s)
+    if len(nodes) == 1 or archived_run_of(inbox.user, part, submit=None):
+        pass  # There is nobody to wait for, or this part is late.
+    elif part["node"] == nodes[0] or _first_node_with_gpus(inbox) == part["node"]:
+        _wait_for_parts(inbox, part["node"], nodes, ended_s, settings.merge_wait_s)
     else:
         return
     if problem := complete(inbox, settings, job):
         log.warn(f"job {job['id']}: {problem}; `gpu-metrics sweep` tries it again")
 
 
-def _has_shown_up(inbox: Inbox, first_node: str, own: NodePart, ended_at: float) -> bool:
+def _has_shown_up(inbox: Inbox, first_node: str, own: NodePart, ended_s: float) -> bool:
     """Whether the first node will merge our part, or has just done so."""
 
     def has_shown_up() -> bool:
         absent = inbox.lacking([first_node, own["node"]], (PART, CHECKPOINT))
         return first_node not in absent or own["node"] in absent
 
-    return wait_until(has_shown_up, ended_at + SIGN_OF_LIFE_S)
+    return wait_until(has_shown_up, ended_s + SIGN_OF_LIFE_S)
 
 
 def _first_node_with_gpus(inbox: Inbox) -> str | None:
     """Known only when the nodes in the store hold all the job's GPUs between them."""
-    parts = list(inbox.read().values())
+    parts = list(inbox.read(on_damage=lambda _: None).values())
     parts = newest_per_node(parts) if parts else []
     return parts[0]["node"] if accounts_for_all_gpus(parts, gpu_count(inbox.job_id)) else None
 
 
-def _wait_for_parts(inbox: Inbox, nodes: list[str], ended_at: float, merge_wait_s: float) -> None:
-    if wait_until(lambda: not inbox.lacking(nodes), ended_at + min(SIGN_OF_LIFE_S, merge_wait_s)):
+def _wait_for_parts(
+    inbox: Inbox, own_node: str, nodes: list[str], ended_s: float, merge_wait_s: float
+) -> None:
+    awaited = [node for node in nodes if node != own_node]
+
+    def is_over() -> bool:
+        # A sweep may have merged them meanwhile.
+        return not (awaited and inbox.lacking(awaited) and inbox.has(file_name(own_node) + PART))
+
+    if wait_until(is_over, ended_s + min(SIGN_OF_LIFE_S, merge_wait_s)):
         return
     # A node that gave the job no GPU runs none of our code, and will never report.
-    absent = set(inbox.lacking(nodes, (PART, CHECKPOINT)))
+    absent = set(inbox.lacking(awaited, (PART, CHECKPOINT)))
     if absent and _first_node_with_gpus(inbox):
-        nodes = [node for node in nodes if node not in absent]
-    wait_until(lambda: not inbox.lacking(nodes), ended_at + merge_wait_s)
+        awaited = [node for node in awaited if node not in absent]
+    wait_until(is_over, ended_s + merge_wait_s)
 
 
-def main(run: RunFolder) -> None:
-    with log.failure_logged(f"job {os.environ.get('SLURM_JOB_ID')} stays queued"):
-        settings = load_settings()
-        finish(run, settings)
-        failures = 0
-        for job_id, problem in retry_queue(settings):
-            if problem:
-                log.warn(f"job {job_id} stays queued: {problem}")
-                failures += 1
+def finish_and_retry_others(run: RunFolder) -> None:
+    # What failed for this run would fail for the others.
+    if any(attempt.problem for attempt in finish_each([run], load_settings)):
+        return
+    with log.failure_logged("this node's queue was not retried"):
+        settings, failures = load_settings(), 0
+        for attempt in finish_each(queue(settings), lambda: settings):
+            failures += bool(attempt.problem)
             if failures == MAX_FAILED_RETRIES:
                 break
 
 
 if __name__ == "__main__":
-    main(RunFolder(Path(sys.argv[1])))
+    finish_and_retry_others(RunFolder(Path(sys.argv[1])))

@@ -16,15 +16,18 @@ from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.config.spec import Spec, parse_spec
 from gpu_metrics.errors import Failure
 from gpu_metrics.files import SCHEMA, make_folder
-from gpu_metrics.model.allocation import Allocation, JobRun
+from gpu_metrics.model.allocation import Allocation, JobRun, Slurmd
+from gpu_metrics.sampler.lifeline import slurmd_process
 from gpu_metrics.schedulers.slurm.binding import bind
-from gpu_metrics.schedulers.slurm.node_state import HookFolder, RunFolder
+from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.node_state import RUNS_IN_MEMORY, HookFolder, RunFolder
 
 
 def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
     job_id, node = environ["SLURM_JOB_ID"], environ["SLURMD_NODENAME"]
     started_at = _prolog_time(hook)
     spec, notes = _read_flag(environ)
+    make_folder(RUNS_IN_MEMORY, 0o700)
     try:
         settings = load_settings()
         if reason := settings.why_unmeasured(spec, environ.get("SLURM_JOB_PARTITION")):
@@ -36,6 +39,7 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         raise
 
     job = _job_run(environ, settings, spec)
+    run = RunFolder(RUNS_IN_MEMORY / f"{job_id}.{node}.{started_at:.3f}")
     allocation = Allocation(
         schema=SCHEMA,
         job=job,
@@ -47,18 +51,18 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         notes=notes,
         interval_s=(spec and spec.interval_s) or settings.interval_s,
         store=store,
+        spare_folder=str(settings.state_dir / "runs" / run.path.name),
+        slurmd=_slurmd(hook, node, environ),
     )
-    run = RunFolder(settings.state_dir / "runs" / f"{job_id}.{node}.{started_at:.3f}")
     # If the Epilog has come and gone already, the run simply joins the node's queue.
     with suppress(FileNotFoundError):
         hook.state_link.symlink_to(run.path)
-    make_folder(settings.state_dir, 0o700)
     make_folder(run.path, 0o700)
     run.note_own_process()
     # Written before binding too, so that a job is accounted for even if the driver hangs there.
     run.write_allocation(allocation)
 
-    binding = bind(job, node, environ, settings.state_dir)
+    binding = bind(job, node, environ)
     for problem in {*binding.notes, *(gpu["problem"] for gpu in binding.gpus)} - {None}:
         log.warn(f"job {job_id}: {problem}")
     allocation["gpus"] = binding.gpus
@@ -66,6 +70,27 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
     run.write_allocation(allocation)
     command = run.command()
     os.execv(command[0], command)
+
+
+def _slurmd(hook: HookFolder, node: str, environ: Mapping[str, str]) -> Slurmd | None:
+    try:
+        conf = SlurmConf(Path(environ["SLURM_CONF"]))
+    except (KeyError, Failure, OSError):
+        return None
+
+    def path(key: str, default: str) -> str:
+        setting = conf.last(key)
+        host = os.uname().nodename.partition(".")[0]
+        return (setting.value if setting else default).replace("%n", node).replace("%h", host)
+
+    pid_file = path("SlurmdPidFile", "/var/run/slurmd.pid")
+    module = "gpu_metrics.schedulers.slurm.orphans"
+    return Slurmd(
+        spool_dir=path("SlurmdSpoolDir", "/var/spool/slurmd"),
+        pid_file=pid_file,
+        pid=slurmd_process(pid_file),
+        orphan_command=[sys.executable, "-I", "-m", module, str(hook.path)],
+    )
 
 
 def _prolog_time(hook: HookFolder) -> float:
@@ -87,7 +112,7 @@ def _read_flag(environ: Mapping[str, str]) -> tuple[Spec | None, list[str]]:
 
 
 def _decline(hook: HookFolder, reason: str) -> None:
-    """For the closing lines of a job that asked for a report."""
+    """For the closing lines of a job that asked for a report, and so that the Epilog is quiet."""
     with suppress(FileNotFoundError):
         hook.declined_file.write_text(reason)
 
@@ -114,6 +139,7 @@ def _job_run(environ: Mapping[str, str], settings: Settings, spec: Spec | None) 
         nodes=environ.get("SLURM_JOB_NODELIST")
         or environ.get("SLURM_NODELIST", environ["SLURMD_NODENAME"]),
         report_dir=report_dir,
+        work_dir=environ.get("SLURM_JOB_WORK_DIR"),
         array_folder=settings.array_reports == "folder" and not (spec and spec.report_dir),
     )
 

@@ -2,29 +2,31 @@
 
 import os
 import pwd
+from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics import log
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
-from gpu_metrics.files import make_folder
+from gpu_metrics.files import Damaged
 from gpu_metrics.finish.delivery import deliver_reports
 from gpu_metrics.finish.handover import hand_over, note_if_news
 from gpu_metrics.finish.outcome import Outcome, conclude
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.model.summary import JobFacts, from_rfc3339
 from gpu_metrics.model.token import format_token
+from gpu_metrics.report.units import some_of
+from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.job_rows import JobRow
 from gpu_metrics.schedulers.slurm.lookup import MAX_CLOCK_SKEW_S, gpu_count, look_up_ended
-from gpu_metrics.schedulers.slurm.node_state import locked
 from gpu_metrics.schedulers.slurm.record import FieldInUse, write_token
+from gpu_metrics.store.archive import ArchivedRun, archived_run_of
 from gpu_metrics.store.claim import claimed
-from gpu_metrics.store.inbox import Inbox
+from gpu_metrics.store.inbox import DELIVERED, PART, Inbox
+from gpu_metrics.store.turns import turn
 from gpu_metrics.text import readable
-
-DELIVERED = "delivered-"
 
 
 def complete(inbox: Inbox, settings: Settings, own_job: JobRun | None = None) -> str | None:
@@ -33,37 +35,56 @@ def complete(inbox: Inbox, settings: Settings, own_job: JobRun | None = None) ->
     `own_job` is the job as this node's Prolog saw it, which is trusted above the store's copy.
     Returns the problem if only the site's command failed, which is for `sweep` to try again.
     """
-    with claimed(inbox):
-        files = inbox.read()
-        if files:
-            files = _complete_claimed(inbox, files, settings, own_job)
-        inbox.remove([*files, *(name for name in inbox.names() if name.startswith(DELIVERED))])
+
+    def set_aside(damage: Damaged) -> None:
+        log.warn(f"job {inbox.job_id}: {damage}; it is left out, and kept as *.damaged")
+        inbox.set_aside(damage)
+
+    user = inbox.user
+    with claimed(inbox), commands.accounting_paced_by(lambda: turn(user.store, user.cluster)):
+        nodes = hostlist.expand(own_job["nodes"]) if own_job else []
+        if files := inbox.read(nodes, set_aside):
+            inbox.remove(_complete_claimed(inbox, files, settings, own_job))
+        inbox.clear_marks()
         return hand_over(inbox, settings)
 
 
 def _complete_claimed(
     inbox: Inbox, files: dict[str, NodePart], settings: Settings, own_job: JobRun | None
-) -> dict[str, NodePart]:
-    """Returns the files that it used."""
+) -> list[str]:
+    """Returns the files that are done with, in the order in which they may go."""
     newest = max(files.values(), key=lambda part: part["started_at"])
     facts, record_row, problem = look_up_ended(newest)
     # Leftovers of an earlier job with this id wait for a turn of their own.
     not_before = min(facts.submit or 0, newest["started_at"]) - MAX_CLOCK_SKEW_S
     files = {name: part for name, part in files.items() if part["updated_at"] >= not_before}
     parts = list(files.values())
+    # Checkpoints first: one that was left alone would wait for its part.
+    used = sorted(files, key=lambda name: name.endswith(PART))
     if _may_lack_gpus(parts):
         facts = facts._replace(gpu_count=gpu_count(inbox.job_id))
 
+    earlier = archived_run_of(inbox.user, newest, facts.submit)
+    if own_job is None and _is_alone_and_not_first(parts, earlier):
+        conclude(inbox.user, parts, facts, settings)
+        log.inform(
+            f"job {inbox.job_id}: only {newest['node']} is in this store, which may not be shared; "
+            "the record is left to the job's first node"
+        )
+        return used
+
     note_if_news(inbox, parts, facts, settings)
     outcome = conclude(inbox.user, parts, facts, settings)
+    if earlier is None:
+        _log_gaps(outcome, {part["node"] for name, part in files.items() if name.endswith(PART)})
     job = own_job or _confirmed_job(inbox, newest, facts)
     if job and (note := _deliver_once(inbox, outcome, job, settings)):
         conclude(inbox.user, parts, facts, settings, [note])
     if problem:
         raise Failure(problem)
     if record_row and settings.record_field:
-        _write_record(record_row, settings.record_field, outcome, settings.state_dir)
-    return files
+        _write_record(record_row, settings.record_field, outcome)
+    return [*used, _delivery_mark(outcome)]
 
 
 def _may_lack_gpus(parts: list[NodePart]) -> bool:
@@ -71,43 +92,74 @@ def _may_lack_gpus(parts: list[NodePart]) -> bool:
     return not with_gpus.issuperset(hostlist.expand(parts[0]["job"]["nodes"]))
 
 
+def _is_alone_and_not_first(parts: list[NodePart], earlier: ArchivedRun | None) -> bool:
+    """Where the store is not shared, neither are claims, and every node would write the record."""
+    seen = {part["node"] for part in parts}
+    seen |= {gpu["node"] for gpu in earlier.summary["gpus"]} if earlier else set()
+    node_list = parts[0]["job"]["nodes"]
+    if len(seen) > 1 or hostlist.expand(node_list)[0] in seen:
+        return False
+    printed = commands.output("sinfo", "--noheader", "--Node", "-n", node_list, "--format=%N %G")
+    with_gpus = {line.split()[0] for line in printed.splitlines() if "gpu" in line.split()[-1]}
+    return next(filter(with_gpus.__contains__, hostlist.expand(node_list)), None) not in seen
+
+
+def _log_gaps(outcome: Outcome, handed_in: set[str]) -> None:
+    """A node that handed in a part has told of its own faults."""
+    summary = outcome.summary
+    job, nodes = f"job {summary['job']['id']}", summary["nodes"]
+    if silent := [node for node in nodes["missing"] + nodes["partial"] if node not in handed_in]:
+        log.warn(f"{job}: reported without the last figures of {some_of(silent)}, which is silent")
+    began = min(part["started_at"] for part in outcome.parts)
+    if (
+        summary["job"]["state"] == "CANCELLED"
+        and from_rfc3339(summary["job"]["end"] or summary["updated_at"]) <= began
+    ):
+        log.inform(f"{job} ended during its Prolog, or just after; there was little to measure")
+    if suspended_s := summary["job"]["suspended_s"]:
+        log.inform(f"{job} was suspended for {suspended_s:.0f} s; its figures include that time")
+
+
 def _confirmed_job(inbox: Inbox, part: NodePart, facts: JobFacts) -> JobRun | None:
     """The store's owner is not root, so its word alone must not choose whom we write files as."""
     job = part["job"]
     if facts.state is None or job["uid"] != inbox.user.uid:
         return None
-    try:
+    with suppress(KeyError):
         account = pwd.getpwuid(job["uid"])
-    except KeyError:
-        return None
-    is_member = job["gid"] in os.getgrouplist(account.pw_name, account.pw_gid)
-    return job if is_member else {**job, "gid": account.pw_gid}
+        is_member = job["gid"] in os.getgrouplist(account.pw_name, account.pw_gid)
+        return job if is_member else {**job, "gid": account.pw_gid}
+    return None
+
+
+def _delivery_mark(outcome: Outcome) -> str:
+    """Named for what it covers, so that a late part brings a new report."""
+    return f"{DELIVERED}{len(outcome.parts)}-{sum(part['final'] for part in outcome.parts)}"
 
 
 def _deliver_once(inbox: Inbox, outcome: Outcome, job: JobRun, settings: Settings) -> str | None:
     """A note for the summary, if the files could not be written."""
-    # Named for what it covers, so that a late part brings a new report.
-    marker = f"{DELIVERED}{len(outcome.parts)}-{sum(part['final'] for part in outcome.parts)}"
-    if job["report_dir"] is None or marker in inbox.names():
+    marker = _delivery_mark(outcome)
+    if job["report_dir"] is None or inbox.has(marker):
         return None
     folder, array_id = Path(job["report_dir"]), outcome.summary["job"]["array_id"]
     # A sampler that began before an upgrade has no such key.
     if array_id and job.get("array_folder"):
         folder /= f"gpu-metrics-{array_id}"
     try:
-        deliver_reports(outcome, settings, folder, job["uid"], job["gid"])
+        replaced = deliver_reports(outcome, settings, job, folder)
     except Failure as error:
         log.warn(f"job {job['id']}: no report files: {error}")
         return f"The report files could not be written: {readable(str(error))}"
+    if replaced:
+        names = ", ".join(replaced)
+        log.inform(f"job {job['id']}: replaced, and did not open, a link or a pipe named {names}")
     inbox.mark(marker)
     return None
 
 
-def _write_record(row: JobRow, field: str, outcome: Outcome, state_dir: Path) -> None:
-    make_folder(state_dir, 0o700)
+def _write_record(row: JobRow, field: str, outcome: Outcome) -> None:
     try:
-        # One write at a time from each node, however many of its jobs end together.
-        with locked(state_dir, wait=True):
-            write_token(row, field, format_token(outcome.summary))
+        write_token(row, field, format_token(outcome.summary))
     except FieldInUse as error:
         log.warn(f"job {row.raw_id}: no token in {field}: {error}; see record_field")

@@ -1,8 +1,8 @@
-"""A node's own files for each job.
+"""A node's own files for each job. They are in /run, which a failing disk does not reach.
 
-/run/gpu-metrics/JOB.NODE exists from the Prolog to the Epilog. Its path is fixed because the hooks
-cannot read config.yaml. It holds `control`, a pipe to the sampler, and `state`, a link to the run's
-folder in state_dir/runs. A run's folder that nothing links to is waiting to be finished.
+JOB.NODE exists from the Prolog to the Epilog. It holds `control`, a pipe to the sampler, and
+`state`, a link to the run's folder in node/runs. A run's folder that nothing links to is waiting
+to be finished. Its spare, of the same name in state_dir/runs, outlasts a reboot.
 """
 
 import fcntl
@@ -14,18 +14,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.files import names_in
-from gpu_metrics.sampler.folder import SamplerFolder
+from gpu_metrics.errors import Failure
+from gpu_metrics.files import SCHEMA, names_in, read_json, to_json, write_atomically
+from gpu_metrics.host import boot_id
+from gpu_metrics.sampler.folder import STOP, SamplerFolder
+from gpu_metrics.waiting import in_time, wait_until
 
+# Fixed, because the hooks cannot read config.yaml.
 HOOK_ROOT = Path("/run/gpu-metrics")
+NODE_FOLDER = HOOK_ROOT / "node"
+RUNS_IN_MEMORY = NODE_FOLDER / "runs"
 SAMPLER_EXIT_TIMEOUT_S = 10
+DISK_TIMEOUT_S = 3
 
 
 class HookFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.job_id = path.name.partition(".")[0]
         self.state_link = path / "state"
         self.declined_file = path / "declined"
+
+    def run(self) -> "RunFolder | None":
+        with suppress(FileNotFoundError):
+            return RunFolder(self.state_link.readlink())
+        return None
 
     def tell_sampler(self, line: bytes) -> None:
         with suppress(OSError):
@@ -33,15 +46,27 @@ class HookFolder:
             with open(pipe, "wb", buffering=0) as control:
                 control.write(line)
 
-    def remove(self) -> None:
-        shutil.rmtree(self.path)
+    def close(self) -> None:
+        """In place of an Epilog that will not come. The run joins the node's queue."""
+        self.tell_sampler(STOP)
+        shutil.rmtree(self.path, ignore_errors=True)
 
 
 def hook_folders() -> list[HookFolder]:
-    return [HookFolder(HOOK_ROOT / name) for name in names_in(HOOK_ROOT)]
+    return [HookFolder(HOOK_ROOT / name) for name in names_in(HOOK_ROOT) if name[0].isdecimal()]
 
 
 class RunFolder(SamplerFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.job_id = path.name.partition(".")[0]
+        # Empty files. The hooks make the first two as well.
+        self.orphaned_mark = path / "orphaned"  # no Epilog came
+        self.overdue_mark = path / "overdue"  # the Epilog had to kill the sampler
+        self.ended_mark = path / "ended"  # a finisher has come; its time says when
+        self.done_mark = path / "done"  # all that is left is to remove it
+        self._problem_file = path / "problem.json"
+
     def note_own_process(self) -> None:
         """The launcher becomes the sampler, and keeps its pid."""
         (self.path / "process").write_text(_identity(os.getpid()) or "")
@@ -54,50 +79,66 @@ class RunFolder(SamplerFolder):
         except (FileNotFoundError, IndexError):
             return
         deadline_s = time.monotonic() + SAMPLER_EXIT_TIMEOUT_S
-        while _identity(pid) == identity:
-            if time.monotonic() > deadline_s:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-                return
-            time.sleep(0.01)
+        if not wait_until(lambda: _identity(pid) != identity, deadline_s, max_pause_s=0.1):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
-    def ended_at(self) -> float:
-        """When a finisher first came to this run."""
-        marker = self.path / "ended"
-        if not marker.exists():
-            marker.touch()
-        return marker.stat().st_mtime
+    def ended_s_ago(self) -> float:
+        """Since a finisher first came to this run."""
+        if not self.ended_mark.exists():
+            self.ended_mark.touch()
+        return max(time.time() - self.ended_mark.stat().st_mtime, 0)
+
+    def problem(self) -> str | None:
+        """Why the last attempt to finish it failed."""
+        with suppress(OSError, Failure, KeyError):
+            return str(read_json(self._problem_file)["problem"])
+        return None
+
+    def note_problem(self, problem: str) -> None:
+        with suppress(OSError):
+            record = {"schema": SCHEMA, "problem": problem}
+            write_atomically(self._problem_file, to_json(record), 0o600, sync=False)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path)
+        # First, so that a folder that is half gone does not pass for a run without figures.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self.path.is_dir():
+                self.allocation_file.unlink(missing_ok=True)
+            shutil.rmtree(self.path)
 
 
-def queued_runs(state_dir: Path) -> list[RunFolder]:
+def queued_in_memory() -> list[RunFolder]:
+    return _queued_in(RUNS_IN_MEMORY)
+
+
+def queued_on_disk(state_dir: Path) -> list[RunFolder]:
+    """Those that memory has lost."""
+    runs = in_time(lambda: _queued_in(state_dir / "runs"), DISK_TIMEOUT_S, state_dir)
+    return [run for run in runs if not (RUNS_IN_MEMORY / run.path.name).exists()]
+
+
+def _queued_in(folder: Path) -> list[RunFolder]:
     """Runs whose job has left this node, the least recently tried first."""
-    runs = state_dir / "runs"
     tried_at = {}
-    for name in names_in(runs):
+    for name in names_in(folder):
         with suppress(FileNotFoundError):
-            tried_at[name] = (runs / name).stat().st_mtime
+            tried_at[name] = (folder / name).stat().st_mtime
     # Read second: a launcher makes the link before the folder.
-    running = {hook.state_link.resolve().name for hook in hook_folders()}
+    running = {run.path.name for hook in hook_folders() if (run := hook.run())}
     queued = sorted(tried_at.keys() - running, key=tried_at.__getitem__)
-    return [RunFolder(runs / name) for name in queued]
+    return [RunFolder(folder / name) for name in queued]
 
 
 @contextmanager
-def locked(folder: Path, *, wait: bool) -> Iterator[None]:
-    """For node-local folders only. Raises BlockingIOError if it is taken and `wait` is false."""
+def locked(folder: Path) -> Iterator[None]:
+    """For node-local folders only. Raises BlockingIOError if it is taken."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)
-
-
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _identity(pid: int) -> str | None:

@@ -1,60 +1,54 @@
-"""Completes what a fault left undone: this node's queue, then the store's unmerged runs."""
+"""Completes what a fault left undone: this node's queue, and the store's unmerged runs."""
 
-import random
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
 
+from gpu_metrics import log
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import describe
-from gpu_metrics.finish.handover import MAX_FAILURES_IN_A_ROW, UNSENT
+from gpu_metrics.finish.sweep import Attempt, open_inboxes, sweep_inboxes
 from gpu_metrics.model import hostlist
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.finisher import retry_queue
+from gpu_metrics.schedulers.slurm.finisher import finish_each, queue
 from gpu_metrics.schedulers.slurm.job_rows import active_runs
 from gpu_metrics.schedulers.slurm.merger import complete
-from gpu_metrics.store.claim import ClaimHeld
-from gpu_metrics.store.inbox import Inbox, inboxes_in
-from gpu_metrics.store.layout import user_folders
+from gpu_metrics.schedulers.slurm.orphans import queue_orphans
+from gpu_metrics.store.claim import ClaimHeld, claimed
+from gpu_metrics.store.inbox import Inbox
+
+# Each may have taken the whole time limit of slurmdbd or the store.
+MAX_FAILURES_IN_A_ROW = 5
 
 
-def sweep(settings: Settings) -> Iterator[tuple[str, str | None]]:
-    """Each job that was tried, with the problem if it is still not done."""
-    failed = set()
-    for job_id, problem in retry_queue(settings):
-        yield job_id, problem
-        if problem:
-            failed.add(job_id)
+def sweep_node(settings: Settings) -> Iterator[Attempt]:
+    yield from queue_orphans()
+    failures = 0
+    for attempt in finish_each(queue(settings), lambda: settings):
+        yield attempt
+        failures = failures + 1 if attempt.problem else 0
+        if failures == MAX_FAILURES_IN_A_ROW:
+            return
 
-    inboxes = []
-    for user in user_folders(settings.store_spec(), commands.cluster_name()):
-        # Brings a change of `readers` to users who have run nothing since.
-        user.prepare()
-        inboxes += inboxes_in(user)
-    # So that some summaries that the site's command always refuses cannot block the rest.
-    random.shuffle(inboxes)
+
+def sweep_store(settings: Settings, cluster: str, skipped: Container[str]) -> Iterator[Attempt]:
+    inboxes = [inbox for inbox in open_inboxes(settings, cluster) if inbox.job_id not in skipped]
     # Asked after the listing, so that a job which starts in between is not taken for ended.
-    active = active_runs()
-    command_failures = 0
-    for inbox in inboxes:
-        if inbox.job_id in failed or (inbox.job_id, inbox.restart) in active:
-            continue
-        try:
-            if inbox.names() == {UNSENT} and command_failures >= MAX_FAILURES_IN_A_ROW:
-                yield inbox.job_id, "on_summary keeps failing, and was not tried"
-            elif _is_ripe(inbox, settings.merge_wait_s):
-                problem = complete(inbox, settings)
-                command_failures = command_failures + 1 if problem else 0
-                yield inbox.job_id, problem
-        except ClaimHeld:
-            continue
-        except Exception as error:
-            yield inbox.job_id, describe(error)
+    active = active_runs() if inboxes else set()
+    ended = [inbox for inbox in inboxes if (inbox.job_id, inbox.restart) not in active]
+    return sweep_inboxes(ended, settings, lambda inbox: _merge_if_ripe(inbox, settings))
 
 
-def _is_ripe(inbox: Inbox, merge_wait_s: float) -> bool:
-    parts = list(inbox.read().values())
-    if not parts:
-        inbox.remove_if_empty()
-        return UNSENT in inbox.names()
-    waited_s = time.time() - max(part["updated_at"] for part in parts)
-    return waited_s > merge_wait_s or not inbox.lacking(hostlist.expand(parts[0]["job"]["nodes"]))
+def _merge_if_ripe(inbox: Inbox, settings: Settings) -> Attempt | None:
+    if not inbox.has_parts():
+        # Perhaps only what a killed merger left.
+        with suppress(ClaimHeld), claimed(inbox):
+            inbox.clear_marks()
+        return None
+    parts = list(inbox.read(on_damage=lambda _: None).values())
+    if parts and inbox.lacking(hostlist.expand(parts[0]["job"]["nodes"])):
+        newest = max(part["updated_at"] + (part["clock_step_s"] or 0) for part in parts)
+        if abs(time.time() - newest) <= settings.merge_wait_s:
+            return None
+    problem = complete(inbox, settings)
+    if problem:
+        log.warn(f"job {inbox.job_id}: {problem}")
+    return Attempt(inbox.job_id, problem)

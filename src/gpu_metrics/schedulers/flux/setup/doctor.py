@@ -16,8 +16,8 @@ from gpu_metrics.schedulers.flux.setup.site import (
     flux_output,
     own_places,
 )
-from gpu_metrics.schedulers.setup.doctor import Finding, failed, noted, passed
 from gpu_metrics.schedulers.setup.files import is_current
+from gpu_metrics.schedulers.setup.finding import Finding, failed, noted, passed
 
 _HERE = Path("/")
 

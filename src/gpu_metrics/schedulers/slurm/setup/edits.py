@@ -16,17 +16,14 @@ from gpu_metrics.schedulers.slurm.setup.paths import EPILOG, PLUGSTACK, PROLOG
 from gpu_metrics.schedulers.slurm.setup.site import Site, script_text, scripts_naming_hooks
 
 _FLAGS_WITH_ALLOC = {"alloc", "contain", "nohold", "runinjob", "x11", "forcerequeueonfail"}
-# Before this release only the last Prolog= or Epilog= line counts.
-_SEVERAL_LINES_FROM = (24, 5)
 
 
 def needed_edits(site: Site, *, has_plugin: bool) -> list[Step]:
-    several_lines = site.release is not None and site.release >= _SEVERAL_LINES_FROM
     return [
         # The Epilog first: with only a Prolog, nothing would stop the samplers.
-        *_hook_edit(site.conf, "Epilog", EPILOG, several_lines),
-        *_hook_edit(site.conf, "Prolog", PROLOG, several_lines),
-        *_flags_edit(site.conf),
+        *_hook_edit(site, "Epilog", EPILOG),
+        *_hook_edit(site, "Prolog", PROLOG),
+        *flags_edit(site.conf),
         *(_plugstack_edit(site.conf) if has_plugin else ()),
     ]
 
@@ -48,15 +45,14 @@ def includes_plugin(plugstack: Path, depth: int = 0) -> bool:
     )
 
 
-def _hook_edit(conf: SlurmConf | None, key: str, hook: Path, several_lines: bool) -> Iterator[Step]:
-    settings = conf.all(key) if conf else []
+def _hook_edit(site: Site, key: str, hook: Path) -> Iterator[Step]:
+    conf, settings = site.conf, site.in_force(key)
     if conf is None or not settings:
         yield Step(f"In {conf.file if conf else 'slurm.conf'}, add", f"{key}={hook}")
         return
-    in_force = settings if several_lines else settings[-1:]
-    if any(scripts_naming_hooks(conf, key, setting.value) for setting in in_force):
+    if any(scripts_naming_hooks(conf, key, setting.value) for setting in settings):
         return
-    if not several_lines:
+    if not site.runs_several_lines:
         yield _link_edit(conf, settings[-1], hook) or _call_edit(conf, settings[-1], hook)
     elif hook == PROLOG:
         yield Step(f"In {settings[-1].file}, add after the last Prolog= line", f"Prolog={hook}")
@@ -108,7 +104,7 @@ def _call_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Step:
     )
 
 
-def _flags_edit(conf: SlurmConf | None) -> Iterator[Step]:
+def flags_edit(conf: SlurmConf | None) -> Iterator[Step]:
     """Without Alloc, a node that runs no step of a job gets no Prolog."""
     flags = conf.last("PrologFlags") if conf else None
     if flags is None:

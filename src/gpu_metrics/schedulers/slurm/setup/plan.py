@@ -9,11 +9,12 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
 from gpu_metrics.schedulers.setup.config import CONFIG, planned_config
 from gpu_metrics.schedulers.setup.files import File, Step, filled, on_node, staged
+from gpu_metrics.schedulers.setup.timer import timer_files
 from gpu_metrics.schedulers.setup.trust import trust_warnings
 from gpu_metrics.schedulers.slurm.setup import paths
 from gpu_metrics.schedulers.slurm.setup.edits import needed_edits
 from gpu_metrics.schedulers.slurm.setup.plugin import SOURCE, build_plugin
-from gpu_metrics.schedulers.slurm.setup.site import Site, admin_comment_writer
+from gpu_metrics.schedulers.slurm.setup.site import Site, comment_writer
 
 
 class Plan(NamedTuple):
@@ -56,7 +57,7 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
     plugstack = filled("etc/plugstack.conf", values)
     if not has_plugin:
         plugstack = plugstack.replace(b"\noptional ", b"\n# optional ")
-    files += [File(paths.PLUGSTACK, plugstack, 0o644), config]
+    files += [File(paths.PLUGSTACK, plugstack, 0o644), config, *timer_files(python)]
     warnings += trust_warnings(site.prefix, settings)
     return Plan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
 
@@ -64,7 +65,7 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
 def _config(
     site: Site, root: Path, chosen: dict[str, str], warnings: list[str]
 ) -> tuple[File, Settings]:
-    writer = admin_comment_writer(site.conf) if site.conf else None
+    writer = comment_writer(site.conf, "AdminComment") if site.conf else None
     if writer and not staged(root, CONFIG).exists():
         warnings.append(f"{writer} seems to write AdminComment, so tokens go in SystemComment.")
         chosen = {**chosen, "record_field": "SystemComment"}

@@ -11,7 +11,7 @@ from gpu_metrics.errors import Failure
 from gpu_metrics.schedulers.setup.files import staged
 from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.conf import Setting, SlurmConf
 from gpu_metrics.schedulers.slurm.setup.paths import EPILOG, PROLOG
 
 _CONF_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
@@ -24,19 +24,41 @@ class Site(NamedTuple):
     conf: SlurmConf | None
     release: tuple[int, int] | None
 
+    @property
+    def runs_several_lines(self) -> bool:
+        """Before 24.05 only the last Prolog= or Epilog= line counts."""
+        return self.release is not None and self.release >= (24, 5)
+
+    def in_force(self, key: str) -> list[Setting]:
+        settings = self.conf.all(key) if self.conf else []
+        return settings if self.runs_several_lines else settings[-1:]
+
 
 def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> Site:
-    if prefix is None:
-        program = shutil.which("scontrol") or shutil.which("slurmd") or "/usr/bin/scontrol"
-        prefix = Path(program).resolve().parent.parent
-    if conf_file is None:
-        usual = [Path(folder, "slurm.conf") for folder in (prefix / "etc", *_CONF_FOLDERS)]
-        named = [Path(name)] if (name := os.environ.get("SLURM_CONF")) else []
-        candidates = [*named, *(staged(root, file) for file in usual), *usual]
-        conf_file = next((file for file in candidates if file.is_file()), None)
+    prefix = prefix or _find_prefix()
+    conf_file = conf_file or _find_conf(root, prefix)
     if conf_file and not conf_file.is_file():
         raise Failure(f"{conf_file} is not a file; --slurm-conf names the site's slurm.conf")
     return Site(prefix, SlurmConf(conf_file) if conf_file else None, _release(prefix, conf_file))
+
+
+def local_cluster() -> str:
+    """From slurm.conf where there is one, so that a timer on every node spares the controller."""
+    file = _find_conf(Path("/"), _find_prefix())
+    named = SlurmConf(file).last("ClusterName") if file else None
+    return named.value.lower() if named else commands.cluster_name()
+
+
+def _find_prefix() -> Path:
+    program = shutil.which("scontrol") or shutil.which("slurmd") or "/usr/bin/scontrol"
+    return Path(program).resolve().parent.parent
+
+
+def _find_conf(root: Path, prefix: Path) -> Path | None:
+    usual = [Path(folder, "slurm.conf") for folder in (prefix / "etc", *_CONF_FOLDERS)]
+    named = [Path(name)] if (name := os.environ.get("SLURM_CONF")) else []
+    candidates = [*named, *(staged(root, file) for file in usual), *usual]
+    return next((file for file in candidates if file.is_file()), None)
 
 
 def script_text(script: Path) -> str:
@@ -60,11 +82,12 @@ def scripts_naming_hooks(conf: SlurmConf, key: str, pattern: str) -> list[Path]:
     return [script for script in {*conf.matches(pattern), Path(pattern)} if runs_hook(script, hook)]
 
 
-def admin_comment_writer(conf: SlurmConf) -> Path | None:
-    """A script of the site's that seems to write AdminComment."""
+def comment_writer(conf: SlurmConf, field: str) -> Path | None:
+    """A script of the site's that seems to write that field of the record."""
+    pattern = "admin_?comment|jobstats" if field == "AdminComment" else "system_?comment"
     scripts = [script for key in _SCRIPT_KEYS for script in conf.scripts(key)]
     for script in (*scripts, conf.file.with_name("job_submit.lua")):
-        if re.search("admin_?comment|jobstats", script_text(script), re.IGNORECASE):
+        if re.search(pattern, script_text(script), re.IGNORECASE):
             return script
     return None
 

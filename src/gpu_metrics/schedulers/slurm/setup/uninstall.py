@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics.errors import Failure
-from gpu_metrics.sampler.folder import STOP
+from gpu_metrics.schedulers.setup import timer
 from gpu_metrics.schedulers.setup.config import CONFIG
 from gpu_metrics.schedulers.setup.files import remove_files, staged
 from gpu_metrics.schedulers.slurm import commands
@@ -30,11 +30,10 @@ def uninstall(site: Site, root: Path) -> Iterator[str]:
 
     for hook in hook_folders() if is_live else ():
         # No Epilog will come for them now.
-        hook.tell_sampler(STOP)
-        hook.remove()
-        yield f"stopped measuring job {hook.path.name.partition('.')[0]}"
+        hook.close()
+        yield f"stopped measuring job {hook.job_id}"
     files = (paths.PLUGSTACK, paths.PLUGIN, paths.CLOSING, paths.PROLOG, paths.EPILOG)
-    yield from remove_files(files, root)
+    yield from remove_files((*files, timer.ENABLING_LINK, timer.TIMER, timer.SERVICE), root)
     with suppress(OSError):
         staged(root, paths.PLUGIN.parent).rmdir()
     yield f"kept the store, and {staged(root, CONFIG)}, which `show` needs to find it"

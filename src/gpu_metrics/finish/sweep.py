@@ -1,0 +1,80 @@
+"""What `sweep` does in the store, under any scheduler."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from gpu_metrics import log
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.errors import describe
+from gpu_metrics.finish.handover import UNSENT, hand_over
+from gpu_metrics.store.claim import HOLDER_DEADLINE_S, ClaimHeld, claimed
+from gpu_metrics.store.inbox import Inbox, inboxes_in
+from gpu_metrics.store.layout import user_folders
+from gpu_metrics.store.retention import remove_runs_ended_before
+from gpu_metrics.waiting import exit_if_stuck
+
+# A command that hangs would otherwise take its whole time limit for each job.
+MAX_HANDOVER_FAILURES_IN_A_ROW = 5
+
+
+class Attempt(NamedTuple):
+    job_id: str
+    problem: str | None  # why it is still not done
+
+
+def one_run_at_most(job_id: str, settings: Settings) -> AbstractContextManager[None]:
+    """Ends a process that a hung store holds for longer than any run's work can take."""
+    timeout_s = settings.merge_wait_s + HOLDER_DEADLINE_S + 60
+    line = f"job {job_id} stays queued: the store {settings.store} stopped answering"
+    return exit_if_stuck(timeout_s, lambda: log.warn(line))
+
+
+def open_inboxes(settings: Settings, cluster: str) -> list[Inbox]:
+    inboxes = []
+    for user in user_folders(settings.store_spec(), cluster):
+        # Brings a change of `readers` to users who have run nothing since.
+        user.prepare()
+        inboxes += inboxes_in(user)
+    return inboxes
+
+
+def sweep_inboxes(
+    inboxes: list[Inbox],
+    settings: Settings,
+    merge_if_ripe: Callable[[Inbox], Attempt | None] = lambda _: None,
+) -> Iterator[Attempt]:
+    """Retries on_summary where only that is owed, and leaves the others to `merge_if_ripe`."""
+    failures = 0
+    # So that some summaries that the site's command always refuses cannot block the rest.
+    for inbox in random.sample(inboxes, len(inboxes)):
+        attempt: Attempt | None
+        try:
+            with one_run_at_most(inbox.job_id, settings):
+                if inbox.has_parts() or not inbox.has(UNSENT):
+                    attempt = merge_if_ripe(inbox)
+                elif failures >= MAX_HANDOVER_FAILURES_IN_A_ROW:
+                    attempt = Attempt(inbox.job_id, "on_summary keeps failing, and was not tried")
+                else:
+                    with claimed(inbox):
+                        attempt = Attempt(inbox.job_id, hand_over(inbox, settings))
+                    failures = failures + 1 if attempt.problem else 0
+        except ClaimHeld:
+            continue
+        except Exception as error:
+            attempt = Attempt(inbox.job_id, describe(error))
+        if attempt:
+            yield attempt
+
+
+def apply_retention(settings: Settings, cluster: str) -> int:
+    """How many runs were removed."""
+    if settings.retention_s is None:
+        return 0
+    cutoff = time.time() - settings.retention_s
+    return sum(
+        remove_runs_ended_before(user, cutoff, lambda line: log.warn(f"{line}; it is kept"))
+        for user in user_folders(settings.store_spec(), cluster)
+    )

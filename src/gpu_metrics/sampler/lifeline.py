@@ -1,0 +1,90 @@
+"""Notices that a Slurm job has gone although no Epilog said so.
+
+Asking the controller now and then would cost it more the longer and wider jobs are. So a thread
+watches slurmd's own files for a hint, and only then runs the command that asks.
+"""
+
+import os
+import re
+import threading
+import time
+from contextlib import suppress
+
+from gpu_metrics.model.allocation import Allocation, Slurmd
+
+FIRST_PAUSE_S = 2.0
+LONGEST_PAUSE_S = 30.0
+_A_DAY_S = 86400
+
+
+def watch_for_job_end(allocation: Allocation) -> None:
+    # A launcher from before an upgrade gives no such key.
+    if slurmd := allocation.get("slurmd"):
+        threading.Thread(target=_watch, args=[slurmd, allocation], daemon=True).start()
+
+
+def slurmd_process(pid_file: str) -> int | None:
+    """Its pid, while it lives."""
+    with suppress(OSError, ValueError), open(pid_file, "rb") as file:
+        pid = int(file.read())
+        return pid if os.path.exists(f"/proc/{pid}") else None
+    return None
+
+
+def has_steps(slurmd: Slurmd, allocation: Allocation) -> bool:
+    """Each step has a socket in the spool. A job may hold the node without any."""
+    prefix = f"{allocation['node']}_{allocation['job']['id']}."
+    with suppress(OSError):
+        return any(name.startswith(prefix) for name in os.listdir(slurmd["spool_dir"]))
+    return False
+
+
+def seems_revoked(cred_state: bytes, job_id: int, started_at: float) -> bool:
+    """Whether slurmd has been told to end the job.
+
+    Its record is the job's id, from 26.05 with a step's, and the times of revocation and creation.
+    A step's credential begins alike, but its second time, the expiry, is the later one.
+    """
+    record = re.escape(job_id.to_bytes(4, "big")) + rb"(?:.{4}\xff\xff\xff\xfe)?(.{8})(.{8})"
+    for times in re.findall(record, cred_state, re.DOTALL):
+        revoked_at, created_at = (int.from_bytes(stamp, "big") for stamp in times)
+        if started_at - _A_DAY_S < created_at <= revoked_at + 1 < time.time() + _A_DAY_S:
+            return True
+    return False
+
+
+def _watch(slurmd: Slurmd, allocation: Allocation) -> None:
+    # A hint is slurmd's pid and whether it has revoked the job. Each is followed up once.
+    settled = previous = (slurmd["pid"], False)
+    pause_s = FIRST_PAUSE_S
+    while True:
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.1, LONGEST_PAUSE_S)
+        if has_steps(slurmd, allocation):
+            continue
+        hint = slurmd_process(slurmd["pid_file"]), _is_revoked(slurmd, allocation)
+        if hint != settled and hint != previous:
+            # An Epilog that is on its way comes within moments.
+            pause_s = FIRST_PAUSE_S
+        elif hint != settled and _ask(slurmd["orphan_command"]):
+            settled = hint
+        elif hint != settled:
+            pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
+        previous = hint
+
+
+def _is_revoked(slurmd: Slurmd, allocation: Allocation) -> bool:
+    with suppress(OSError), open(f"{slurmd['spool_dir']}/cred_state", "rb") as file:
+        return seems_revoked(file.read(), int(allocation["job"]["id"]), allocation["started_at"])
+    return False
+
+
+def _ask(command: list[str]) -> bool:
+    """Whether it got an answer. If the job has gone, it tells us to stop."""
+    without_our_lock = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    with suppress(OSError):
+        child = os.posix_spawn(
+            command[0], command, os.environ, file_actions=without_our_lock, setsid=True
+        )
+        return os.waitpid(child, 0)[1] == 0
+    return False

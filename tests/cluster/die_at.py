@@ -1,0 +1,25 @@
+"""The finisher, killed just before its Nth act that others can see.
+
+Usage: die_at.py N RUN_FOLDER
+"""
+
+import itertools
+import os
+import runpy
+import signal
+import sys
+
+import gpu_metrics.schedulers.slurm.merger  # noqa: F401
+
+ACTS = ("os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.symlink", "subprocess.Popen")
+acts_left, own_pid = itertools.count(int(sys.argv.pop(1)), -1), os.getpid()
+
+
+def count(event, _):
+    if event in ACTS and os.getpid() == own_pid and next(acts_left) == 0:
+        os.kill(own_pid, signal.SIGKILL)
+
+
+os.setsid()
+sys.addaudithook(count)
+runpy.run_module("gpu_metrics.schedulers.slurm.finisher", run_name="__main__")

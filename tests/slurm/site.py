@@ -1,0 +1,147 @@
+"""Breaks things on the test cluster, mends them, and checks what must hold through every fault."""
+
+import re
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.cluster import STORE, wait_until
+from tests.truth import window
+
+STATE_DIR = "/var/lib/gpu-metrics/state"
+EXIT_STATUS = 7
+
+
+class Site(ExitStack):
+    def __init__(self, cluster):
+        super().__init__()
+        self.cluster = cluster
+
+    def do(self, command, undo, host="node1"):
+        """Until the test ends, or `mend` is called."""
+        self.cluster.run(command, host=host)
+        self.callback(self.cluster.run, undo, host=host)
+
+    mend = ExitStack.close
+
+    def break_folder(self, folder, how, host="node1"):
+        if how == "hung":
+            self.cluster.run(f"mkdir -p {folder} /srv/hung", host=host)
+            mount = f"python3 /srv/setup/squashing_fs.py /srv/hung {folder}"
+            stop = "pkill -STOP -f 'squashing_fs[.]py'"
+            self.cluster.run(mount, host=host)
+            self.do(stop, f"pkill -KILL -f 'squashing_fs[.]py'; umount -l {folder}", host)
+            return
+        commands = {
+            "full": f"mount -t tmpfs -o size=4k,nr_inodes=2 none {folder}; touch {folder}/filler",
+            "read-only": f"mount --bind -o ro {folder} {folder}",
+        }
+        self.do(f"mkdir -p {folder}; {commands[how]}", f"umount -l {folder}", host)
+
+    def start(self, options="-w node1 --gres=gpu:1", *, measured_s=1.0, in_store=False):
+        """A job at 50%, which runs until `end`. It has been measured for so long on node1."""
+        script = (
+            "srun gpu-load 100 50 & until [ -e end.$SLURM_JOB_ID ]; do sleep 0.1; done; "
+            f"exit {EXIT_STATUS}"
+        )
+        job = self.cluster.submit(f"--no-requeue {options}", script)
+        self.cluster.wait_running(job)
+        files = f"/run/gpu-metrics/{job}.node1/state/checkpoint.json"
+        files = f"{STORE}/*/*/open/{job}.0/*.checkpoint" if in_store else files
+
+        def is_measured():
+            printed = self.cluster.attempt(f"cat {files}", host="node1").stdout
+            times_s = re.findall(r'"measured_s":([\d.]+)', printed)
+            return times_s and min(map(float, times_s)) >= measured_s
+
+        if measured_s:
+            wait_until(is_measured, "the first figures")
+        return job
+
+    def end(self, job):
+        self.cluster.run(f"touch end.{job}", "alice")
+        self.cluster.settle(job)
+
+    def assert_unharmed(self, job, *lines, ending=f"FAILED|{EXIT_STATUS}:0"):
+        """Each of `lines` is a pattern for one line in syslog, which must have no others."""
+        cluster = self.cluster
+        shown = cluster.run(f"scontrol show job {job}")
+        ended = "|".join(re.findall(r"(?:JobState|ExitCode)=(\S+)", shown))
+        assert ended.startswith(ending), ended
+        assert "drain" not in cluster.run("sinfo -h -N -o %T")
+        calls = [line.split() for line in cluster.path("/srv/log/hooks").read_text().splitlines()]
+        calls = [call[1:] for call in calls if call[0] == job]
+        assert calls
+        for hook, status, began, ended in calls:
+            assert (hook, status) in (("prolog", "0"), ("epilog", "0"))
+            assert float(ended) - float(began) < 5
+        logged = cluster.syslog()
+        assert len(logged) == len(lines), logged
+        for line, pattern in zip(logged, lines, strict=True):
+            assert re.search(f"job {job}\\b.*{pattern}", line), logged
+
+    def assert_true_figures(self, job, nodes=("node1",)):
+        """The stored means are the stand-in's over the time that was measured."""
+        summary = self.cluster.summary(job)
+        assert [gpu["node"] for gpu in summary["gpus"]] == list(nodes)
+        for gpu in summary["gpus"]:
+            assert gpu["measured_s"] > 0.5
+            assert gpu["util_mean_pct"] == pytest.approx(*self._true_util_pct(gpu))
+        assert int(self.cluster.token(job)["util"]) == round(summary["totals"]["util_mean_pct"])
+        return summary
+
+    def _true_util_pct(self, gpu):
+        """With its tolerance: a checkpoint lacks the driver's last sample, of 1/6 s."""
+        gpus = self.cluster.gpus[gpu["node"]]
+        (minor,) = (card.minor for card in gpus.cards.values() if card.uuid == gpu["uuid"])
+        start, end = window(gpu)
+        return gpus.true_util_pct(minor, start, end), None, 1 + 50 / 3 / (end - start)
+
+    def assert_swept_once(self, job, host="node1"):
+        assert self.cluster.run("gpu-metrics sweep", host=host) == f"finished job {job}\n"
+        assert self.cluster.run("gpu-metrics sweep", host=host) == ""
+        left = f"find /run/gpu-metrics {STATE_DIR} {STORE}/*/*/open -name '{job}.*'"
+        assert self.cluster.attempt(left, host=host).stdout == ""
+
+    @contextmanager
+    def node_down(self, node):
+        """It loses power: every process dies at once, and /run with them."""
+        self.cluster.crash(node)
+        self.cluster.run(f"scontrol update node={node} state=down reason=crashed")
+        try:
+            yield
+        finally:
+            self.cluster.start_slurmd(node, "-c")
+            self.cluster.attempt(f"scontrol update node={node} state=resume")
+            wait_until(self.cluster.is_idle, f"{node} to come back")
+
+
+class Accounting:
+    """Watches every call of sacct and sacctmgr."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    def __enter__(self):
+        self._each("mv /usr/bin/$name /usr/libexec/; cp /srv/setup/spy /usr/bin/$name")
+        self.cluster.run("install -m 666 /dev/null /srv/log/calls")
+        return self
+
+    def __exit__(self, *_):
+        self._each("mv /usr/libexec/$name /usr/bin/; rm -f /srv/slow-accounting")
+
+    def _each(self, command):
+        self.cluster.run(f"for name in sacct sacctmgr; do {command}; done")
+
+    def _lines(self):
+        return self.cluster.path("/srv/log/calls").read_text(errors="replace").splitlines()
+
+    def written_jobs(self):
+        return re.findall(r"modify job where jobid=(\S+)", "\n".join(self._lines()))
+
+    def most_at_once(self):
+        running, most = set(), 0
+        for word, pid, *_ in map(str.split, self._lines()):
+            (running.add if word == "begin" else running.discard)(pid)
+            most = max(most, len(running))
+        return most

@@ -1,0 +1,48 @@
+"""Many jobs that end at one moment."""
+
+import time
+
+import pytest
+
+from tests.cluster import WIDE_MINORS, wait_until
+from tests.standin import TOTAL_MIB
+
+
+def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
+    cluster, accounting, is_thorough
+):
+    tasks = 200 if is_thorough else 16
+    # No two GPUs have the same load and memory.
+    loads = {}
+    for node, base_pct in (("wide1", 10), ("wide2", 60)):
+        for position, minor in enumerate(WIDE_MINORS):
+            util_pct, mem_pct = loads[node, position] = base_pct + position % 2 * 20, position // 2
+            cluster.gpus[node].set_load(minor, util_pct, mem_mib=TOTAL_MIB * mem_pct / 100)
+    script = "echo $SLURM_ARRAY_TASK_ID $SLURMD_NODENAME $SLURM_JOB_GPUS >>held.$SLURM_ARRAY_JOB_ID"
+    options = f"-p wide --gres=gpu:1 --array=1-{tasks} -c{256 // tasks} -o /dev/null"
+    array = cluster.submit(options, f"{script}; exec sleep 999")
+    wait_until(lambda: cluster.our_processes().count(".sampler") == tasks, "the samplers", 300)
+    time.sleep(2 + tasks / 20)
+
+    cluster.run(f"scancel {array}")
+    slowest_s, deadline_s = 0, time.monotonic() + 60 + 2 * tasks
+    while cluster.run(f"squeue -h -j {array}") or cluster.our_processes():
+        assert time.monotonic() < deadline_s
+        asked_s = time.monotonic()
+        cluster.run("/usr/libexec/sacctmgr -n list cluster")
+        slowest_s = max(slowest_s, time.monotonic() - asked_s)
+        time.sleep(0.5)
+    for node in ("wide1", "wide2"):
+        cluster.run("gpu-metrics sweep", host=node)
+    print(f"slurmdbd's slowest answer took {slowest_s:.1f} s")
+    assert 1 < accounting.most_at_once() <= 4
+    assert sorted(accounting.written_jobs()) == sorted(f"{array}_{n + 1}" for n in range(tasks))
+
+    records = dict(row.split("|") for row in cluster.sacct(array, "JobID,AdminComment"))
+    held = [line.split() for line in cluster.run(f"cat held.{array}", "alice").splitlines()]
+    assert len(held) == len(records) == tasks
+    for task, node, position in held:
+        pairs = dict(pair.split("=") for pair in records[f"{array}_{task}"][4:].split(","))
+        util_pct, mem_pct = loads[node, int(position)]
+        assert int(pairs["util"]) == pytest.approx(util_pct, abs=2)
+        assert int(pairs["mem_peak"]) == mem_pct

@@ -1,0 +1,225 @@
+"""A node, the store, accounting, the finisher or the user's folder fails the finished run."""
+
+import re
+import time
+
+import pytest
+
+from tests.cluster import STORE, wait_until
+from tests.slurm.site import STATE_DIR
+
+TWO_NODES = "-N2 --gres=gpu:1 --gpu-metrics"
+COUNTING = "[/bin/sh, -c, 'echo $GPU_METRICS_REPORT >>/srv/log/handed']"
+
+
+def handed_jobs(cluster):
+    return re.findall(r"/(\d+)/0-", cluster.run("cat /srv/log/handed"))
+
+
+@pytest.mark.parametrize("dead", ["node1", "node2"])
+def test_a_dead_nodes_copy_in_the_store_stands_in_until_it_comes_back(cluster, site, dead):
+    cluster.configure(merge_wait="1s")
+    job = site.start(TWO_NODES, measured_s=5, in_store=True)
+    assert cluster.run("gpu-metrics sweep") == ""
+    with site.node_down(dead):
+        cluster.settle(job)
+        if dead == "node1":
+            time.sleep(1)
+            site.assert_swept_once(job, "login")
+        site.assert_unharmed(job, f"without the last figures of {dead}", ending="NODE_FAIL")
+        summary = site.assert_true_figures(job, ["node1", "node2"])
+        assert (summary["final"], summary["nodes"]["partial"]) == (True, [dead])
+        cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
+    site.assert_swept_once(job, dead)
+    assert "this node went down" in cluster.syslog()[-1]
+    site.assert_true_figures(job, ["node1", "node2"])
+
+
+def test_a_silent_node_is_named_and_its_late_part_is_merged(cluster, site):
+    cluster.configure(merge_wait="1s")
+    site.break_folder(STORE, "read-only", "node2")
+    job = site.start(TWO_NODES)
+    site.end(job)
+    summary = site.assert_true_figures(job)
+    assert summary["nodes"] == {"expected": 2, "reported": 1, "missing": ["node2"], "partial": []}
+    seen_pct = summary["gpus"][0]["coverage_pct"]
+    assert summary["totals"]["coverage_pct"] == pytest.approx(seen_pct / 2, abs=0.1)
+    assert "No figures came from node2" in cluster.run(f"cat gpu-metrics-{job}.txt", "alice")
+    assert [cluster.token(job)[key] for key in ("gpus", "nodes", "nodes_seen")] == ["2", "2", "1"]
+
+    site.mend()
+    site.assert_swept_once(job, "node2")
+    site.assert_true_figures(job, ["node1", "node2"])
+    assert cluster.token(job)["nodes_seen"] == "2"
+    assert "No figures" not in cluster.run(f"cat gpu-metrics-{job}.txt", "alice")
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ("full", "No space left"),
+        ("read-only", "Read-only file system"),
+        ("missing", "is it mounted"),
+        ("unmounted", f"{STORE} is not mounted"),
+        ("hung", "did not answer in 10 s"),
+    ],
+)
+def test_while_the_store_fails_the_run_stays_queued(cluster, site, how, cause):
+    job = site.start("-w node1 --gres=gpu:1 --gpu-metrics")
+    if how == "missing":
+        site.do(f"mv {STORE} {STORE}.away", f"mv {STORE}.away {STORE}")
+    elif how == "unmounted":
+        site.do(
+            f"mv {STORE} {STORE}.away; mkdir {STORE}; echo 'nas:/gm {STORE} nfs' >>/etc/fstab",
+            f"rmdir {STORE}; mv {STORE}.away {STORE}; sed -i /^nas:/d /etc/fstab",
+        )
+    else:
+        site.break_folder(STORE, how)
+    site.end(job)
+    site.assert_unharmed(job, f"stays queued: .*{cause}")
+    assert "% mean utilization" in cluster.run(f"cat slurm-{job}.out", "alice")
+    if how != "hung":
+        refused = cluster.attempt("gpu-metrics sweep", host="node1")
+        assert (refused.returncode, f"job {job} stays queued" in refused.stderr) == (1, True)
+        assert len(cluster.syslog()) == 1
+
+    site.mend()
+    if how == "read-only":
+        # The queue outlasts a reboot.
+        cluster.run("rm -r /run/gpu-metrics", host="node1")
+    site.assert_swept_once(job)
+    assert site.assert_true_figures(job)["nodes"]["partial"] == []
+    cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
+
+
+def test_while_accounting_is_down_reports_come_and_the_record_waits(cluster, site):
+    cluster.stop("slurmdbd")
+    site.callback(cluster.start_slurmdbd)
+    swept = site.start("-w node1 --gres=gpu:1 --gpu-metrics")
+    site.end(swept)
+    logged = cluster.syslog()
+    retried = cluster.finish("-w node2 --gres=gpu:1", "true")
+    assert cluster.summary(swept)["job"]["state"] == "FAILED"
+    cluster.run(f"rm gpu-metrics-{swept}.txt", "alice")
+    assert cluster.attempt("gpu-metrics sweep", host="node1").returncode == 1
+    site.mend()
+
+    cluster.finish("-w node2 --gres=gpu:1", "true")
+    assert cluster.token(retried)["gpus"] == "1"
+    site.assert_swept_once(swept)
+    site.assert_true_figures(swept)
+    assert [f"job {swept} stays queued: sacct failed" in line for line in logged] == [True]
+    cluster.forget_syslog()
+    site.assert_unharmed(swept)
+    assert cluster.attempt(f"ls gpu-metrics-{swept}.txt", "alice").returncode != 0
+
+
+def test_a_finisher_that_is_killed_is_logged_and_swept_at_once(cluster, site, accounting):
+    cluster.run("touch /srv/slow-accounting")
+    job = site.start()
+    cluster.run(f"touch end.{job}", "alice")
+    wait_until(accounting.written_jobs, "the write")
+    cluster.run("pkill -KILL -f '^[^ ]*python3 .*slurm[.]finisher'")
+    # Its sacctmgr is still at work, and must not meet another.
+    cluster.attempt("gpu-metrics sweep", host="node1")
+    assert accounting.written_jobs() == [job]
+    wait_until(lambda: "gm1:" in cluster.sacct(job, "AdminComment")[0], "the token")
+    wait_until(lambda: not cluster.attempt("pgrep sacctmgr").stdout, "sacctmgr to end")
+    site.assert_swept_once(job)
+    assert accounting.written_jobs() == [job]
+    assert "ended with status 137" in cluster.syslog()[0]
+    site.assert_true_figures(job)
+
+
+def test_a_finisher_can_be_killed_at_any_moment(cluster, accounting, is_thorough):
+    moments = range(0, 64, 1 if is_thorough else 9)
+    cluster.configure(on_summary=COUNTING)
+    array = cluster.submit(
+        f"-p wide -w wide1 --gres=gpu:1 --gpu-metrics -a 1-{len(moments)}", "sleep 99"
+    )
+    wait_until(
+        lambda: cluster.our_processes().count(".sampler") == len(moments), "the samplers", 90
+    )
+    python, runs = "/opt/gpu-metrics/bin/python3", "/run/gpu-metrics/node/runs"
+    cluster.run(f": >/srv/log/handed; mv {python} /tmp/python; scancel {array}")
+    cluster.settle(array)
+    cluster.run(f"mv /tmp/python {python}; mv {runs} /run/aside; mkdir {runs}", host="wide1")
+    cluster.run(f"mv {STATE_DIR}/runs /run/spares; mkdir {STATE_DIR}/runs", host="wide1")
+
+    statuses = []
+    names = cluster.run("ls /run/aside", host="wide1").split()
+    for moment, name in zip(moments, names, strict=True):
+        cluster.run(
+            f"mv /run/aside/{name} {runs}; mv /run/spares/{name} {STATE_DIR}/runs", host="wide1"
+        )
+        dying = f"{python} /srv/setup/die_at.py {moment} {runs}/{name}; exit $?"
+        statuses.append(cluster.attempt(dying, host="wide1").returncode)
+        cluster.run("gpu-metrics sweep", host="wide1")
+    assert (statuses[0], statuses[-1]) == (137, 0), "the moments must span all that it does"
+
+    jobs = [name.partition(".")[0] for name in names]
+    assert len(accounting.written_jobs()) == len(set(accounting.written_jobs())) == len(jobs)
+    assert all(row.count("gm1:gpus=1,") == 1 for row in cluster.sacct(array, "AdminComment"))
+    assert len(cluster.run(f"ls gpu-metrics-{array}", "alice").split()) == 3 * len(jobs)
+    # Only a kill between the site's command and the note of its success repeats it.
+    assert set(handed_jobs(cluster)) == set(jobs)
+    assert len(handed_jobs(cluster)) <= len(jobs) + 1
+    for job in jobs:
+        assert len(cluster.run(f"find {STORE}/*/*/{job}/ -type f").split()) == 3
+    left = cluster.run(f"find {runs} {STATE_DIR}/runs {STORE}/*/*/open -type f", host="wide1")
+    assert [file for file in left.split() if "/.draft-" not in file] == []
+    cluster.run(f"rm -rf {STORE}/*/*/open/*")
+
+
+@pytest.mark.parametrize("fault", ["missing", "unwritable", "link", "pipe"])
+def test_a_fault_in_the_report_folder_is_the_users_alone(cluster, site, fault):
+    cluster.run(f"mkdir {fault}; echo mine >{fault}.target", "alice")
+    job = site.start(f"-w node1 --gres=gpu:1 --gpu-metrics -o /dev/null -D {fault}")
+    report = f"{fault}/gpu-metrics-{job}.txt"
+    breaking = {
+        "missing": f"rm -r {fault}",
+        "unwritable": f"chmod 555 {fault}",
+        "link": f"ln -s ../{fault}.target {report}",
+        "pipe": f"mkfifo {report}",
+    }
+    cluster.run(f"{breaking[fault]}; scancel {job}", "alice")
+    cluster.settle(job)
+    lines = {
+        "missing": "no report files: .*No such file",
+        "unwritable": "no report files: .*denied",
+    }
+    site.assert_unharmed(job, lines.get(fault, "a link or a pipe"), ending="CANCELLED")
+    notes = site.assert_true_figures(job)["notes"]
+    assert cluster.run(f"cat {fault}.target", "alice") == "mine\n"
+    if fault in lines:
+        assert "The report files could not be written" in notes[0]
+        assert cluster.attempt(f"ls {fault}/*", "alice").stdout == ""
+    else:
+        cluster.run(f"test -f {report} -a ! -L {report} -a -O {report}", "alice")
+
+
+def test_one_host_writes_where_every_flock_succeeds_and_listings_are_stale(
+    cluster, site, accounting
+):
+    hosts = ("login", "node1", "node2")
+    cluster.run("mkdir -p /srv/lustre /srv/lustre.export; chown gpustore /srv/lustre.export")
+    for host in hosts:
+        mount = "STALE_S=2 python3 /srv/setup/squashing_fs.py /srv/lustre.export /srv/lustre"
+        site.do(mount, "umount -l /srv/lustre", host)
+    cluster.run("flock /srv/lustre sleep 1 & sleep 0.2", host="node1")
+    cluster.run("flock -n /srv/lustre true", host="node2")
+
+    cluster.configure(store="/srv/lustre", store_user="gpustore", on_summary=COUNTING)
+    cluster.run("install -m 666 /dev/null /srv/log/handed; touch /srv/slow-accounting")
+    job = site.start(TWO_NODES)
+    cluster.run(f"touch end.{job}", "alice")
+    cluster.wait_ended(job)
+    sweeping = "for _ in 1 2 3 4 5; do gpu-metrics sweep; done"
+    for sweeper in [cluster.spawn(sweeping, host=host) for host in hosts]:
+        sweeper.wait()
+    cluster.settle(job)
+    time.sleep(2)
+    cluster.run("gpu-metrics sweep", host="node1")
+    assert (accounting.written_jobs(), handed_jobs(cluster)) == ([job], [job])
+    site.assert_true_figures(job, ["node1", "node2"])
+    assert cluster.run("find /srv/lustre.export -path '*/open/*'") == ""
