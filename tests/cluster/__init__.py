@@ -181,7 +181,8 @@ class Cluster:
         victims = []
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if process.name != keeper and os.readlink(process / "ns/mnt") == namespace:
+                is_spared = process.name == keeper or (process / "comm").read_text() == "munged\n"
+                if not is_spared and os.readlink(process / "ns/mnt") == namespace:
                     victims.append(int(process.name))
         # All are stopped first, so that none sees another die.
         for number in (signal.SIGSTOP, signal.SIGKILL):
@@ -236,8 +237,15 @@ class Cluster:
         return printed
 
     def reconfigure(self):
+        def daemons():
+            return [self.attempt("cat /run/slurmd.pid", host=node).stdout for node in NVML_ORDER]
+
+        before = daemons()
         self.run("scontrol reconfigure")
-        time.sleep(1)  # The nodes reload in their own time, and do not say when.
+        # The nodes reload in their own time. From 23.11 each does so by starting anew.
+        if self.release >= (23, 11):
+            wait_until(lambda: all(map(str.__ne__, before, daemons())), "new slurmds")
+        time.sleep(1)
         wait_until(self.is_idle, "idle nodes")
 
     def configure(self, **keys):

@@ -22,13 +22,14 @@ if [ $# -gt 1 ]; then
 fi
 
 hostname "$name"
-mkdir -p "/tmp/munge.$name" /var/lib/gpu-metrics /var/spool/slurmd
-mount --bind /run/munge "/tmp/munge.$name"
+mkdir -p /var/lib/gpu-metrics /var/spool/slurmd
 for folder in /run /var/lib/gpu-metrics /var/spool/slurmd /proc/driver; do
     mount -t tmpfs -o mode=755 none "$folder"
 done
 mkdir /run/munge
-mount --bind "/tmp/munge.$name" /run/munge
+# Its own, because one munged refuses a credential that another node has shown it.
+munged --force --key-file /srv/munge/key --log-file /run/munge/log --pid-file /run/munge/pid \
+    --seed-file /run/munge/seed
 ln -s "/srv/gpus/$name" /run/nvml-standin
 if [ -d "/srv/gpus/$name/procfs" ]; then
     cp -r "/srv/gpus/$name/procfs" /proc/driver/nvidia

@@ -46,6 +46,11 @@ class Site(ExitStack):
         )
         job = self.cluster.submit(f"--no-requeue {options}", script)
         self.cluster.wait_running(job)
+        if measured_s:
+            self.wait_until_measured(job, measured_s, in_store)
+        return job
+
+    def wait_until_measured(self, job, measured_s=1.0, in_store=False):
         files = f"/run/gpu-metrics/{job}.node1/state/checkpoint.json"
         files = f"{STORE}/*/*/open/{job}.0/*.checkpoint" if in_store else files
 
@@ -54,9 +59,7 @@ class Site(ExitStack):
             times_s = re.findall(r'"measured_s":([\d.]+)', printed)
             return times_s and min(map(float, times_s)) >= measured_s
 
-        if measured_s:
-            wait_until(is_measured, "the first figures")
-        return job
+        wait_until(is_measured, "the first figures")
 
     def end(self, job):
         self.cluster.run(f"touch end.{job}", "alice")

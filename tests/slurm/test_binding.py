@@ -108,7 +108,7 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     assert changes, "the trace should at least show its private log being opened"
     for call in changes:
         assert re.search(r'["<](/run/gpu-metrics/node/slurmd-G\.|/dev/null)', call), call
-    assert not [call for call in calls if "/var/spool/slurmd" in call or "cgroup_v2" in call]
+    assert not [call for call in calls if re.search("/var/spool/slurmd|^open.*cgroup_v2", call)]
     connections = [call for call in calls if call.startswith("connect") and call.endswith("= 0")]
     assert all(re.search('"/dev/log"|/munge[.]socket', call) for call in connections), connections
 

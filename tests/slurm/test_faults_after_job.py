@@ -154,6 +154,9 @@ def test_a_finisher_can_be_killed_at_any_moment(cluster, accounting, is_thorough
         )
         dying = f"{python} /srv/setup/die_at.py {moment} {runs}/{name}; exit $?"
         statuses.append(cluster.attempt(dying, host="wide1").returncode)
+        # A claim that it had no time to sign counts as dead only by its age.
+        unsigned = f"find {STORE}/*/*/open -name 'claim-*' ! -exec test -e {{}}/holder ';'"
+        cluster.run(f"{unsigned} -exec touch -d '-16 minutes' {{}} +")
         cluster.run("gpu-metrics sweep", host="wide1")
     assert (statuses[0], statuses[-1]) == (137, 0), "the moments must span all that it does"
 

@@ -209,6 +209,7 @@ def test_a_reused_id_neither_shows_nor_changes_the_old_job(cluster):
         assert util(cluster.summary(job)) == 10
         assert cluster.summary(job, "root") == cluster.summary(job)
         assert cluster.sacct(job, "AdminComment", "--duplicates")[:1] == old_row
-        assert 0 < int(cluster.token(job)["util"]) <= 11
+        mean_pct = cluster.summary(job)["totals"]["util_mean_pct"]
+        assert int(cluster.token(job)["util"]) == round(mean_pct)
     assert util(cluster.summary(old[0], "bob")) == 90
     assert len(cluster.run(f"ls {STORE}/testing/$(id -u alice)/{old[1]}").split()) == 2

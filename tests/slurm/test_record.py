@@ -40,7 +40,8 @@ def test_text_already_on_the_record_survives_byte_for_byte(cluster, way, account
     jobstats = "JS1:" + base64.b64encode(gzip.compress(json.dumps(JOBSTATS).encode())).decode()
     gets_token = {
         "billing code 7, gpu_h=1": True,
-        "  a;b  %s `c` $d | e=f ": True,
+        "a;b  %s `c` $d | e=f ": True,
+        "  indented": is_api,
         "Mixed Case": is_api or cluster.release >= (23, 2),
         'said "so"': is_api,
         "two\nlines": is_api,

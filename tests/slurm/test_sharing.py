@@ -49,10 +49,15 @@ def test_each_shard_job_gets_its_own_part_and_the_parts_add_up_to_the_card(clust
 
 
 def test_work_that_cannot_be_tied_to_a_job_is_not_called_idleness(cluster):
-    # Without cgroups, a process whose parent has gone belongs to no job.
-    orphan = cluster.submit(SHARD, "(gpu-process 6 60 3000 &); sleep 6")
+    # As from an ssh session: it is the user's, but in no job's cgroup or line of descent.
+    script = (
+        "until [ -s held ]; do sleep 0.05; done; SLURM_JOB_GPUS=$(cat held) gpu-process 6 60 3000"
+    )
+    outside = cluster.spawn(f"rm -f held; {script}", "alice", "node2")
+    orphan = cluster.submit(SHARD, "echo $SLURM_JOB_GPUS >held; sleep 6")
     neighbour = cluster.submit(SHARD, "gpu-process 6 20 1000", "bob")
     cluster.settle(f"{orphan},{neighbour}")
+    outside.wait()
     summary = cluster.summary(orphan)
     assert summary["gpus"][0]["measured_s"] < 2.5
     assert "could not be tied to a job" in " ".join(summary["notes"])

@@ -21,7 +21,8 @@ def test_configless_slurm_with_a_login_node_that_lacks_the_package(cluster, site
     site.callback(cluster.reconfigure)
     # Slurm 22.05 does not send its clients an included file.
     site.do(
-        "cd /etc/slurm; cp slurm.conf /tmp/conf; sed -i -e '/^Include/{r nodes.conf' -e 'd}' slurm.conf",
+        "cd /etc/slurm; cp slurm.conf /tmp/conf; "
+        "sed -i -e '/^Include/{r nodes.conf' -e 'd}' slurm.conf",
         f"cp /tmp/conf {SLURM_CONF}",
         "login",
     )
@@ -40,11 +41,13 @@ def test_configless_slurm_with_a_login_node_that_lacks_the_package(cluster, site
     before = cluster.run(cached, host="node1")
 
     submit = "SLURM_CONF_SERVER=login sbatch --parsable -w node1 --gres=gpu:1"
-    done = cluster.attempt(f"{submit} --wrap 'gpu-load 2 50'", "alice", "cpu")
+    done = cluster.attempt(f"{submit} --wrap 'gpu-load 100 50'", "alice", "cpu")
     assert (done.returncode, done.stderr) == (0, "")
     job = done.stdout.strip()
+    site.wait_until_measured(job)
+    cluster.run(f"scancel {job}")
     cluster.settle(job)
-    site.assert_unharmed(job, ending="COMPLETED")
+    site.assert_unharmed(job, ending="CANCELLED")
     site.assert_true_figures(job)
     assert cluster.run(cached, host="node1") == before
     assert cluster.run("gpu-metrics sweep", host="node1") == ""

@@ -62,6 +62,7 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
     with _told_and_passed("running the command unmeasured"):
         uuids = find_visible_gpus()
         with _told_and_passed("this run will not be kept"):
+            # Now, so that a home that cannot be written is told of before the command runs.
             make_folder(Path(personal_store()["root"]), 0o700)
             store = personal_store()
         allocation = local_allocation(uuids, interval_s or settings.interval_s, store)

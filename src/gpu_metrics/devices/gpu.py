@@ -5,6 +5,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from gpu_metrics.errors import Failure
 
+MIB = 1 << 20
+# No GPU draws more, so a figure above it is garbage.
+MAX_POWER_W = 10_000
+
 # Known over stretches of time. Throttling is a share of the time, from 0 to 1.
 Level = Literal[
     "util_pct",

@@ -5,6 +5,8 @@ from gpu_metrics.model.summary import Job, from_rfc3339
 
 # Schedulers cut times to whole seconds.
 TICK_S = 1
+# MUNGE refuses hosts whose clocks differ by more.
+MAX_CLOCK_SKEW_S = 300
 
 
 def origin(parts: list[NodePart], job: Job) -> float:

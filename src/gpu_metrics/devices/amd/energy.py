@@ -1,9 +1,8 @@
 """Energy from the firmware's counter, or from power where the counter fails."""
 
-from gpu_metrics.devices.gpu import Span
+from gpu_metrics.devices.gpu import MAX_POWER_W, Span
 from gpu_metrics.devices.polling import FROM_POWER, poll_span
 
-MAX_POWER_W = 10_000
 _TICKS_PER_J = 1 << 16
 _WRAP = 1 << 64
 # Even an idle GPU draws power, so a counter that stands still for longer is stuck.

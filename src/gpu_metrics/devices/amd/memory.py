@@ -3,7 +3,7 @@
 from gpu_metrics.devices.amd import kfd, sysfs
 from gpu_metrics.devices.amd.inventory import MI300A_MODEL, Device
 from gpu_metrics.devices.amd.look import Look
-from gpu_metrics.devices.gpu import GpuProcess
+from gpu_metrics.devices.gpu import MIB, GpuProcess
 
 MAX_MEMORY_MIB = 1 << 24
 HIDDEN = "KFD does not show this GPU's processes here"
@@ -18,7 +18,7 @@ class Memory:
         # An MI300A has no VRAM apart from the host's memory, and a partition has no file.
         self._is_summed = device.partition is not None or device.model == MI300A_MODEL
         self._used, self._total = (
-            sysfs.Gauge(device.card / name, per_unit=sysfs.MIB, least=least, most=MAX_MEMORY_MIB)
+            sysfs.Gauge(device.card / name, per_unit=MIB, least=least, most=MAX_MEMORY_MIB)
             for name, least in (("mem_info_vram_used", 0), ("mem_info_vram_total", 1))
         )
         self._rejected_sizes = 0
@@ -40,10 +40,10 @@ class Memory:
         return [GpuProcess(pid, self._checked_mib(size)) for pid, size in bytes_by_pid.items()]
 
     def _checked_mib(self, size_bytes: int) -> float | None:
-        if size_bytes > MAX_MEMORY_MIB * sysfs.MIB:
+        if size_bytes > MAX_MEMORY_MIB * MIB:
             self._rejected_sizes += 1
             return None
-        return size_bytes / sysfs.MIB
+        return size_bytes / MIB
 
     def _read_card(self, look: Look) -> float | None:
         used_mib, total_mib = self._used.read(), self._total.read()

@@ -4,6 +4,7 @@ from gpu_metrics.devices.amd import sysfs
 from gpu_metrics.devices.amd.inventory import Device
 from gpu_metrics.devices.amd.look import Look
 from gpu_metrics.devices.amd.table import scalar
+from gpu_metrics.devices.gpu import MIB
 
 _MAX_LANES = 32
 _RATES_GT_PER_S = (2.5, 5, 8, 16, 32, 64)
@@ -71,4 +72,4 @@ class Pcie:
             self._rejected_fields += 1
             look.explain(sysfs.GARBAGE, "pcie_mib_per_s")
         else:
-            look.set_level("pcie_mib_per_s", bits_per_s / 8 / sysfs.MIB, _TRAFFIC_METHOD)
+            look.set_level("pcie_mib_per_s", bits_per_s / 8 / MIB, _TRAFFIC_METHOD)

@@ -1,11 +1,12 @@
 """A card's or die's power, energy and power limit."""
 
 from gpu_metrics.devices.amd import sysfs
-from gpu_metrics.devices.amd.energy import MAX_POWER_W, Energy
+from gpu_metrics.devices.amd.energy import Energy
 from gpu_metrics.devices.amd.inventory import Device
 from gpu_metrics.devices.amd.look import Look
 from gpu_metrics.devices.amd.package import UNPAIRED, Meter, find_meter
 from gpu_metrics.devices.amd.table import TableFile, scalar
+from gpu_metrics.devices.gpu import MAX_POWER_W
 
 
 class Power:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 DRM = Path("/sys/class/drm")
 KFD = Path("/sys/class/kfd/kfd")
-MIB = 1 << 20
 
 GARBAGE = "the driver gave impossible values"
 UNSUPPORTED = "not supported by this GPU"

@@ -5,11 +5,21 @@ from typing import Any
 
 import pynvml
 
-from gpu_metrics.devices.gpu import Count, GpuProcess, Level, Peak, Quantity, Reading, Span
+from gpu_metrics.devices.gpu import (
+    MAX_POWER_W,
+    MIB,
+    Count,
+    GpuProcess,
+    Level,
+    Peak,
+    Quantity,
+    Reading,
+    Span,
+)
 from gpu_metrics.devices.nvidia import counters, gpm
 from gpu_metrics.devices.nvidia.driver import LOST, UNSUPPORTED, Probe, as_driver_error
-from gpu_metrics.devices.nvidia.energy import MAX_POWER_W, Energy
-from gpu_metrics.devices.nvidia.processes import MAX_MEMORY_BYTES, MIB, Processes
+from gpu_metrics.devices.nvidia.energy import Energy
+from gpu_metrics.devices.nvidia.processes import MAX_MEMORY_BYTES, Processes
 from gpu_metrics.devices.nvidia.utilization import Utilization
 from gpu_metrics.devices.nvidia.xid import XidWatch
 from gpu_metrics.devices.polling import POLLED, poll_span

@@ -4,11 +4,10 @@ from typing import Any
 
 import pynvml
 
-from gpu_metrics.devices.gpu import Span
+from gpu_metrics.devices.gpu import MAX_POWER_W, Span
 from gpu_metrics.devices.nvidia.driver import Probe
 from gpu_metrics.devices.polling import FROM_POWER, poll_span
 
-MAX_POWER_W = 10_000
 # The counter steps about this often; one that stands still for ten times as long is stuck.
 STEP_S = 0.1
 MAX_STEP_S = 1.0

@@ -6,10 +6,9 @@ from typing import Any
 
 import pynvml
 
-from gpu_metrics.devices.gpu import GpuProcess
+from gpu_metrics.devices.gpu import MIB, GpuProcess
 from gpu_metrics.devices.nvidia.driver import Probe
 
-MIB = 1 << 20
 MAX_MEMORY_BYTES = 1 << 44
 _MAX_PID = 1 << 22
 

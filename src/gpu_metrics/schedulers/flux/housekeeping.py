@@ -11,6 +11,7 @@ from contextlib import suppress
 from gpu_metrics import log
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.devices.gpu import MAX_POWER_W
 from gpu_metrics.errors import Failure, describe
 from gpu_metrics.files import SCHEMA
 from gpu_metrics.finish.handover import hand_over, note_if_news
@@ -18,6 +19,7 @@ from gpu_metrics.finish.outcome import conclude, summarize
 from gpu_metrics.model.allocation import Allocation, JobRun, unidentified_gpu
 from gpu_metrics.model.part import GpuFigures, NodePart
 from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.report.render import FORMATS, render
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.schedulers.flux import ids
@@ -30,9 +32,6 @@ from gpu_metrics.text import printable
 from gpu_metrics.waiting import wait_until
 
 SUPPLIED = "Flux gives the GPUs and the time. The other figures were supplied by the job's owner."
-# MUNGE refuses hosts whose clocks differ by more.
-_MAX_CLOCK_SKEW_S = 300
-_MAX_POWER_W = 10_000
 
 
 def copy_to_store(instance: Instance, job_id: int, settings: Settings) -> None:
@@ -86,8 +85,8 @@ def _is_plausible(part: NodePart, node: Node, job: FluxJob) -> bool:
     most_s = end - start + 1
     return (
         times == sorted(times)
-        and start - _MAX_CLOCK_SKEW_S <= times[0]
-        and times[-1] <= min(end + _MAX_CLOCK_SKEW_S, times[0] + most_s)
+        and start - MAX_CLOCK_SKEW_S <= times[0]
+        and times[-1] <= min(end + MAX_CLOCK_SKEW_S, times[0] + most_s)
         and len(part["gpus"]) == len(node.gpu_ids)
         and all(_are_plausible(gpu["figures"], most_s) for gpu in part["gpus"])
     )
@@ -99,7 +98,7 @@ def _are_plausible(figures: GpuFigures, most_s: float) -> bool:
         and all(value >= 0 for value in figures.values() if isinstance(value, int | float))
         and max(figures["idle_s"] or 0, figures["measured_s"]) <= most_s
         and (figures["util_mean_pct"] or 0) <= 100
-        and (figures["energy_j"] or 0) <= _MAX_POWER_W * most_s
+        and (figures["energy_j"] or 0) <= MAX_POWER_W * most_s
     )
 
 

@@ -18,9 +18,9 @@ from gpu_metrics.finish.find import find_run
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.model.merge import merge, newest_per_node
 from gpu_metrics.model.summary import JobFacts, from_rfc3339
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.report.render import render_closing_lines
 from gpu_metrics.sampler.folder import READ_NOW, SamplerFolder
-from gpu_metrics.schedulers.slurm.lookup import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.node_state import HookFolder
 from gpu_metrics.schedulers.slurm.search import folders_to_search
 from gpu_metrics.waiting import wait_until

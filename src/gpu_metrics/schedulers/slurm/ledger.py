@@ -13,11 +13,11 @@ from gpu_metrics.finish.outcome import ArrayOutcome, summarize, summarize_array
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import Booking, Run
 from gpu_metrics.model.summary import HOUR_S, JobFacts, JobSummary, from_rfc3339
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm import bookings
 from gpu_metrics.schedulers.slurm.bookings import RunRows
 from gpu_metrics.schedulers.slurm.commands import SlurmError
 from gpu_metrics.schedulers.slurm.job_rows import JobRow, accounting_rows, ask_controller
-from gpu_metrics.schedulers.slurm.lookup import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.record import summary_on_record
 from gpu_metrics.store.archive import runs_of_array, runs_stored_since
 from gpu_metrics.store.layout import UserFolder

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.commands import SlurmError
 from gpu_metrics.schedulers.slurm.gres import job_gres
 from gpu_metrics.schedulers.slurm.job_rows import (
@@ -17,8 +18,6 @@ from gpu_metrics.schedulers.slurm.job_rows import (
 )
 from gpu_metrics.schedulers.slurm.usage import with_usage
 
-# MUNGE refuses hosts whose clocks differ by more.
-MAX_CLOCK_SKEW_S = 300
 # Accounting hears of a job's end up to some seconds after the nodes do.
 ACCOUNTING_LAG_S = 30
 # After this long, a row that accounting still lacks is not coming.

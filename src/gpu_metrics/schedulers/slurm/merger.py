@@ -16,11 +16,12 @@ from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, from_rfc3339
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.model.token import format_token
 from gpu_metrics.report.units import some_of
 from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.job_rows import JobRow
-from gpu_metrics.schedulers.slurm.lookup import MAX_CLOCK_SKEW_S, gpu_count, look_up_ended
+from gpu_metrics.schedulers.slurm.lookup import gpu_count, look_up_ended
 from gpu_metrics.schedulers.slurm.record import FieldInUse, write_token
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of
 from gpu_metrics.store.claim import claimed

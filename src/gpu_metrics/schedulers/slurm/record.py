@@ -77,8 +77,8 @@ def _write_through_commands(row: JobRow, field: str, token: str) -> None:
     after = with_token(before, token)
     if after == before:
         return
-    if re.search(r'"|[^ -~]', before):
-        raise FieldInUse("sacctmgr would alter its quotes or special characters")
+    if re.search(r'^ |"|[^ -~]', before):
+        raise FieldInUse("sacctmgr would alter its quotes, leading spaces or special characters")
     if before != before.lower() and commands.release("sacctmgr") < (23, 2):
         raise FieldInUse("this release of sacctmgr would put it in lower case")
     change = ("where", f"jobid={job}", "set", f'{field}="{after}"')
