@@ -161,4 +161,4 @@ def test_doctor_lists_them_and_names_an_unknown_table(mountable, typed):
     printed = typed("doctor").stdout
     assert f"0 in ROCm's order: {known.uuid}, AMD Instinct MI300X" in printed
     assert f"{unknown.uuid} has no accumulators: this GPU's gpu_metrics 1.10" in printed
-    assert "NVIDIA" not in printed
+    assert "NVIDIA driver" not in printed

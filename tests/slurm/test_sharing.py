@@ -50,11 +50,8 @@ def test_each_shard_job_gets_its_own_part_and_the_parts_add_up_to_the_card(clust
 
 def test_work_that_cannot_be_tied_to_a_job_is_not_called_idleness(cluster):
     # As from an ssh session: it is the user's, but in no job's cgroup or line of descent.
-    script = (
-        "until [ -s held ]; do sleep 0.05; done; SLURM_JOB_GPUS=$(cat held) gpu-process 6 60 3000"
-    )
-    outside = cluster.spawn(f"rm -f held; {script}", "alice", "node2")
-    orphan = cluster.submit(SHARD, "echo $SLURM_JOB_GPUS >held; sleep 6")
+    outside = cluster.spawn("GPU=1 gpu-process 7 60 3000", "alice", "node2")
+    orphan = cluster.submit(SHARD, "sleep 6")
     neighbour = cluster.submit(SHARD, "gpu-process 6 20 1000", "bob")
     cluster.settle(f"{orphan},{neighbour}")
     outside.wait()
