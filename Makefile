@@ -1,6 +1,7 @@
 # make demo        a report on simulated GPUs
 # make test        ruff, mypy, shellcheck, luacheck and every test
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
+# make bench       what it costs, beside its peers; takes 20 minutes
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX
 
@@ -17,7 +18,7 @@ SHELL_SCRIPTS = .ci/run hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh te
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
-.PHONY: demo test test-cluster test-slurm-releases lint demo-slurm install packages clean
+.PHONY: demo test test-cluster test-slurm-releases lint bench demo-slurm install packages clean
 .NOTPARALLEL:
 
 demo: .venv-demo/ready
@@ -28,10 +29,11 @@ test: packages lint
 
 test-cluster: packages .venv/ready
 	@slurmd -V
-	$(PYTEST) -m cluster $(PYTEST_ARGS)
+	$(PYTEST) -m "cluster and not scales" $(PYTEST_ARGS)
+	$(PYTEST) -m scales --thorough --numprocesses=0 $(PYTEST_ARGS)
 
 test-slurm-releases:
-	for suite in $(SUITES); do scripts/test-on-debian $$suite --thorough $(PYTEST_ARGS) || exit; done
+	for suite in $(SUITES); do scripts/test-on-debian $$suite $(PYTEST_ARGS) || exit; done
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -41,6 +43,9 @@ lint: .venv/ready
 	else echo "Skipped shellcheck: it is not installed."; test -z "$(REQUIRE_CLUSTER)"; fi
 	@if command -v luacheck >/dev/null; then set -x; luacheck --quiet --std=lua51 $(LUA_FILES); \
 	else echo "Skipped luacheck: it is not installed."; test -z "$(REQUIRE_CLUSTER)"; fi
+
+bench: packages .venv-bench/ready
+	@.venv-bench/bin/python -m benchmarks $(BENCH)
 
 demo-slurm: packages .venv/ready
 	@.venv/bin/python -m tests.cluster.demo
@@ -54,11 +59,12 @@ packages:
 	@scripts/install-test-packages
 
 .venv/ready: EXTRAS = [dev]
-.venv/ready .venv-demo/ready: pyproject.toml
+.venv-bench/ready: EXTRAS = [dev,bench]
+.venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
 	@echo "Setting up $(@D)"
 	@$(NEW_VENV) --clear $(@D)
 	@$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
 	@touch $@
 
 clean:
-	rm -rf .venv .venv-demo .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .venv-bench .venv-demo .mypy_cache .pytest_cache .ruff_cache

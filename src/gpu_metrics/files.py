@@ -76,10 +76,10 @@ def to_json(record: object) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode()
 
 
-def from_json(content: bytes, origin: Path, fault: str = "is damaged") -> Any:
+def from_json(content: bytes, origin: Path, fault: str = "is damaged", **options: Any) -> Any:
     """Read one of our own records, refusing one that a newer release wrote."""
     try:
-        record = json.loads(content)
+        record = json.loads(content, **options)
     except (ValueError, RecursionError) as error:
         raise Damaged(origin, f"{fault}: {error}") from error
     if not isinstance(record, dict) or type(record.get("schema")) is not int:

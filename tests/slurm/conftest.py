@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cluster import Cluster, wait_until
-from tests.slurm.site import Accounting, Site
+from tests.slurm.site import Site, SlurmCalls
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +43,7 @@ def site(with_site_hooks, cluster):
 
 @pytest.fixture
 def accounting(cluster):
-    with Accounting(cluster) as accounting:
+    with SlurmCalls(cluster) as accounting:
         yield accounting
 
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 
@@ -119,8 +120,8 @@ class Site(ExitStack):
             wait_until(self.cluster.is_idle, f"{node} to come back")
 
 
-class Accounting:
-    """Watches every call of sacct and sacctmgr."""
+class SlurmCalls:
+    """Watches every call of the programs through which we reach Slurm's daemons."""
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -134,7 +135,7 @@ class Accounting:
         self._each("mv /usr/libexec/$name /usr/bin/; rm -f /srv/slow-accounting")
 
     def _each(self, command):
-        self.cluster.run(f"for name in sacct sacctmgr; do {command}; done")
+        self.cluster.run(f"for name in sacct sacctmgr scontrol sinfo squeue; do {command}; done")
 
     def _lines(self):
         return self.cluster.path("/srv/log/calls").read_text(errors="replace").splitlines()
@@ -142,9 +143,31 @@ class Accounting:
     def written_jobs(self):
         return re.findall(r"modify job where jobid=(\S+)", "\n".join(self._lines()))
 
-    def most_at_once(self):
+    def of_ours(self):
+        """How many calls gpu-metrics made to slurmctld, and to slurmdbd."""
+        names = re.findall(r"(?m)^begin \d+ python\S* (\w+) (?!-V)", "\n".join(self._lines()))
+        to_accounting = sum(name.startswith("sacct") for name in names)
+        return len(names) - to_accounting, to_accounting
+
+    def most_in_accounting(self):
         running, most = set(), 0
-        for word, pid, *_ in map(str.split, self._lines()):
-            (running.add if word == "begin" else running.discard)(pid)
+        for word, pid, *call in map(str.split, self._lines()):
+            if word == "begin" and call[1].startswith("sacct"):
+                running.add(pid)
+            else:
+                running.discard(pid)
             most = max(most, len(running))
         return most
+
+
+def start_array(cluster, options, script, tasks):
+    """A few tasks at a time, until each has its sampler: these nodes have no cores of their own."""
+    array = cluster.submit(f"{options} --array=1-{tasks}%8", script)
+    for running in (*range(8, tasks, 8), tasks):
+        cluster.run(f"scontrol update job={array} ArrayTaskThrottle={running}")
+        wait_until(partial(_has_samplers, cluster, running), "the samplers")
+    return array
+
+
+def _has_samplers(cluster, count):
+    return cluster.our_processes().count(".sampler") >= count

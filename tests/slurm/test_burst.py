@@ -4,10 +4,12 @@ import time
 
 import pytest
 
-from tests.cluster import WIDE_MINORS, wait_until
+from tests.cluster import WIDE_MINORS
+from tests.slurm.site import start_array
 from tests.standin import TOTAL_MIB
 
 
+@pytest.mark.scales
 def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
     cluster, accounting, is_thorough
 ):
@@ -19,10 +21,9 @@ def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
             util_pct, mem_pct = loads[node, position] = base_pct + position % 2 * 20, position // 2
             cluster.gpus[node].set_load(minor, util_pct, mem_mib=TOTAL_MIB * mem_pct / 100)
     script = "echo $SLURM_ARRAY_TASK_ID $SLURMD_NODENAME $SLURM_JOB_GPUS >>held.$SLURM_ARRAY_JOB_ID"
-    options = f"-p wide --gres=gpu:1 --array=1-{tasks} -c{256 // tasks} -o /dev/null"
-    array = cluster.submit(options, f"{script}; exec sleep 999")
-    wait_until(lambda: cluster.our_processes().count(".sampler") == tasks, "the samplers", 300)
-    time.sleep(2 + tasks / 20)
+    options = f"-p wide --gres=gpu:1 -c{256 // tasks} -o /dev/null"
+    array = start_array(cluster, options, f"{script}; exec sleep 999", tasks)
+    time.sleep(2)
 
     cluster.run(f"scancel {array}")
     slowest_s, deadline_s = 0, time.monotonic() + 60 + 2 * tasks
@@ -35,7 +36,7 @@ def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
     for node in ("wide1", "wide2"):
         cluster.run("gpu-metrics sweep", host=node)
     print(f"slurmdbd's slowest answer took {slowest_s:.1f} s")
-    assert 1 < accounting.most_at_once() <= 4
+    assert 1 < accounting.most_in_accounting() <= 4
     assert sorted(accounting.written_jobs()) == sorted(f"{array}_{n + 1}" for n in range(tasks))
 
     records = dict(row.split("|") for row in cluster.sacct(array, "JobID,AdminComment"))
@@ -46,3 +47,13 @@ def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
         util_pct, mem_pct = loads[node, int(position)]
         assert int(pairs["util"]) == pytest.approx(util_pct, abs=2)
         assert int(pairs["mem_peak"]) == mem_pct
+
+
+def test_only_the_first_node_of_a_job_calls_slurm_and_only_once_it_has_ended(cluster, accounting):
+    job = cluster.submit("-p plain -N3 --gres=gpu:2", "sleep 7")
+    cluster.wait_running(job)
+    time.sleep(5)
+    assert accounting.of_ours() == (0, 0)
+    cluster.settle(job)
+    assert cluster.token(job)["nodes_seen"] == "3"
+    assert (accounting.of_ours()[0], accounting.written_jobs()) == (1, [job])

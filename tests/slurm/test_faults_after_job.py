@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.cluster import STORE, wait_until
-from tests.slurm.site import STATE_DIR
+from tests.slurm.site import STATE_DIR, start_array
 
 TWO_NODES = "-N2 --gres=gpu:1 --gpu-metrics"
 COUNTING = "[/bin/sh, -c, 'echo $GPU_METRICS_REPORT >>/srv/log/handed']"
@@ -131,14 +131,13 @@ def test_a_finisher_that_is_killed_is_logged_and_swept_at_once(cluster, site, ac
     site.assert_true_figures(job)
 
 
+@pytest.mark.scales
 def test_a_finisher_can_be_killed_at_any_moment(cluster, accounting, is_thorough):
     moments = range(0, 64, 1 if is_thorough else 9)
-    cluster.configure(on_summary=COUNTING)
-    array = cluster.submit(
-        f"-p wide -w wide1 --gres=gpu:1 --gpu-metrics -a 1-{len(moments)}", "sleep 99"
-    )
-    wait_until(
-        lambda: cluster.our_processes().count(".sampler") == len(moments), "the samplers", 90
+    # Or a sweep would merge the runs that we set aside, from their checkpoints.
+    cluster.configure(on_summary=COUNTING, merge_wait="1h")
+    array = start_array(
+        cluster, "-p wide -w wide1 --gres=gpu:1 --gpu-metrics", "sleep 999", len(moments)
     )
     python, runs = "/opt/gpu-metrics/bin/python3", "/run/gpu-metrics/node/runs"
     cluster.run(f": >/srv/log/handed; mv {python} /tmp/python; scancel {array}")

@@ -1,6 +1,7 @@
 /* A stand-in libnvidia-ml.so.1 with a known true load, for the real pynvml to load.
  *
  * It reads $NVML_STANDIN_DIR, or /run/nvml-standin; see __init__.py for the files.
+ * With -DFROZEN it reads them once, and so costs next to nothing: for benchmarks.
  * With -DOLD_DRIVER it lacks the symbols that a 470 driver lacks.
  */
 #define _GNU_SOURCE
@@ -15,6 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifndef FROZEN
+#define FROZEN 0
+#endif
 #define MIB (1024ULL * 1024)
 #define RESERVE_MIB 512
 #define IDLE_W 100.0
@@ -56,17 +60,23 @@ struct process {
 static struct nvmlDevice_st gpus[MAX_GPUS], slices[MAX_GPUS][MIG_SLOTS];
 static unsigned gpu_count, sessions;
 static int device_files[MAX_GPUS];
-static double boot_time;
+static double boot_time, skipped_s;
 
 /* The load keeps the true time where a test has stepped the C library's clock. */
 static double true_clock_s(clockid_t clock)
 {
     struct timespec t;
-    syscall(SYS_clock_gettime, clock, &t);
+    if (FROZEN)
+        clock_gettime(clock, &t);
+    else
+        syscall(SYS_clock_gettime, clock, &t);
     return t.tv_sec + t.tv_nsec / 1e9;
 }
 
-static double now(void) { return true_clock_s(CLOCK_REALTIME); }
+static double now(void) { return true_clock_s(CLOCK_REALTIME) + skipped_s; }
+
+/* Not NVML's: lets a benchmark live through days in moments. */
+void standin_skip(double seconds) { skipped_s += seconds; }
 
 static FILE *open_file(const char *name, const char *mode)
 {
@@ -79,6 +89,8 @@ static FILE *open_file(const char *name, const char *mode)
 /* Read at each call, so that a test can break a GPU under a running sampler. */
 static int read_gpus(void)
 {
+    if (FROZEN && gpu_count)
+        return 1;
     FILE *file = open_file("gpus", "r");
     if (!file)
         return 0;
@@ -96,6 +108,8 @@ static int read_gpus(void)
 static double trait(nvmlDevice_t g, const char *name)
 {
     char key[64];
+    if (!strstr((g->parent ? g->parent : g)->traits, name))
+        return 0;
     int length = snprintf(key, sizeof key, ",%s", name);
     const char *found = strstr((g->parent ? g->parent : g)->traits, key);
     return !found ? 0 : found[length] == '=' ? atof(found + length + 1) : 1;
@@ -110,20 +124,28 @@ static double busy_since_start(const struct load *l, double t)
 /* Seconds with a kernel running up to time t, and the memory held at t. Pid 0 is nobody's load. */
 static double busy_in_process(nvmlDevice_t g, unsigned pid, double t, double *mem_mib)
 {
-    struct load current = {DRIVER_LOADED_AT, 0, 1, 0}, next;
+    /* Frozen, a GPU has one load of nobody's, and one of a process. */
+    static struct load frozen[MAX_GPUS][2];
+    struct load current = {DRIVER_LOADED_AT, 0, 1, 0}, next, *kept = &frozen[g->minor][!!pid];
     double busy_s = 0;
     char name[32];
-    snprintf(name, sizeof name, pid ? "load.%u.%u" : "load.%u", g->minor, pid);
-    FILE *file = open_file(name, "r");
+    FILE *file = NULL;
+    if (FROZEN && kept->period_s) {
+        current = *kept;
+    } else {
+        snprintf(name, sizeof name, pid ? "load.%u.%u" : "load.%u", g->minor, pid);
+        file = open_file(name, "r");
+    }
     while (file &&
            fscanf(file, "%lf %lf %lf %lf", &next.start, &next.duty, &next.period_s,
                   &next.mem_mib) == 4 &&
-           next.start <= t) {
+           (FROZEN || next.start <= t)) {
         busy_s += busy_since_start(&current, next.start);
         current = next;
     }
     if (file)
         fclose(file);
+    *kept = current;
     if (mem_mib)
         *mem_mib = current.mem_mib;
     return busy_s + busy_since_start(&current, t);
@@ -131,13 +153,16 @@ static double busy_in_process(nvmlDevice_t g, unsigned pid, double t, double *me
 
 static unsigned read_processes(nvmlDevice_t g, struct process *found)
 {
+    static struct process frozen[MAX_GPUS];
+    if (FROZEN && frozen[g->minor].pid)
+        return *found = frozen[g->minor], 1;
     FILE *file = open_file("processes", "r");
     unsigned count = 0;
     struct process p;
     while (file && count < MAX_PROCESSES &&
            fscanf(file, "%u %u %u %c", &p.minor, &p.slot, &p.pid, &p.kind) == 4)
         if (p.minor == g->minor && (!g->parent || p.slot == g->slot))
-            found[count++] = p;
+            frozen[g->minor] = found[count++] = p;
     if (file)
         fclose(file);
     return count;
@@ -295,6 +320,21 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t g, nvmlPciInfo_t *pci)
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    snprintf(version, size, "580.95.05");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t g, unsigned *current, unsigned *pending)
+{
+    ENTER(g, g->parent);
+    *current = *pending = !!trait(g, "mig");
+    return NVML_SUCCESS;
+}
+
+GETTER(nvmlDeviceGetIndex, unsigned, 0, (g->parent ? g->parent : g) - gpus)
+GETTER(nvmlDeviceIsMigDeviceHandle, unsigned, 0, !!g->parent)
 GETTER(nvmlDeviceGetMinorNumber, unsigned, g->parent, g->minor)
 GETTER(nvmlDeviceGetMaxMigDeviceCount, unsigned, 0, trait(g, "mig") ? MIG_SLOTS : 0)
 GETTER(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, nvmlDevice_t, !g->parent, g->parent)
@@ -358,6 +398,18 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t g, nvmlSamplingType_t kind,
     return filled ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
+#define CODEC(function, share)                                                \
+    nvmlReturn_t function(nvmlDevice_t g, unsigned *pct, unsigned *period_us) \
+    {                                                                         \
+        ENTER(g, trait(g, "mig"));                                            \
+        *pct = lround(busy_share(g, now(), 1) * (share));                     \
+        *period_us = 1000000;                                                 \
+        return NVML_SUCCESS;                                                  \
+    }
+
+CODEC(nvmlDeviceGetEncoderUtilization, 10)
+CODEC(nvmlDeviceGetDecoderUtilization, 20)
+
 /* Memory */
 
 static unsigned long long used_bytes(nvmlDevice_t g)
@@ -399,6 +451,8 @@ GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long,
        g->parent || trait(g, "no-energy"), energy_mj(g))
 GETTER(nvmlDeviceGetPowerUsage, unsigned, g->parent,
        trait(g, "wild-gauges") ? 0xFFFFFFFF : lround(power_w(g, now(), 1) * 1000))
+GETTER(nvmlDeviceGetFanSpeed, unsigned, !trait(g, "fan"), trait(g, "fan"))
+GETTER(nvmlDeviceGetPowerManagementLimit, unsigned, g->parent, BUSY_W * 1000)
 GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned, g->parent, BUSY_W * 1000)
 GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, g->parent, clock_reasons(g))
 

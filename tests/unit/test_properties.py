@@ -13,14 +13,16 @@ from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.spec import parse_spec
-from gpu_metrics.devices.gpu import Span
+from gpu_metrics.devices.gpu import Reading, Span
 from gpu_metrics.errors import Failure
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.token import format_token, parse_token, summary_from_token
+from gpu_metrics.sampler.encoding import PartEncoder
 from gpu_metrics.sampler.lifeline import seems_revoked
 from gpu_metrics.sampler.timeline import STEPS, TimelineBuilder
+from gpu_metrics.sampler.totals import GpuTotals
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.slurm.record import FieldInUse, with_token
 from tests.parts import START, part_of, totals_of
@@ -194,3 +196,41 @@ def test_only_a_revoked_job_in_slurmds_state_is_a_hint():
     assert not seems_revoked(record(7, 0, now - 60, 1 << 31), 7, now - 60)
     # A step's credential.
     assert not seems_revoked(record(7, 0, none, now, now + 120, START), 7, now - 60)
+
+
+@seeded
+@given(
+    st.lists(
+        st.lists(st.tuples(st.floats(0.1, 1.5), st.integers(0, 100)), min_size=1, max_size=40),
+        max_size=30,
+    )
+)
+def test_samples_count_alike_one_by_one_and_as_one_span(readings):
+    singly, together, now_s = GpuTotals(), GpuTotals(), 0
+    for samples in readings:
+        for duration_s, pct in samples:
+            now_s += duration_s
+            singly.add(Reading({"util_pct": [Span(now_s, duration_s, pct)]}, {}, {}))
+        durations_s, pcts = zip(*samples, strict=True)
+        mean_pct = sum(s * pct for s, pct in samples) / sum(durations_s)
+        span = Span(now_s, sum(durations_s), mean_pct, None, (durations_s, pcts))
+        together.add(Reading({"util_pct": [span]}, {}, {}))
+        # Which must not keep a step that changes later.
+        together.timeline.export()
+    assert together.util_percentile(50) == singly.util_percentile(50)
+    assert together.idle.start_s() == pytest.approx(singly.idle.start_s())
+    means = [totals.timeline.export()["util_pct"][:-1] for totals in (together, singly)]
+    assert all(a == pytest.approx(b, abs=0.11) for a, b in zip(*means, strict=False))
+
+
+@settings(seeded, max_examples=40)
+@given(
+    st.lists(st.tuples(st.integers(1, 40), st.none() | st.integers(0, 100)), max_size=25),
+    texts_of('"timeline":0', '"', "\\"),
+)
+def test_a_growing_part_is_encoded_as_the_json_library_would(stretches, note):
+    encoder = PartEncoder()
+    for count in range(len(stretches)):
+        part = part_of("n1", [totals_of(stretches[:count]), totals_of([])], 60) | {"notes": [note]}
+        part["gpus"][1]["timeline"] = None
+        assert encoder.encode(part) == json.dumps(part, separators=(",", ":")).encode()

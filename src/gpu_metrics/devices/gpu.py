@@ -56,6 +56,19 @@ class Span(NamedTuple):
     duration_s: float
     value: float
     estimated_by: str | None = None
+    # The durations and values that it is the mean of, in order, where the driver gave several.
+    samples: tuple[Sequence[float], Sequence[int]] | None = None
+
+    def integral_to(self, offset_s: float) -> float:
+        """Over its first so many seconds."""
+        if self.samples is None or offset_s >= self.duration_s:
+            return self.value * offset_s
+        total = 0.0
+        for duration_s, value in zip(*self.samples, strict=True):
+            if offset_s <= duration_s:
+                return total + value * offset_s
+            total, offset_s = total + value * duration_s, offset_s - duration_s
+        return total
 
 
 class Reading(NamedTuple):

@@ -33,15 +33,23 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
         "mem_used_mib": max(gpu["mem_total_mib"] or 0 for gpu in gpus),
         "power_w": max(gpu["power_limit_w"] or 0 for gpu in gpus),
     }
-    strips = {series: grid.strips(parts, summary["job"], series, cells) for series in tops}
     evenly = (row * len(gpus) // MAX_ROWS for row in range(MAX_ROWS))
     mapped = sorted(list(dict.fromkeys(itertools.chain(odd_rows, evenly)))[:MAX_ROWS])
     leading = odd_rows[:_MOST_ODD_ROWS]
     rows = leading + mapped
-    pixels = [
-        bytes(_UNKNOWN if pct is None else min(max(round(pct), 0), 100) for pct in strip)
-        for strip in (strips["util_pct"][row] for row in rows)
-    ]
+    curves, pixels = {}, []
+    # One series at a time, since each is millions of numbers for a wide job.
+    for series, top in tops.items():
+        strips = grid.strips(parts, summary["job"], series, cells)
+        curves[series] = _curve(strips, top)
+        if series == "util_pct":
+            pixels = [
+                bytes(
+                    _UNKNOWN if pct is None else min(max(round(pct), 0), 100) for pct in strips[row]
+                )
+                for row in rows
+            ]
+        del strips
 
     def panel(first: int, count: int) -> dict[str, Any]:
         lines = pixels[first : first + count]
@@ -59,9 +67,7 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
             for first in range(len(leading), len(rows), _ROWS_PER_PANEL)
         ],
         "lanes": _lanes(summary["steps"]),
-        "curves": {
-            series: curve for series, top in tops.items() if (curve := _curve(strips[series], top))
-        },
+        "curves": {series: curve for series, curve in curves.items() if curve},
     }
 
 

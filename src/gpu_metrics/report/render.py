@@ -1,5 +1,6 @@
 """Reports on a job or an array: what each template is given."""
 
+import io
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -98,7 +99,10 @@ def render_closing_lines(
 
 
 def as_json(record: Mapping[str, Any] | list[Any]) -> str:
-    return json.dumps(record, indent=2) + "\n"
+    # dumps would hold millions of small pieces at once for a wide job.
+    text = io.StringIO()
+    json.dump(record, text, indent=2)
+    return text.getvalue() + "\n"
 
 
 def _csv(runs: list[JobSummary], settings: Settings) -> str:

@@ -12,8 +12,8 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.edges import add_straddling_steps
 from gpu_metrics.sampler.watch import Watch
 
-# In a longer run one step is too little to keep the Epilog waiting for.
-SHARPEN_END_UNDER_S = 60
+# In a longer run the last step cannot shift the mean by half a point, or the energy by 1%.
+SHARPEN_END_UNDER_S = 40
 MIN_CLOCK_STEP_S = 2.0
 
 

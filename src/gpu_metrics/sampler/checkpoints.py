@@ -9,15 +9,17 @@ from pathlib import Path
 
 from gpu_metrics import log
 from gpu_metrics.errors import describe
-from gpu_metrics.files import make_folder, to_json
+from gpu_metrics.files import make_folder
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.account import Account
+from gpu_metrics.sampler.encoding import PartEncoder
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.publisher import PERIOD_S, Publisher, period_s
 from gpu_metrics.store.inbox import CHECKPOINT, Inbox
 
-MAX_GAP_S = 20.0
+# So that every other one is also the copy that goes further.
+MAX_GAP_S = PERIOD_S / 2
 LAST_COPY_TIMEOUT_S = 0.5
 
 
@@ -40,6 +42,7 @@ class Checkpoints:
                 f"{self._label}: its figures would not outlast a reboot",
             )
         self._publishers = [one for one in (self._to_store, self._to_disk) if one]
+        self._encoder = PartEncoder()
         self._due_s = 0.0
         self._has_warned = False
 
@@ -48,13 +51,13 @@ class Checkpoints:
         if is_requested or now_s >= self._due_s or due:
             # A young job is saved at each wake, and an old one pays little.
             self._due_s = now_s + min(now_s / 20, MAX_GAP_S)
-            part_json = to_json(account.part(final=False))
+            part_json = self._encoder.encode(account.part(final=False))
             self._write(part_json)
             for publisher in due:
                 publisher.publish(part_json, now_s)
 
     def save_last(self, account: Account, *, final: bool) -> None:
-        part_json = to_json(account.part(final=final))
+        part_json = self._encoder.encode(account.part(final=final))
         self._write(part_json)
         if self._to_disk and self._to_disk.finish(LAST_COPY_TIMEOUT_S):
             self._to_disk.publish(part_json, account.age_s())

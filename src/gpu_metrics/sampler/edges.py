@@ -28,9 +28,13 @@ def add_straddling_steps(
             if spans := read_step(clock() - LOOK_EVERY_S / 2):
                 waiting.remove(stepper)
                 inside = [_cut(span, from_s, to_s) for span in spans]
-                totals.add(Reading({level: [s for s in inside if s.duration_s > 0]}, {}, {}))
+                totals.add(Reading({level: list(filter(None, inside))}, {}, {}))
 
 
-def _cut(span: Span, from_s: float, to_s: float) -> Span:
-    end_s = min(span.end_s, to_s)
-    return span._replace(end_s=end_s, duration_s=end_s - max(span.end_s - span.duration_s, from_s))
+def _cut(span: Span, from_s: float, to_s: float) -> Span | None:
+    start_s = span.end_s - span.duration_s
+    first_s, last_s = max(start_s, from_s) - start_s, min(span.end_s, to_s) - start_s
+    if last_s <= first_s:
+        return None
+    mean = (span.integral_to(last_s) - span.integral_to(first_s)) / (last_s - first_s)
+    return Span(start_s + last_s, last_s - first_s, mean, span.estimated_by)

@@ -33,12 +33,13 @@ class IdleTracker:
             self._previous_window_pct_s = None
         self._last_end_s = span.end_s
         self._measured_s += span.duration_s
-        left_s = span.duration_s
-        while left_s > 0:
-            taken_s = min(left_s, WINDOW_S - self._window_s)
-            self._window_s += taken_s
-            self._window_pct_s += span.value * taken_s
-            left_s -= taken_s
+        done_s = done_pct_s = 0.0
+        while done_s < span.duration_s:
+            until_s = min(done_s + WINDOW_S - self._window_s, span.duration_s)
+            pct_s = span.integral_to(until_s)
+            self._window_s += until_s - done_s
+            self._window_pct_s += pct_s - done_pct_s
+            done_s, done_pct_s = until_s, pct_s
             if self._window_s >= WINDOW_S - _ROUNDING_S:
                 self._close_window()
 

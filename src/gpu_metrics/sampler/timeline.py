@@ -16,6 +16,8 @@ class TimelineBuilder:
         self._used_steps = 0
         self._integrals = {level: array("d", bytes(8 * STEPS)) for level in SERIES}
         self._covered_s = {level: array("d", bytes(8 * STEPS)) for level in SERIES}
+        # As last exported, as far as nothing has been added since.
+        self._means: dict[Level, list[float | None]] = {level: [] for level in SERIES}
 
     def add(self, level: Level, span: Span) -> None:
         # The first sample may begin just before the sampler did.
@@ -25,16 +27,20 @@ class TimelineBuilder:
             self._coarsen()
         integrals, covered_s = self._integrals[level], self._covered_s[level]
         step = int(start_s / self._step_s)
-        while start_s < end_s:
-            step_end_s = min((step + 1) * self._step_s, end_s)
-            integrals[step] += span.value * (step_end_s - start_s)
-            covered_s[step] += step_end_s - start_s
-            start_s, step = step_end_s, step + 1
+        del self._means[level][step:]
+        done_s = done = 0.0
+        while done_s < span.duration_s and step < STEPS:
+            until_s = min((step + 1) * self._step_s - start_s, span.duration_s)
+            integral = span.integral_to(until_s)
+            integrals[step] += integral - done
+            covered_s[step] += until_s - done_s
+            done_s, done, step = until_s, integral, step + 1
         self._used_steps = max(self._used_steps, step)
 
     def _coarsen(self) -> None:
         self._step_s *= 2
         self._used_steps = (self._used_steps + 1) // 2
+        self._means = {level: [] for level in SERIES}
         for values in (*self._integrals.values(), *self._covered_s.values()):
             for step in range(STEPS):
                 values[step] = sum(values[2 * step : 2 * step + 2])
@@ -42,12 +48,15 @@ class TimelineBuilder:
     def export(self) -> Timeline:
         return Timeline(
             step_s=self._step_s,
-            util_pct=self._means("util_pct"),
-            mem_activity_pct=self._means("mem_activity_pct"),
-            mem_used_mib=self._means("mem_used_mib"),
-            power_w=self._means("power_w"),
+            util_pct=self._exported("util_pct"),
+            mem_activity_pct=self._exported("mem_activity_pct"),
+            mem_used_mib=self._exported("mem_used_mib"),
+            power_w=self._exported("power_w"),
         )
 
-    def _means(self, level: Level) -> list[float | None]:
-        used = zip(self._integrals[level][: self._used_steps], self._covered_s[level], strict=False)
-        return [round(integral / seconds, 1) if seconds else None for integral, seconds in used]
+    def _exported(self, level: Level) -> list[float | None]:
+        means = self._means[level]
+        changed = slice(len(means), self._used_steps)
+        steps = zip(self._integrals[level][changed], self._covered_s[level][changed], strict=True)
+        means += [round(integral / seconds, 1) if seconds else None for integral, seconds in steps]
+        return means.copy()

@@ -40,7 +40,9 @@ class GpuTotals:
                     self.timeline.add(level, span)
         for span in reading.levels.get("util_pct", ()):
             self.idle.add(span)
-            self._seconds_at_pct[round(span.value)] += span.duration_s
+            samples = span.samples or ([span.duration_s], [round(span.value)])
+            for duration_s, pct in zip(*samples, strict=True):
+                self._seconds_at_pct[pct] += duration_s
         for peak, value in reading.peaks.items():
             self.peaks[peak] = max(value, self.peaks.get(peak, value))
         self.counts.update(reading.counts)

@@ -15,7 +15,7 @@ from gpu_metrics.schedulers.flux import ledger as flux_ledger
 from gpu_metrics.schedulers.search import personal_folders
 from gpu_metrics.schedulers.slurm import ledger
 from gpu_metrics.schedulers.slurm.search import folders_to_search
-from gpu_metrics.store.archive import runs_stored_since
+from gpu_metrics.store.archive import summaries_stored_since
 
 # On top of a node's period: file systems cache what they know of a file for up to a minute.
 _FRESH_MARGIN_S = 90
@@ -58,11 +58,8 @@ def list_runs(
 
 def _own_runs(since: float, on_gap: Callable[[str], None]) -> list[Run]:
     """Those of `gpu-metrics run`."""
-    return [
-        Run(None, run.summary)
-        for folder in personal_folders()
-        for run in runs_stored_since(folder, since - 60, on_gap)
-    ]
+    summaries = summaries_stored_since(personal_folders(), since - 60, on_gap)
+    return [Run(None, summary) for summary in summaries]
 
 
 def _each_gpu_once(runs: list[Run], here: str | None) -> list[Run]:

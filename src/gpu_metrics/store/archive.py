@@ -1,14 +1,15 @@
 """Finished runs: the parts in one compressed file, summary.json and report.txt."""
 
 import gzip
+import io
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_metrics.errors import Failure, failure_told
+from gpu_metrics.errors import Failure, describe, failure_told
 from gpu_metrics.files import (
     SCHEMA,
     from_json,
@@ -21,10 +22,14 @@ from gpu_metrics.files import (
     write_atomically,
 )
 from gpu_metrics.model.conform import conformed, conformed_part, conformed_summary
-from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.part import NodePart, Timeline
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
+from gpu_metrics.progress import tracked
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
+
+# Higher ones take several times as long, to save a tenth.
+_COMPRESSION_LEVEL = 4
 
 
 class ArchivedRun(NamedTuple):
@@ -45,8 +50,13 @@ class ArchivedRun(NamedTuple):
         file = self.path / "parts.json.gz"
         with as_store_owner(self.user.store):
             compressed = file.read_bytes()
+
+        def as_read(record: dict[str, Any]) -> Any:
+            # At once, while only this GPU's numbers take their full room.
+            return conformed(record, Timeline, file) if "step_s" in record else record
+
         try:
-            bundle = from_json(gzip.decompress(compressed), file)
+            bundle = from_json(gzip.decompress(compressed), file, object_hook=as_read)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise Failure(f"{file} is damaged: {error}") from error
         parts = [conformed_part(part, file) for part in bundle.get("parts") or [None]]
@@ -66,49 +76,73 @@ def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
     ]
 
 
-def runs_stored_since(
-    user: UserFolder, since: float, on_damage: Callable[[str], None]
-) -> Iterator[ArchivedRun]:
-    """A job's folder is touched when a run is put in it, so older ones need not be opened."""
+def summaries_stored_since(
+    users: Iterable[UserFolder], since: float, on_damage: Callable[[str], None]
+) -> Iterator[JobSummary]:
+    """For a list of jobs, and so without the details of each GPU, process and step.
+
+    A job's folder is touched when a run is put in it, so older ones need not be opened.
+    """
 
     def is_wanted(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir(follow_symlinks=False) and entry.stat().st_mtime >= since
 
-    return _runs_where(user, is_wanted, on_damage)
+    jobs = []
+    for user in tracked(list(users), "Listing users' jobs"):
+        with failure_told(on_damage):
+            jobs += [(user, job) for job in _jobs_where(user, is_wanted, on_damage)]
+    for user, job in tracked(jobs, "Reading jobs"):
+        yield from (run.summary for run in _runs_in(user, job, on_damage, brief=True))
 
 
 def runs_of_array(
     user: UserFolder, array_id: str, on_damage: Callable[[str], None]
 ) -> Iterator[ArchivedRun]:
-    runs = _runs_where(user, lambda entry: entry.name.startswith(f"{array_id}_"), on_damage)
+    jobs = _jobs_where(user, lambda entry: entry.name.startswith(f"{array_id}_"), on_damage)
+    runs = (run for job in tracked(jobs, "Reading tasks") for run in _runs_in(user, job, on_damage))
     return (run for run in runs if run.summary["job"]["array_id"] == array_id)
 
 
-def _runs_where(
+def _jobs_where(
     user: UserFolder,
     is_wanted: Callable[[os.DirEntry[str]], bool],
     on_damage: Callable[[str], None],
-) -> Iterator[ArchivedRun]:
-    folders = []
+) -> list[Path]:
+    jobs = []
     with as_store_owner(user.store), suppress(FileNotFoundError), os.scandir(user.path) as entries:
         for entry in entries:
-            with failure_told(on_damage), suppress(FileNotFoundError):
+            try:
                 if entry.name != "open" and is_wanted(entry):
-                    folders += [Path(entry.path, name) for name in names_in(Path(entry.path))]
-    for folder in folders:
-        run = None
-        with failure_told(on_damage), as_store_owner(user.store):
-            run = read_run(user, folder)
-        if run:
-            yield run
+                    jobs.append(Path(entry.path))
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                on_damage(describe(error))
+    return jobs
 
 
-def read_run(user: UserFolder, folder: Path) -> ArchivedRun | None:
+def _runs_in(
+    user: UserFolder, job: Path, on_damage: Callable[[str], None], *, brief: bool = False
+) -> list[ArchivedRun]:
+    runs = []
+    with failure_told(on_damage), as_store_owner(user.store):
+        for name in names_in(job):
+            with failure_told(on_damage):
+                runs.append(read_run(user, job / name, brief=brief))
+    return list(filter(None, runs))
+
+
+def read_run(user: UserFolder, folder: Path, *, brief: bool = False) -> ArchivedRun | None:
     file = folder / "summary.json"
     try:
-        return ArchivedRun(user, folder, conformed_summary(read_json(file), file))
+        record = read_json(file)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    if brief and isinstance(gpus := record.get("gpus"), list):
+        # A list needs to know only whether any GPU was less than a whole card.
+        shared = [gpu for gpu in gpus if not isinstance(gpu, dict) or gpu.get("sharing") != "none"]
+        record |= {"gpus": shared[:1], "processes": [], "steps": [], "advice_basis": None}
+    return ArchivedRun(user, folder, conformed_summary(record, file))
 
 
 def archived_run_of(user: UserFolder, part: NodePart, submit: float | None) -> ArchivedRun | None:
@@ -139,14 +173,25 @@ def archive(
     # The start time keeps apart two jobs that had one id.
     run_name = f"{job['restart']}-{from_rfc3339(job['start']):.0f}"
     folder = replacing.path if replacing else user.path / file_name(job["id"]) / run_name
+    bundle = _bundle(parts, facts)
     user.prepare()
     with as_store_owner(user.store):
         make_folder(folder)
         remove_drafts(folder)
-        bundle = to_json({"schema": SCHEMA, "parts": parts, "facts": facts._asdict()})
-        write_atomically(folder / "parts.json.gz", gzip.compress(bundle, compresslevel=6))
+        write_atomically(folder / "parts.json.gz", bundle)
         write_atomically(folder / "report.txt", report_text.encode())
         # Last, because readers take it as the sign that the run is there.
         write_atomically(folder / "summary.json", to_json(summary))
         if job["display_id"] != job["id"]:
             link_atomically(user.path / file_name(job["display_id"]), file_name(job["id"]))
+
+
+def _bundle(parts: list[NodePart], facts: JobFacts) -> bytes:
+    """A part at a time: for a wide job the whole text would be hundreds of megabytes."""
+    compressed = io.BytesIO()
+    with gzip.GzipFile(fileobj=compressed, mode="wb", compresslevel=_COMPRESSION_LEVEL) as file:
+        file.write(b'{"schema":%d,"facts":%s,"parts":[' % (SCHEMA, to_json(facts._asdict())))
+        for number, part in enumerate(parts):
+            file.write(b"," * bool(number) + to_json(part))
+        file.write(b"]}")
+    return compressed.getvalue()

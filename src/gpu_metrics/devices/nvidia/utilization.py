@@ -1,6 +1,8 @@
 """Utilization from the driver's sample ring, or by polling where the ring gives nothing."""
 
+import struct
 from collections.abc import Callable
+from operator import mul, sub
 from typing import Any
 
 import pynvml
@@ -14,6 +16,8 @@ USUAL_PERIOD_S = 1 / 6
 MAX_PERIOD_S = 1.5
 # No ring is deeper, so a stamp further than this from its fellows is garbage.
 MAX_RING_DEPTH_US = 150_000_000
+# nvmlSample_t: the stamp, and a union of 8 bytes that holds an unsigned int.
+_SAMPLE = struct.Struct("=QI4x")
 
 
 class Utilization:
@@ -65,12 +69,15 @@ class Utilization:
             _, samples = pynvml.nvmlDeviceGetSamples(self._handle, self._ring_kind, self._cursor_us)
         except pynvml.NVMLError_NotFound:
             return []
-        return [(sample.timeStamp, sample.sampleValue.uiVal) for sample in samples]
+        # Several times faster than reading each structure's fields.
+        return sorted(_SAMPLE.iter_unpack(b"".join(samples)))
 
     def _new_samples(self) -> tuple[list[tuple[int, int]], int]:
         """Samples in time order, and how many had an impossible stamp."""
         fetched = self._ring.read() or []
-        stamped = sorted(sample for sample in fetched if sample[0])
+        if fetched and self._cursor_us < fetched[0][0] >= fetched[-1][0] - MAX_RING_DEPTH_US:
+            return fetched, 0
+        stamped = [sample for sample in fetched if sample[0]]
         median_us = stamped[(len(stamped) - 1) // 2][0] if stamped else 0
         sane = [sample for sample in stamped if abs(sample[0] - median_us) <= MAX_RING_DEPTH_US]
         return [sample for sample in sane if sample[0] > self._cursor_us], len(fetched) - len(sane)
@@ -84,13 +91,21 @@ class Utilization:
     def _drain(self, since_s: float, now_s: float) -> list[Span]:
         samples, bad_stamps = self._new_samples()
         self._rejected_samples += bad_stamps
+        if not samples:
+            return []
+        stamps_us, pcts = zip(*samples, strict=True)
+        gaps_s = [us / 1e6 for us in map(sub, stamps_us, (self._cursor_us, *stamps_us))]
+        whole_s = (stamps_us[-1] - self._cursor_us) / 1e6
+        self._cursor_us = stamps_us[-1]
         # Samples join up exactly with earlier samples, but must not overlap a poll.
         earliest_s = since_s if self.is_polling else since_s - MAX_PERIOD_S
+        if max(gaps_s) <= MAX_PERIOD_S and max(pcts) <= 100 and whole_s <= now_s - earliest_s:
+            # As nearly always. One span for them all saves most of a sampler's CPU time.
+            mean_pct = sum(map(mul, gaps_s, pcts)) / whole_s
+            return [Span(now_s, whole_s, mean_pct, None, (gaps_s, pcts))]
         spans = []
-        for stamp_us, pct in samples:
-            gap_s = (stamp_us - self._cursor_us) / 1e6
-            self._cursor_us = stamp_us
-            end_s = now_s - (samples[-1][0] - stamp_us) / 1e6
+        for stamp_us, pct, gap_s in zip(stamps_us, pcts, gaps_s, strict=True):
+            end_s = now_s - (stamps_us[-1] - stamp_us) / 1e6
             duration_s = min(gap_s if gap_s <= MAX_PERIOD_S else USUAL_PERIOD_S, end_s - earliest_s)
             if pct > 100:
                 self._rejected_samples += 1

@@ -16,7 +16,7 @@ from gpu_metrics.schedulers.flux.instance import Instance, if_reachable
 from gpu_metrics.schedulers.flux.job import FluxJob
 from gpu_metrics.schedulers.flux.record import summary_in_memo
 from gpu_metrics.schedulers.flux.search import own_folders, site_folders
-from gpu_metrics.store.archive import runs_stored_since
+from gpu_metrics.store.archive import summaries_stored_since
 
 Tell = Callable[[str], None]
 Key = tuple[str, str]  # the instance and the raw id
@@ -39,14 +39,14 @@ def runs_of(
     archived: dict[tuple[Key, str | None], JobSummary] = {}
     unmerged: dict[Key, list[NodePart]] = {}
     # The site's copy comes last and wins: its times are Flux's own.
-    for user in (*own_folders(), *of_site):
+    users = [user for user in (*own_folders(), *of_site) if uids is None or user.uid in uids]
+    for user in users:
         with failure_told(on_gap):
-            if uids is None or user.uid in uids:
-                for parts in unmerged_runs(user, on_gap):
-                    unmerged[user.cluster, parts[0]["job"]["id"]] = parts
-                for run in runs_stored_since(user, since - _MARGIN_S, on_gap) if since else ():
-                    job = run.summary["job"]
-                    archived[(user.cluster, job["id"]), job["submit"]] = run.summary
+            for parts in unmerged_runs(user, on_gap):
+                unmerged[user.cluster, parts[0]["job"]["id"]] = parts
+    for stored in summaries_stored_since(users, since - _MARGIN_S, on_gap) if since else ():
+        job = stored["job"]
+        archived[(job["cluster"], job["id"]), job["submit"]] = stored
     merged = {key for key, _ in archived}
     runs = [Run(None, summary) for summary in archived.values()]
 

@@ -19,7 +19,7 @@ from gpu_metrics.errors import Failure
 from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.conf import SlurmConf
-from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER
+from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER, locked
 
 TIMEOUT_S = 20
 _OVERRIDDEN = re.compile(r"\bSlurmd(SpoolDir|LogFile|Debug)\s*=\s*\S+", re.IGNORECASE)
@@ -36,16 +36,18 @@ def device_list(conf_file: Path, node: str, *, keep: bool) -> list[SlurmGpu]:
     """Kept until a reboot, an upgrade, or a change of config or devices: it can take seconds."""
     conf = SlurmConf(conf_file)
     cache_file, fingerprint = NODE_FOLDER / f"devices.{node}.json", _fingerprint(conf)
-    with suppress(OSError, Failure):
-        cached = read_json(cache_file)
-        if cached["fingerprint"] == fingerprint:
-            return list(cached["gpus"])
-    gpus = parse_rows(_ask_slurmd(conf, node))
+    # Jobs that start together wait for one answer, and do not each ask.
+    with locked(NODE_FOLDER, wait=True):
+        with suppress(OSError, Failure):
+            cached = read_json(cache_file)
+            if cached["fingerprint"] == fingerprint:
+                return list(cached["gpus"])
+        gpus = parse_rows(_ask_slurmd(conf, node))
+        if gpus and keep:
+            record = {"schema": SCHEMA, "fingerprint": fingerprint, "gpus": gpus}
+            write_atomically(cache_file, to_json(record), 0o600, sync=False)
     if not gpus:
         raise Failure(f"slurmd -G lists no GPU with a device file on {node}")
-    if keep:
-        record = {"schema": SCHEMA, "fingerprint": fingerprint, "gpus": gpus}
-        write_atomically(cache_file, to_json(record), 0o600, sync=False)
     return gpus
 
 

@@ -19,7 +19,7 @@ from gpu_metrics.schedulers.slurm.bookings import RunRows
 from gpu_metrics.schedulers.slurm.commands import SlurmError
 from gpu_metrics.schedulers.slurm.job_rows import JobRow, accounting_rows, ask_controller
 from gpu_metrics.schedulers.slurm.record import summary_on_record
-from gpu_metrics.store.archive import runs_of_array, runs_stored_since
+from gpu_metrics.store.archive import runs_of_array, summaries_stored_since
 from gpu_metrics.store.layout import UserFolder
 
 Tell = Callable[[str], None]
@@ -37,13 +37,12 @@ def runs_around(
     on_gap: Tell,
 ) -> list[Run]:
     """The runs that ended in the period or run now, and some more. No `uids` is every user."""
-    archived: list[JobSummary] = []
     unmerged: list[list[NodePart]] = []
     for user in users:
         with failure_told(on_gap):
             # The unmerged first, so that a run which is merged meanwhile is not missed.
             unmerged += unmerged_runs(user, on_gap)
-            archived += [run.summary for run in runs_stored_since(user, since - _MARGIN_S, on_gap)]
+    archived = list(summaries_stored_since(users, since - _MARGIN_S, on_gap))
     stored_ids = {run["job"]["id"] for run in (*archived, *(parts[0] for parts in unmerged))}
 
     def is_wanted(row: JobRow) -> bool:

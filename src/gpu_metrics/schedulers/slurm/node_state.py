@@ -131,11 +131,11 @@ def _queued_in(folder: Path) -> list[RunFolder]:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """For node-local folders only. Raises BlockingIOError if it is taken."""
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """For node-local folders only. Raises BlockingIOError if it is taken and `wait` is false."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)

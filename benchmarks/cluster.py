@@ -1,0 +1,79 @@
+"""On the test cluster: the hooks' wall time, a job's calls to Slurm, and the files it leaves."""
+
+import json
+import shutil
+import subprocess
+from statistics import median
+
+from benchmarks.measuring import PROGRAMS, Row, compared
+from gpu_metrics.sampler.account import SHARPEN_END_UNDER_S
+from tests.cluster import STORE, Cluster, why_unavailable
+from tests.slurm.by_hand import HOOK_VARIABLES
+from tests.slurm.site import SlurmCalls
+from tests.standin import build_library
+
+# Nodes and seconds.
+SHAPES = ((1, 2), (3, 2), (3, 60))
+REPEATS = 3
+
+
+def rows(folder):
+    if reason := why_unavailable():
+        yield Row("The hooks, calls to Slurm, and files", f"not measured: {reason}")
+        return
+    with Cluster() as cluster:
+        cluster.install()
+        yield from _calls_and_files(cluster)
+        yield from _hooks(cluster, folder)
+
+
+def _calls_and_files(cluster):
+    counts, files = {}, {}
+    for nodes, length_s in SHAPES:
+        seen = []
+        for _ in range(REPEATS if length_s < 10 else 1):
+            with SlurmCalls(cluster) as calls:
+                job = cluster.submit(
+                    f"-p plain -N{nodes} --gres=gpu:2 --gpu-metrics", f"sleep {length_s}"
+                )
+                cluster.wait_ended(job, length_s + 30)
+                cluster.settle(job)
+                seen.append(calls.of_ours())
+            assert cluster.token(job)["nodes_seen"] == str(nodes)
+        counts[nodes, length_s] = [median(column) for column in zip(*seen, strict=True)]
+        files[nodes] = len(cluster.run(f"find {STORE} -path '*/{job}[/.]*' ! -type d").split())
+    first = counts[SHAPES[0]]
+    for n, daemon in enumerate(("slurmctld", "slurmdbd")):
+        yield Row(
+            f"Calls to {daemon} for a job",
+            "; ".join(
+                f"{counts[shape][n]:g} on {shape[0]} nodes for {shape[1]} s" for shape in SHAPES[1:]
+            ),
+            f"{first[n]:g} on 1 node for 2 s",
+            "",
+            "no growth",
+            all(count[n] <= first[n] for count in counts.values()),
+        )
+    ours, beside = f"{files[3]} on 3 nodes", f"{files[1]} on 1 node"
+    yield Row(
+        "Files that a job leaves in the store", ours, beside, "", "≤ 4", max(files.values()) <= 4
+    )
+
+
+def _hooks(cluster, folder):
+    shutil.copy(build_library(folder, "-DFROZEN"), cluster.path("/usr/local/lib"))
+    shutil.copy(PROGRAMS / "time_hooks.py", cluster.path("/srv"))
+    gpus = cluster.gpus["wide1"]
+    for minor in list(gpus.cards)[-8:]:
+        gpus.set_traits(minor, "hopper")
+        gpus.add_process(minor, 1, 60, 40_000, period_s=0.23)
+    variables = f"{HOOK_VARIABLES.replace('node1', 'wide1')} SLURM_JOB_GPUS=0,1,2,3,4,5,6,7"
+    command = f"env {variables} /opt/gpu-metrics/bin/python3 /srv/time_hooks.py"
+    printed, _ = cluster.spawn(command, host="wide1", stdout=subprocess.PIPE).communicate()
+    ms = {name: median(times_ms) for name, times_ms in json.loads(printed).items()}
+    for what, name, at_most in (
+        ("Prolog's wall time", "prolog", 1),
+        ("Epilog's wall time, 8 GPUs", "epilog", 2),
+        (f"The same, for a job under {SHARPEN_END_UNDER_S} s", "young epilog", 2),
+    ):
+        yield compared(what, ms[name], ms["python"], "an empty Python", "ms", at_most)

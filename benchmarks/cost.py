@@ -1,0 +1,78 @@
+"""A day-old sampler's CPU time and memory, beside its peers on the same GPUs at the same time."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.measuring import PROGRAMS, Row, compared, cpu_s, figure, resident_mib
+from benchmarks.node import Node
+
+# Long enough for several of the sampler's rarer chores.
+WINDOW_S = int(os.environ.get("WINDOW_S", 180))
+WARM_UP_S = 7
+
+
+def rows(folder):
+    with Node(folder, 8, may_be_real=True) as node, open(folder / "gpustat", "w") as screen:
+        sampler, run = node.start_sampler(1)
+        sampler.stdout.readline()
+        print(file=sampler.stdin, flush=True)
+        programs = {
+            "ours": sampler,
+            "gpustat": node.start(
+                Path(sys.executable).with_name("gpustat"), "-i", 1, stdout=screen
+            ),
+            "nvitop": node.start(sys.executable, "-I", PROGRAMS / "nvitop_collector.py"),
+            "bare": node.start(sys.executable, "-I", PROGRAMS / "bare_loop.py", *node.uuids),
+        }
+        time.sleep(WARM_UP_S)
+        ms_a_minute = {name: 60_000 * share for name, share in _cpu_shares(programs).items()}
+        mib = {name: resident_mib(program.pid) for name, program in programs.items()}
+        _check_that_all_worked(programs, run, folder, len(node.uuids))
+        slowdown_pct = _slowdown_pct(node, sampler)
+
+    def beside_peers(what, values, unit, at_most):
+        least, other = sorted(("gpustat", "nvitop"), key=values.get)
+        row = compared(what, values["ours"], values[least], least, unit, at_most)
+        return row._replace(beside=f"{row.beside}; {other}: {figure(values[other])}")
+
+    yield beside_peers(f"Sampler CPU, {node.label}, a day old", ms_a_minute, "ms/min", 1 / 20)
+    yield compared("The same", ms_a_minute["ours"], ms_a_minute["bare"], "a bare loop", "ms/min", 2)
+    yield beside_peers("Resident memory", mib, "MiB", 0.85)
+    what = "Slowdown of a CPU-bound job on the sampler's core"
+    yield Row(what, f"{slowdown_pct:.3f}%", "no sampler", "", "< 0.1%", slowdown_pct < 0.1)
+
+
+def _cpu_shares(programs, window_s=WINDOW_S):
+    before = {name: cpu_s(program.pid) for name, program in programs.items()}
+    time.sleep(window_s)
+    return {
+        name: (cpu_s(program.pid) - before[name]) / window_s for name, program in programs.items()
+    }
+
+
+def _check_that_all_worked(programs, run, folder, gpu_count):
+    """A peer that only fails would be cheap too."""
+    assert all(program.poll() is None for program in programs.values())
+    gpus = run.read_checkpoint()["gpus"]
+    assert all(len(gpu["timeline"]["util_pct"]) > 128 and gpu["processes"] for gpu in gpus)
+    screen = (folder / "gpustat").read_text()
+    assert screen.count(f"[{gpu_count - 1}]") > WINDOW_S / 2
+    assert "??" not in screen
+    print(file=programs["nvitop"].stdin, flush=True)
+    metrics = json.loads(programs["nvitop"].stdout.readline())
+    assert metrics[f"job/gpu:{gpu_count - 1}/gpu_utilization (%)/mean"] > 10
+    for name in ("gpustat", "nvitop", "bare"):
+        programs[name].kill()
+
+
+def _slowdown_pct(node, sampler):
+    """The job loses whatever CPU time the sampler takes on their core."""
+    job = node.start(sys.executable, "-c", "while True: pass")
+    core = {max(os.sched_getaffinity(0))}
+    for thread in (job.pid, *map(int, os.listdir(f"/proc/{sampler.pid}/task"))):
+        os.sched_setaffinity(thread, core)
+    shares = _cpu_shares({"job": job, "sampler": sampler}, WINDOW_S / 2)
+    return 100 * shares["sampler"] / shares["job"]

@@ -1,0 +1,22 @@
+"""What a job's first node does once the parts are in, but for asking Slurm. Usage: STORE NODES"""
+
+import os
+import sys
+from pathlib import Path
+
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.finish.delivery import report_names, write_reports
+from gpu_metrics.finish.outcome import conclude
+from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.store.inbox import Inbox
+from gpu_metrics.store.layout import UserFolder
+
+settings = Settings(store=Path(sys.argv[1]))
+inbox = Inbox(UserFolder(settings.store_for_reading(), "c", os.getuid()), "7", 0)
+files = inbox.read()
+outcome = conclude(inbox.user, list(files.values()), JobFacts(state="COMPLETED"), settings)
+write_reports(
+    outcome, settings, settings.store.parent / "reports", report_names(outcome.summary["job"])
+)
+inbox.remove(list(files))
+assert outcome.summary["totals"]["gpus"] == 8 * int(sys.argv[2])

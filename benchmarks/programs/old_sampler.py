@@ -1,0 +1,38 @@
+"""The real sampler, whose sleeps take no time until it is old. Usage: FOLDER DAYS...
+
+At each of those ages it prints a line and waits for one. After the last it runs in real time.
+"""
+
+import ctypes
+import os
+import sys
+import time
+
+from gpu_metrics.sampler.control import Control
+from gpu_metrics.sampler.loop import main
+
+# The longest interval, to halve the wait. No sample is lost at it.
+SKIP_S = 10.0
+ages_s = [float(days) * 86400 for days in sys.argv[2:]]
+skipped_s = 0.0
+true_time, true_monotonic, true_sleep = time.time, time.monotonic, Control.sleep
+# A real driver's clock cannot skip, so its days are filled by polling.
+skip_driver = getattr(ctypes.CDLL("libnvidia-ml.so.1"), "standin_skip", lambda _: None)
+
+
+def skip(control, timeout_s):
+    global skipped_s
+    if skipped_s >= ages_s[0]:
+        print(ages_s.pop(0), flush=True)
+        os.read(0, 1)
+        if not ages_s:
+            Control.sleep = true_sleep
+    skipped_s += SKIP_S
+    skip_driver(ctypes.c_double(SKIP_S))
+    return "timer"
+
+
+time.time = lambda: true_time() + skipped_s
+time.monotonic = lambda: true_monotonic() + skipped_s
+Control.sleep = skip
+main(sys.argv[1])
