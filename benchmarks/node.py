@@ -56,7 +56,7 @@ class Node(ExitStack):
         self.callback(process.kill)
         return process
 
-    def start_sampler(self, *days):
+    def start_sampler(self, *days, **variables):
         """It prints a line at each of those ages, and waits for one. Then it runs in real time."""
         folder = SamplerFolder(self.folder / "run")
         spool = self.folder / "spool"
@@ -74,5 +74,5 @@ class Node(ExitStack):
         allocation["slurmd"] |= {"pid": os.getpid(), "orphan_command": ["/bin/false"]}
         folder.write_allocation(allocation)
         return self.start(
-            sys.executable, "-I", PROGRAMS / "old_sampler.py", folder.path, *days
+            sys.executable, "-I", PROGRAMS / "old_sampler.py", folder.path, *days, **variables
         ), folder

@@ -9,7 +9,7 @@ import sys
 import time
 
 from gpu_metrics.sampler.control import Control
-from gpu_metrics.sampler.loop import main
+from gpu_metrics.sampler.start import main
 
 # The longest interval, to halve the wait. No sample is lost at it.
 SKIP_S = 10.0
@@ -23,6 +23,8 @@ skip_driver = getattr(ctypes.CDLL("libnvidia-ml.so.1"), "standin_skip", lambda _
 def skip(control, timeout_s):
     global skipped_s
     if skipped_s >= ages_s[0]:
+        if profile:
+            profile.dump_stats(os.environ["PROFILE"])
         print(ages_s.pop(0), flush=True)
         os.read(0, 1)
         if not ages_s:
@@ -35,4 +37,10 @@ def skip(control, timeout_s):
 time.time = lambda: true_time() + skipped_s
 time.monotonic = lambda: true_monotonic() + skipped_s
 Control.sleep = skip
+profile = None
+if "PROFILE" in os.environ:
+    import cProfile
+
+    profile = cProfile.Profile()
+    profile.enable()
 main(sys.argv[1])

@@ -333,6 +333,31 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t g, unsigned *current, unsigned *p
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t g, int *major, int *minor)
+{
+    *major = trait(g, "hopper") ? 9 : 8;
+    *minor = 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t g, nvmlClockType_t clock, unsigned *mhz)
+{
+    *mhz = clock == NVML_CLOCK_MEM ? 1593 : 1410;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t g, nvmlMemoryErrorType_t kind,
+                                         nvmlEccCounterType_t since, unsigned long long *count)
+{
+    *count = 17;
+    return NVML_SUCCESS;
+}
+
+GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, 0, NVML_COMPUTEMODE_DEFAULT)
+GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, 0, NVML_FEATURE_DISABLED)
+GETTER(nvmlDeviceGetDisplayMode, nvmlEnableState_t, 0, NVML_FEATURE_DISABLED)
+GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 0, NVML_FEATURE_ENABLED)
+GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t, 0, NVML_PSTATE_0)
 GETTER(nvmlDeviceGetIndex, unsigned, 0, (g->parent ? g->parent : g) - gpus)
 GETTER(nvmlDeviceIsMigDeviceHandle, unsigned, 0, !!g->parent)
 GETTER(nvmlDeviceGetMinorNumber, unsigned, g->parent, g->minor)
@@ -571,7 +596,8 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     ENTER(set->gpu, 0);
     double raised = trait(set->gpu, "xid");
     if (raised <= set->seen_until || raised > now()) {
-        usleep(timeout_ms * 1000);
+        if (timeout_ms)
+            usleep(timeout_ms * 1000);
         return NVML_ERROR_TIMEOUT;
     }
     set->seen_until = raised;

@@ -89,11 +89,13 @@ class GpuProcess(NamedTuple):
 class Gpu(Protocol):
     name: str | None
     mig_fraction: float | None
-    rejected_readings: int
     fault: str | None  # what ended all its readings
     problems: dict[Quantity, str]  # why a quantity was last absent
     caveats: dict[Peak, str]  # how a peak differs from its definition
     needs_polling: bool  # the driver is not integrating for us, so read about once a second
+
+    @property
+    def rejected_readings(self) -> int: ...
 
     def read(self, now_s: float) -> Reading:
         """Never raises. The first call sets the baseline and has no levels."""

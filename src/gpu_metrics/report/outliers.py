@@ -13,7 +13,8 @@ THIN_BELOW_PCT = 80
 def outliers(gpus: list[Gpu]) -> list[tuple[int, str]]:
     """Each one's index and reasons, the oddest first. What most GPUs share is no outlier."""
     utils = [gpu["util_mean_pct"] for gpu in gpus if gpu["util_mean_pct"] is not None]
-    reasons = [_reasons(gpu, median(utils or [0])) for gpu in gpus]
+    median_pct = median(utils or [0])
+    reasons = [_reasons(gpu, median_pct) for gpu in gpus]
     for kind in {kind for of_gpu in reasons for kind in of_gpu}:
         if sum(kind in of_gpu for of_gpu in reasons) > len(gpus) / 2 and kind != "far":
             for of_gpu in reasons:

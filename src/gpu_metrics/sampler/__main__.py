@@ -2,6 +2,6 @@
 
 import sys
 
-from gpu_metrics.sampler.loop import main
+from gpu_metrics.sampler.start import main
 
 main(sys.argv[1])

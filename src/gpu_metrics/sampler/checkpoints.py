@@ -18,8 +18,6 @@ from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.publisher import PERIOD_S, Publisher, period_s
 from gpu_metrics.store.inbox import CHECKPOINT, Inbox
 
-# So that every other one is also the copy that goes further.
-MAX_GAP_S = PERIOD_S / 2
 LAST_COPY_TIMEOUT_S = 0.5
 
 
@@ -50,7 +48,7 @@ class Checkpoints:
         due = [publisher for publisher in self._publishers if publisher.is_due(now_s)]
         if is_requested or now_s >= self._due_s or due:
             # A young job is saved at each wake, and an old one pays little.
-            self._due_s = now_s + min(now_s / 20, MAX_GAP_S)
+            self._due_s = now_s + min(now_s / 20, PERIOD_S)
             part_json = self._encoder.encode(account.part(final=False))
             self._write(part_json)
             for publisher in due:

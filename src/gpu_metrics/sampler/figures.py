@@ -37,6 +37,7 @@ _FROM_LEVELS: dict[str, Level] = {
     "mem_measured_s": "mem_used_mib",
     "activity_measured_s": "sm_active_pct",
 }
+_PEAKS, _COUNTS = get_args(Peak), get_args(Count)
 _OF_CARD = ("util_mean_pct", "sm_active_pct", "mem_activity_mean_pct", "mem_peak_mib", "energy_j")
 # The driver has these for a whole card only.
 _NOT_OF_A_SLICE = ("energy_j", "power_mean_w", "power_max_w", "nvlink_tx_bytes", "nvlink_rx_bytes")
@@ -117,8 +118,8 @@ def figures_of(
     totals: GpuTotals, age_s: float, problems: dict[Quantity, str], otherwise: str = "not measured"
 ) -> _Figures:
     values, estimated = _from_levels(totals, age_s)
-    values |= {peak: _rounded(totals.peaks.get(peak)) for peak in get_args(Peak)}
-    values |= {count: totals.counts.get(count) for count in get_args(Count)}
+    values |= {peak: _rounded(totals.peaks.get(peak)) for peak in _PEAKS}
+    values |= {count: totals.counts.get(count) for count in _COUNTS}
     values["xid_errors"] = None if totals.xids is None else dict(totals.xids)
     unavailable = {
         field: problems.get(cast(Quantity, _FROM_LEVELS.get(field, field)), otherwise)

@@ -56,10 +56,10 @@ def seems_revoked(cred_state: bytes, job_id: int, started_at: float) -> bool:
 def _watch(slurmd: Slurmd, allocation: Allocation) -> None:
     # A hint is slurmd's pid and whether it has revoked the job. Each is followed up once.
     settled = previous = (slurmd["pid"], False)
-    pause_s = FIRST_PAUSE_S
+    began_s, pause_s = time.monotonic(), FIRST_PAUSE_S
     while True:
         time.sleep(pause_s)
-        pause_s = min(pause_s * 1.1, LONGEST_PAUSE_S)
+        pause_s = min(FIRST_PAUSE_S + (time.monotonic() - began_s) / 10, LONGEST_PAUSE_S)
         if has_steps(slurmd, allocation):
             continue
         hint = slurmd_process(slurmd["pid_file"]), _is_revoked(slurmd, allocation)
@@ -69,7 +69,7 @@ def _watch(slurmd: Slurmd, allocation: Allocation) -> None:
         elif hint != settled and _ask(slurmd["orphan_command"]):
             settled = hint
         elif hint != settled:
-            pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
+            pause_s = min(pause_s * 4, LONGEST_PAUSE_S)
         previous = hint
 
 

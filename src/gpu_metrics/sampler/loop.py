@@ -1,10 +1,7 @@
 """Read, checkpoint, sleep, until told to stop."""
 
 import itertools
-import os
 from contextlib import ExitStack
-from pathlib import Path
-from typing import NoReturn
 
 from gpu_metrics import log
 from gpu_metrics.devices.gpu import DriverError, Gpu
@@ -23,13 +20,6 @@ from gpu_metrics.sampler.share import until_next_window_s
 FIRST_SLEEP_S = 0.3
 # Its square multiples never repeat, and their sums wander, so polls cannot keep step with a load.
 _GOLDEN_RATIO = 0.6180339887
-
-
-def main(folder: str) -> NoReturn:
-    with log.failure_logged(f"the sampler of {folder} stopped"):
-        sample(SamplerFolder(Path(folder)), Control())
-    # The Epilog is waiting, and nothing is left for Python to tidy.
-    os._exit(0)
 
 
 def sample(folder: SamplerFolder, control: Control) -> None:

@@ -28,6 +28,11 @@ class TimelineBuilder:
         integrals, covered_s = self._integrals[level], self._covered_s[level]
         step = int(start_s / self._step_s)
         del self._means[level][step:]
+        if end_s <= (step + 1) * self._step_s and step < self._used_steps:
+            # As nearly always, once the job is some hours old.
+            integrals[step] += span.value * span.duration_s
+            covered_s[step] += span.duration_s
+            return
         done_s = done = 0.0
         while done_s < span.duration_s and step < STEPS:
             until_s = min((step + 1) * self._step_s - start_s, span.duration_s)

@@ -1,6 +1,8 @@
 """Adds up one GPU's readings, in memory that does not grow with the job."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
+from itertools import accumulate
 
 from gpu_metrics.devices.gpu import Count, Level, Peak, Reading, Span
 from gpu_metrics.sampler.idle import IdleTracker
@@ -16,10 +18,11 @@ class Integral:
         self.estimated_s: dict[str, float] = defaultdict(float)
 
     def add(self, span: Span) -> None:
-        self.total += span.value * span.duration_s
-        self.covered_s += span.duration_s
-        if span.estimated_by:
-            self.estimated_s[span.estimated_by] += span.duration_s
+        _, duration_s, value, method, _ = span
+        self.total += value * duration_s
+        self.covered_s += duration_s
+        if method:
+            self.estimated_s[method] += duration_s
 
 
 class GpuTotals:
@@ -41,22 +44,21 @@ class GpuTotals:
         for span in reading.levels.get("util_pct", ()):
             self.idle.add(span)
             samples = span.samples or ([span.duration_s], [round(span.value)])
+            seconds_at_pct = self._seconds_at_pct
             for duration_s, pct in zip(*samples, strict=True):
-                self._seconds_at_pct[pct] += duration_s
+                seconds_at_pct[pct] += duration_s
         for peak, value in reading.peaks.items():
-            self.peaks[peak] = max(value, self.peaks.get(peak, value))
-        self.counts.update(reading.counts)
+            if value >= self.peaks.get(peak, value):
+                self.peaks[peak] = value
+        for count, increase in reading.counts.items():
+            self.counts[count] += increase
         if reading.xids is not None:
-            self.xids = self.xids or Counter()
+            self.xids = Counter() if self.xids is None else self.xids
             for code in map(str, reading.xids):
                 if code in self.xids or len(self.xids) < MAX_XID_CODES:
                     self.xids[code] += 1
 
     def util_percentile(self, percent: int) -> int:
         """The utilization that was not exceeded for that share of the measured time."""
-        left_s = sum(self._seconds_at_pct) * percent / 100
-        for util_pct, seconds in enumerate(self._seconds_at_pct):
-            left_s -= seconds
-            if left_s <= 0:
-                return util_pct
-        return 100
+        up_to_s = list(accumulate(self._seconds_at_pct))
+        return bisect_left(up_to_s, up_to_s[-1] * percent / 100)

@@ -28,6 +28,7 @@ MAX_TEMP_C = 150
 MAX_CLOCK_MHZ = 50_000
 
 _LINK: tuple[Quantity, ...] = ("pcie_lanes", "pcie_gt_per_s")
+_GPM_LEVELS_OF_A_CARD = [level for level in gpm.LEVELS if level != "util_pct"]
 _SPLIT_INSTANCE = "the driver reports it only for this MIG slice and its neighbours together"
 _COUNTS: dict[Count, tuple[counters.Field, int]] = {
     "ecc_corrected": (counters.ECC_CORRECTED, 1),
@@ -54,7 +55,6 @@ class NvidiaGpu:
         self.mig_fraction: float | None = None
         self.problems: dict[Quantity, str] = dict.fromkeys(_LINK, "read on AMD GPUs only")
         self.caveats: dict[Peak, str] = {}
-        self.rejected_readings = 0
         self.fault: str | None = None
         self.needs_polling = False
         self._last_s: float | None = None
@@ -109,19 +109,22 @@ class NvidiaGpu:
 
         self._last_s = now_s
         self.needs_polling = self._utilizations["util_pct"].is_polling or self._energy.is_polling
+        return reading
+
+    @property
+    def rejected_readings(self) -> int:
         probes = (
             self._memory,
             self._energy.counter,
             *self._gauges.values(),
             *self._clocks.values(),
         )
-        self.rejected_readings = (
+        return (
             self._counters.rejected
             + (self._gpm.rejected if self._gpm else 0)
             + sum(probe.rejected for probe in probes)
             + sum(utilization.rejected for utilization in self._utilizations.values())
         )
-        return reading
 
     def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
         sources: dict[Level, Utilization | Energy] = {**self._utilizations, "power_w": self._energy}
@@ -154,23 +157,23 @@ class NvidiaGpu:
 
     def _read_gpm(self, reading: Reading, now_s: float) -> None:
         levels = self._gpm.read(now_s) if self._gpm else {}
-        for level in gpm.LEVELS:
-            # A whole card's utilization comes from the sample ring, which is finer.
-            if level == "util_pct" and not self._is_slice:
-                continue
-            reading.levels[level] = levels.get(level, [])
-            problem = self._gpm.problem(level) if self._gpm else _SPLIT_INSTANCE
-            if self._is_slice and problem == gpm.NEEDS_HOPPER:
-                problem = f"for a MIG slice {problem}"
-            self._explain(level, problem)
+        # A whole card's utilization comes from the sample ring, which is finer.
+        for level in gpm.LEVELS if self._is_slice else _GPM_LEVELS_OF_A_CARD:
+            reading.levels[level] = levels.get(level) or []
+            if level not in levels:
+                problem = self._gpm.problem(level) if self._gpm else _SPLIT_INSTANCE
+                if self._is_slice and problem == gpm.NEEDS_HOPPER:
+                    problem = f"for a MIG slice {problem}"
+                self._explain(level, problem)
 
     def _explain(self, quantity: Quantity, problem: str | None) -> None:
+        if not problem:
+            return
         if self._is_slice and problem == UNSUPPORTED:
             problem = "the driver does not report it for a MIG slice"
         if problem == LOST:
             self.fault = problem
-        if problem:
-            self.problems[quantity] = problem
+        self.problems[quantity] = problem
 
     def _since_last(self, now_s: float, value: float, method: str | None = None) -> list[Span]:
         return [] if self._last_s is None else [poll_span(self._last_s, now_s, value, method)]
@@ -179,21 +182,23 @@ class NvidiaGpu:
         for peak, gauge in self._gauges.items():
             if (value := gauge.read()) is not None:
                 reading.peaks[peak] = value
-            self._explain(peak, gauge.problem)
+            else:
+                self._explain(peak, gauge.problem)
         for level, clock in self._clocks.items():
             if (mhz := clock.read()) is not None:
                 reading.levels[level] = self._since_last(now_s, mhz)
-            self._explain(level, clock.problem)
+            else:
+                self._explain(level, clock.problem)
 
     def _read_memory(self, reading: Reading, now_s: float) -> None:
         memory = self._memory.read()
-        self._explain("mem_peak_mib", self._memory.problem)
-        self._explain("mem_total_mib", self._memory.problem)
         if memory is None:
+            self._explain("mem_peak_mib", self._memory.problem)
+            self._explain("mem_total_mib", self._memory.problem)
             return
-        reading.peaks["mem_peak_mib"] = memory.used / MIB
+        used_mib = reading.peaks["mem_peak_mib"] = memory.used / MIB
         reading.peaks["mem_total_mib"] = memory.total / MIB
-        reading.levels["mem_used_mib"] = self._since_last(now_s, memory.used / MIB)
+        reading.levels["mem_used_mib"] = self._since_last(now_s, used_mib)
         if self._memory.fell_back:
             self.caveats["mem_peak_mib"] = "includes the driver's own reserve"
 
@@ -201,8 +206,9 @@ class NvidiaGpu:
         increases = self._counters.read(now_s)
         for count, (field, unit) in _COUNTS.items():
             if field in increases:
-                reading.counts[count] = int(increases[field].amount * unit)
-            self._explain(count, self._counters.problem(field))
+                reading.counts[count] = int(increases[field][0] * unit)
+            else:
+                self._explain(count, self._counters.problem(field))
 
         has_counters = self._counters.has_worked(counters.POWER_CAP_NS)
         reasons = None if has_counters else self._clock_reasons.read()
@@ -215,7 +221,8 @@ class NvidiaGpu:
                 if over_s:
                     share = min(throttled_ns / counters.NS_PER_S / over_s, 1)
                     reading.levels[level] = [Span(now_s, over_s, share)]
-            self._explain(level, self._counters.problem(fields[0]))
+            if fields[0] not in increases:
+                self._explain(level, self._counters.problem(fields[0]))
 
 
 def _gauges(handle: Any) -> dict[Peak, Probe[float]]:

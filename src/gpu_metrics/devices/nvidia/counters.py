@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from gpu_metrics.devices.nvidia.driver import GARBAGE, Probe, is_lasting, reason
+from gpu_metrics.devices.nvidia.driver import GARBAGE, Probe, call, is_lasting, layout_of, reason
 
 ALL_LINKS = 0xFFFFFFFF
 NS_PER_S = 1e9
@@ -31,26 +31,24 @@ NVLINK_RX_KIB = Field(139, 1e10, ALL_LINKS)
 POWER_THROTTLES = (POWER_CAP_NS, POWER_BRAKE_NS)
 THERMAL_THROTTLES = (THERMAL_POLICY_NS, SOFTWARE_THERMAL_NS, HARDWARE_THERMAL_NS)
 
-_UNION_MEMBER = {
+_ANSWER = layout_of(pynvml.c_nvmlFieldValue_t, valueType="I", nvmlReturn="I", value="Q")
+_OTHER_TYPES = {
     pynvml.NVML_VALUE_TYPE_DOUBLE: "dVal",
     pynvml.NVML_VALUE_TYPE_UNSIGNED_INT: "uiVal",
-    pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG: "ulVal",
     pynvml.NVML_VALUE_TYPE_SIGNED_LONG_LONG: "sllVal",
 }
 
-
-class Increase(NamedTuple):
-    amount: float
-    over_s: float
+# The amount, and over how many seconds.
+Increase = tuple[float, float]
 
 
 class Counters:
     def __init__(self, handle: Any) -> None:
         self._fields = [ECC_CORRECTED, ECC_UNCORRECTED, NVLINK_TX_KIB, NVLINK_RX_KIB]
         self._fields += POWER_THROTTLES + THERMAL_THROTTLES
-        self._call = Probe(
-            lambda: pynvml.nvmlDeviceGetFieldValues(handle, [(f.id, f.scope) for f in self._fields])
-        )
+        self._handle = handle
+        self._answers: Any = ()
+        self._call = Probe(self._fetch)
         self._last: dict[Field, tuple[float, float]] = {}
         self._problems: dict[Field, str] = {}
         self.rejected = 0
@@ -64,18 +62,27 @@ class Counters:
     def read(self, now_s: float) -> dict[Field, Increase]:
         answers = self._call.read() if self._fields else None
         increases = {}
-        for field, answer in zip(list(self._fields), answers or (), strict=False):
-            if answer.nvmlReturn != pynvml.NVML_SUCCESS:
-                self._problems[field] = reason(answer.nvmlReturn)
-                if is_lasting(answer.nvmlReturn) and not self.has_worked(field):
+        for index, (field, (kind, code, total)) in enumerate(answers or ()):
+            if code:
+                self._problems[field] = reason(code)
+                if is_lasting(code) and not self.has_worked(field):
                     self._fields.remove(field)
                 continue
-            total = getattr(answer.value, _UNION_MEMBER.get(answer.valueType, "ullVal"))
-            total_before, since_s = self._last.get(field, (total, now_s))
+            if kind in _OTHER_TYPES:
+                total = getattr(self._answers[index].value, _OTHER_TYPES[kind])
+            total_before, since_s = self._last.get(field) or (total, now_s)
             self._last[field] = total, now_s
             if 0 <= total - total_before <= field.max_per_s * (now_s - since_s + 1):
-                increases[field] = Increase(total - total_before, now_s - since_s)
+                increases[field] = total - total_before, now_s - since_s
             else:
                 self._problems[field] = GARBAGE
                 self.rejected += 1
         return increases
+
+    def _fetch(self) -> list[tuple[Field, tuple[int, int, float]]]:
+        if len(self._answers) != len(self._fields):
+            self._answers = (pynvml.c_nvmlFieldValue_t * len(self._fields))()
+            for answer, field in zip(self._answers, self._fields, strict=True):
+                answer.fieldId, answer.scopeId = field.id, field.scope
+        call("nvmlDeviceGetFieldValues", self._handle, len(self._fields), self._answers)
+        return list(zip(self._fields, _ANSWER.iter_unpack(self._answers), strict=True))

@@ -1,9 +1,11 @@
 """The NVML session, and the one place where its errors become reasons."""
 
+import ctypes
 import os
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pynvml
 
@@ -60,6 +62,23 @@ def session() -> Iterator[None]:
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
+
+
+def layout_of(structure: Any, **codes: str) -> struct.Struct:
+    """For reading some fields of an array of pynvml's structures, which are slow one by one."""
+    layout, end = "=", 0
+    for name, code in codes.items():
+        offset = getattr(structure, name).offset
+        layout, end = f"{layout}{offset - end}x{code}", offset + struct.calcsize(f"={code}")
+    return struct.Struct(f"{layout}{ctypes.sizeof(structure) - end}x")
+
+
+def call(function: str, *arguments: Any, unless: int | None = None) -> bool:
+    """Past pynvml's wrapper, where that costs more than the driver. False for the code `unless`."""
+    code = pynvml._nvmlGetFunctionPointer(function)(*arguments)
+    if code and code != unless:
+        raise pynvml.NVMLError(code)
+    return not code
 
 
 class Probe(Generic[T]):

@@ -6,7 +6,7 @@ from typing import Any
 import pynvml
 
 from gpu_metrics.devices.gpu import Level, Span
-from gpu_metrics.devices.nvidia.driver import GARBAGE, Probe, reason
+from gpu_metrics.devices.nvidia.driver import GARBAGE, Probe, layout_of, reason
 
 NEEDS_HOPPER = "it needs GPM, which Hopper and later GPUs have"
 # The counters are refreshed every 100 ms.
@@ -28,6 +28,8 @@ _METRICS: dict[Level, int] = {
     "nvlink_tx_mib_per_s": 61,
 }
 LEVELS: tuple[Level, ...] = (*_METRICS, "pcie_mib_per_s")
+_MOST = [(level, 100 if level.endswith("_pct") else _MAX_MIB_PER_S) for level in _METRICS]
+_ANSWER = layout_of(pynvml.c_nvmlGpmMetric_t, nvmlReturn="I", value="d")
 
 
 class Gpm:
@@ -36,6 +38,7 @@ class Gpm:
         self._instance_id: int | None = None
         self._samples: list[Any] = []  # the older first
         self._request: Any = None
+        self._answers = memoryview(b"")
         self._taken_s: float | None = None
         self._snapshot = Probe(self._take_snapshot)
         self._metrics = Probe(self._compute)
@@ -81,20 +84,24 @@ class Gpm:
         return True
 
     def _compute(self) -> dict[Level, float]:
-        request = self._request = self._request or pynvml.c_nvmlGpmMetricsGet_t()
-        request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
-        request.sample1, request.sample2 = self._samples
-        for metric, metric_id in zip(request.metrics, _METRICS.values(), strict=False):
-            metric.metricId = metric_id
-        pynvml.nvmlGpmMetricsGet(request)
+        if self._request is None:
+            self._request = pynvml.c_nvmlGpmMetricsGet_t(
+                pynvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
+            )
+            for metric, metric_id in zip(self._request.metrics, _METRICS.values(), strict=False):
+                metric.metricId = metric_id
+            self._answers = memoryview(self._request.metrics).cast("B")
+        self._request.sample1, self._request.sample2 = self._samples
+        pynvml.nvmlGpmMetricsGet(self._request)
         means = {}
-        for level, metric in zip(_METRICS, request.metrics, strict=False):
-            most = 100 if level.endswith("_pct") else _MAX_MIB_PER_S
-            if metric.nvmlReturn != pynvml.NVML_SUCCESS:
-                self._problems[level] = reason(metric.nvmlReturn)
+        for (level, most), (code, value) in zip(
+            _MOST, _ANSWER.iter_unpack(self._answers), strict=False
+        ):
+            if code:
+                self._problems[level] = reason(code)
             # A share can pass 100 by a little, since its two counters are not read at one instant.
-            elif 0 <= metric.value <= 1.05 * most:
-                means[level] = min(metric.value, most)
+            elif 0 <= value <= 1.05 * most:
+                means[level] = value if value < most else most
             else:
                 self._problems[level] = GARBAGE
                 self.rejected += 1

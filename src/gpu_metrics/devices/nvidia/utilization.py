@@ -1,6 +1,6 @@
 """Utilization from the driver's sample ring, or by polling where the ring gives nothing."""
 
-import struct
+import ctypes
 from collections.abc import Callable
 from operator import mul, sub
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from gpu_metrics.devices.gpu import Span
-from gpu_metrics.devices.nvidia.driver import Probe
+from gpu_metrics.devices.nvidia.driver import Probe, call, layout_of
 from gpu_metrics.devices.polling import POLLED, poll_span
 
 # A sample covers 1/6 s to 1 s, by product. A longer gap is time that the ring did not record.
@@ -16,8 +16,8 @@ USUAL_PERIOD_S = 1 / 6
 MAX_PERIOD_S = 1.5
 # No ring is deeper, so a stamp further than this from its fellows is garbage.
 MAX_RING_DEPTH_US = 150_000_000
-# nvmlSample_t: the stamp, and a union of 8 bytes that holds an unsigned int.
-_SAMPLE = struct.Struct("=QI4x")
+_NOTHING_NEW = pynvml.NVML_ERROR_NOT_FOUND
+_SAMPLE = layout_of(pynvml.c_nvmlSample_t, timeStamp="Q", sampleValue="I")
 
 
 class Utilization:
@@ -30,6 +30,7 @@ class Utilization:
         self.poll = Probe(poll, plausible=lambda pct: pct <= 100)
         self.is_polling = False
         self._rejected_samples = 0
+        self._buffer = (pynvml.c_nvmlSample_t * 0)()
         self._cursor_us = 0
         self._covered_until_s: float | None = None
         self._has_measured = False
@@ -65,12 +66,17 @@ class Utilization:
         return spans
 
     def _fetch(self) -> list[tuple[int, int]]:
-        try:
-            _, samples = pynvml.nvmlDeviceGetSamples(self._handle, self._ring_kind, self._cursor_us)
-        except pynvml.NVMLError_NotFound:
+        # As pynvml does it, but with one buffer for good, and no object for each sample.
+        count, kind = ctypes.c_uint(), ctypes.c_int()
+        request = (self._handle, self._ring_kind, ctypes.c_ulonglong(self._cursor_us))
+        answer = (ctypes.byref(kind), ctypes.byref(count))
+        if not call("nvmlDeviceGetSamples", *request, *answer, None, unless=_NOTHING_NEW):
             return []
-        # Several times faster than reading each structure's fields.
-        return sorted(_SAMPLE.iter_unpack(b"".join(samples)))
+        if count.value > len(self._buffer):
+            self._buffer = (pynvml.c_nvmlSample_t * count.value)()
+        if not call("nvmlDeviceGetSamples", *request, *answer, self._buffer, unless=_NOTHING_NEW):
+            return []
+        return sorted(_SAMPLE.iter_unpack(memoryview(self._buffer)[: count.value]))
 
     def _new_samples(self) -> tuple[list[tuple[int, int]], int]:
         """Samples in time order, and how many had an impossible stamp."""
