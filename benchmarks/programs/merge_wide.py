@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from gpu_metrics import heap
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.delivery import report_names, write_reports
 from gpu_metrics.finish.outcome import conclude
@@ -11,6 +12,7 @@ from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.store.inbox import Inbox
 from gpu_metrics.store.layout import UserFolder
 
+heap.collect_seldom()
 settings = Settings(store=Path(sys.argv[1]))
 inbox = Inbox(UserFolder(settings.store_for_reading(), "c", os.getuid()), "7", 0)
 files = inbox.read()

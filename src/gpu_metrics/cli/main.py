@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from gpu_metrics import __version__, log
+from gpu_metrics import __version__, heap, log
 from gpu_metrics.cli.common import tell
 from gpu_metrics.errors import Failure, describe
 
@@ -37,6 +37,7 @@ def commands(context: click.Context) -> None:
 
 
 def main() -> None:
+    heap.collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

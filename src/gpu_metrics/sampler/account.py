@@ -10,6 +10,7 @@ from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.edges import add_straddling_steps
+from gpu_metrics.sampler.totals import GpuTotals
 from gpu_metrics.sampler.watch import Watch
 
 # In a longer run the last step cannot shift the mean by half a point, or the energy by 1%.
@@ -25,7 +26,6 @@ class Account:
         self._watches = [
             Watch(allocation, held, gpus_by_uuid.get(held["uuid"])) for held in allocation["gpus"]
         ]
-        self._open_gpus = [(watch.gpu, watch.totals) for watch in self._watches if watch.gpu]
         self._measured_from = time.time()
         self._origin_s = time.monotonic()
         self._last_reading_s = 0.0
@@ -51,15 +51,18 @@ class Account:
             log.warn(f"job {job}: the clock stepped by {step_s:+.0f} s; the figures ignore that")
         self._clock_step_s = round(step_s, 3)
 
+    def _open_gpus(self) -> list[tuple[Gpu, GpuTotals]]:
+        return [(watch.gpu, watch.totals()) for watch in self._watches if watch.gpu]
+
     def sharpen_start(self) -> None:
-        add_straddling_steps(self._open_gpus, self.age_s, self._last_reading_s, math.inf)
+        add_straddling_steps(self._open_gpus(), self.age_s, self._last_reading_s, math.inf)
 
     def sharpen_end(self) -> None:
         if self._last_reading_s < SHARPEN_END_UNDER_S:
-            add_straddling_steps(self._open_gpus, self.age_s, 0, self._last_reading_s)
+            add_straddling_steps(self._open_gpus(), self.age_s, 0, self._last_reading_s)
 
     def needs_polling(self) -> bool:
-        return any(gpu.needs_polling for gpu, _ in self._open_gpus)
+        return any(watch.gpu and watch.gpu.needs_polling for watch in self._watches)
 
     def has_shared_gpu(self) -> bool:
         return any(watch.share for watch in self._watches)

@@ -46,6 +46,9 @@ class Checkpoints:
 
     def save_if_due(self, account: Account, now_s: float, *, is_requested: bool = False) -> None:
         due = [publisher for publisher in self._publishers if publisher.is_due(now_s)]
+        if due and self._to_disk and not self._to_disk.is_busy():
+            # Out of step, each would need a checkpoint of its own.
+            due = list({*due, self._to_disk})
         if is_requested or now_s >= self._due_s or due:
             # A young job is saved at each wake, and an old one pays little.
             self._due_s = now_s + min(now_s / 20, PERIOD_S)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_metrics import log
-from gpu_metrics.devices.gpu import Gpu
+from gpu_metrics.devices.gpu import Gpu, Reading
 from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.model.part import GpuPart
 from gpu_metrics.sampler.figures import gpu_part
@@ -11,21 +11,33 @@ from gpu_metrics.sampler.processes import ProcessTable
 from gpu_metrics.sampler.share import Share
 from gpu_metrics.sampler.totals import GpuTotals
 
+# After a sleep the totals are in no cache, and fetching them costs more than adding to them.
+READINGS_ADDED_AT_ONCE = 5
+
 
 class Watch:
     def __init__(self, allocation: Allocation, held: HeldGpu, gpu: Gpu | None) -> None:
         """`gpu` is None for one that could not be opened; `held` then says why."""
-        self.gpu, self.totals = gpu, GpuTotals()
+        self.gpu, self._totals = gpu, GpuTotals()
+        self._unadded: list[Reading] = []
         self._held, self._table = held, ProcessTable(allocation)
         self._job_id = allocation["job"]["id"]
         is_shared = held["sharing"] in ("shard", "mps")
         self.share = Share(held, gpu, self._table) if gpu and is_shared else None
 
+    def totals(self) -> GpuTotals:
+        for reading in self._unadded:
+            self._totals.add(reading)
+        self._unadded.clear()
+        return self._totals
+
     def read(self, now_s: float, *, is_last: bool) -> None:
         if self.gpu is None:
             return
         reading = self.gpu.read(now_s)
-        self.totals.add(reading)
+        self._unadded.append(reading)
+        if len(self._unadded) >= READINGS_ADDED_AT_ONCE:
+            self.totals()
         if self.gpu.fault:
             log.warn_once(f"job {self._job_id}: {self._held['uuid']}: {self.gpu.fault}")
         held_mib = reading.peaks.get("mem_peak_mib")
@@ -36,7 +48,7 @@ class Watch:
             self._table.look(self.gpu, now_s, held_mib)
 
     def part(self, age_s: float) -> GpuPart:
-        part = gpu_part(self._held, self.gpu, self.totals, age_s, self.share)
+        part = gpu_part(self._held, self.gpu, self.totals(), age_s, self.share)
         part["processes"] = self._table.export(part["figures"]["measured_s"])
         return part
 

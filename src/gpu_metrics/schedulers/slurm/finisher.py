@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from gpu_metrics import log
+from gpu_metrics import heap, log
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import describe
@@ -145,6 +145,7 @@ def _wait_for_parts(
 
 
 def finish_and_retry_others(run: RunFolder) -> None:
+    heap.collect_seldom()
     # What failed for this run would fail for the others.
     if any(attempt.problem for attempt in finish_each([run], load_settings)):
         return
