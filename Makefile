@@ -8,7 +8,7 @@
 PREFIX ?= /opt/gpu-metrics
 BINDIR ?= /usr/local/bin
 # The tests mostly wait for jobs, so this may exceed the number of cores.
-WORKERS ?= 3
+WORKERS ?= 4
 # Debian 13 has Slurm 24.11, and Debian 14 has 26.05.
 SUITES ?= trixie forky
 PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) --dist=loadfile \

@@ -3,9 +3,10 @@
 import json
 import shutil
 import subprocess
+from functools import partial
 from statistics import median
 
-from benchmarks.measuring import PROGRAMS, Row, compared
+from benchmarks.measuring import PROGRAMS, Row, compared, medians
 from gpu_metrics.sampler.account import SHARPEN_END_UNDER_S
 from tests.cluster import STORE, Cluster, why_unavailable
 from tests.slurm.by_hand import HOOK_VARIABLES
@@ -58,6 +59,14 @@ def _calls_and_files(cluster):
     yield Row(
         "Files that a job leaves in the store", ours, beside, "", "≤ 4", max(files.values()) <= 4
     )
+    read = f"sacct -X -j {job}"
+    write = f"sacctmgr -i modify job where jobid={job} set SystemComment=$RANDOM"
+    read_s, write_s = medians(5, *(partial(_wall_s, cluster, call) for call in (read, write)))
+    yield Row("One call to slurmdbd", f"{read_s:.2f} s to read, {write_s:.2f} s to write")
+
+
+def _wall_s(cluster, command):
+    return float(cluster.attempt(f"TIMEFORMAT=%R; time {command}").stderr)
 
 
 def _hooks(cluster, folder):

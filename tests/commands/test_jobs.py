@@ -5,6 +5,9 @@ import io
 import itertools
 import json
 import os
+import re
+import subprocess
+import sys
 
 import pytest
 
@@ -178,3 +181,17 @@ def test_compare_names_a_bad_file(listed, gpu_metrics, tmp_path, name, content, 
     done = gpu_metrics("compare", 10, name)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert message in done.stderr
+
+
+def test_slow_work_shows_a_bar_on_a_terminal_and_nowhere_else():
+    program = (
+        "import time; from gpu_metrics.progress import tracked\n"
+        "print(sum(time.sleep(0.1) or n for n in tracked(range(15), 'Reading jobs')))"
+    )
+    command = [sys.executable, "-c", program]
+    piped = subprocess.run(command, capture_output=True)
+    assert (piped.stdout, piped.stderr) == (b"105\n", b"")
+    screen, terminal = os.openpty()
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env={"TERM": "xterm"})
+    assert done.stdout == b"105\n"
+    assert re.search(rb"Reading jobs.*15/15", os.read(screen, 65536), re.DOTALL)

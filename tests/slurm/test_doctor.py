@@ -52,6 +52,13 @@ def test_a_sound_node_passes_and_maps_each_position_to_its_uuid(cluster):
     assert failures(doctor(cluster, host="node2", user="alice")) == set()
 
 
+def test_a_misspelt_partition_is_pointed_out(cluster):
+    cluster.configure(partitions="[plain, Wide]")
+    assert "names Wide, which slurm.conf does not have" in doctor(cluster)["note config"]
+    cluster.configure(partitions="ALL")
+    assert "note config" not in doctor(cluster)
+
+
 def test_faults_in_slurms_set_up(cluster, site):
     cluster.run(
         "mkdir -p /srv/wrong; cd /srv/wrong; ln -sf /etc/gpu-metrics/epilog 00-ours; "

@@ -85,7 +85,7 @@ def _partitions(text: str) -> tuple[str, ...] | None:
     names = tuple(re.findall(r"[^,\s]+", text))
     if not names:
         raise ValueError
-    return None if names == ("all",) else names
+    return None if [name.lower() for name in names] == ["all"] else names
 
 
 # For each key: its Settings field, what it allows, and its parser.

@@ -10,15 +10,12 @@ TOKEN = re.compile(r"(?<!\S)gm1:(?:\w+=[\w.+-]*,?)+", re.ASCII)
 JOULES_PER_WH = 3600
 
 
-def format_token(summary: JobSummary) -> str:
-    return "gm1:" + ",".join(f"{key}={value}" for key, value in _pairs(summary).items())
-
-
 def token_numbers(summary: JobSummary) -> dict[str, float]:
+    """Rounded as in the token, so that Flux's memo says the same."""
     return parse_token(format_token(summary)) or {}
 
 
-def _pairs(summary: JobSummary) -> dict[str, float | str]:
+def format_token(summary: JobSummary) -> str:
     totals = summary["totals"]
     energy_j = totals["energy_j"]
     pairs: dict[str, float | str | None] = {
@@ -33,7 +30,7 @@ def _pairs(summary: JobSummary) -> dict[str, float | str]:
         "cov": _whole(totals["coverage_pct"]),
         "sim": 1 if summary["simulated"] else None,
     }
-    return {key: value for key, value in pairs.items() if value is not None}
+    return "gm1:" + ",".join(f"{key}={value}" for key, value in pairs.items() if value is not None)
 
 
 def parse_token(text: str) -> dict[str, float] | None:

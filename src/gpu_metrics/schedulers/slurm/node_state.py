@@ -101,11 +101,12 @@ class RunFolder(SamplerFolder):
             write_atomically(self._problem_file, to_json(record), 0o600, sync=False)
 
     def remove(self) -> None:
-        # First, so that a folder that is half gone does not pass for a run without figures.
+        # By rename, so that a folder that is half gone does not pass for a run without figures.
         with suppress(FileNotFoundError, NotADirectoryError):
-            if self.path.is_dir():
-                self.allocation_file.unlink(missing_ok=True)
-            shutil.rmtree(self.path)
+            self.path.rename(self.path.with_name(f".removed-{os.urandom(6).hex()}"))
+            # With those of finishers that were killed here.
+            for removed in self.path.parent.glob(".removed-*"):
+                shutil.rmtree(removed, ignore_errors=True)
 
 
 def queued_in_memory() -> list[RunFolder]:

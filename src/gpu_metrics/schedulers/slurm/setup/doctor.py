@@ -55,6 +55,7 @@ def check_slurm(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
         yield from _check_order(site, site.conf)
         yield from _check_controller(site.conf)
         yield from _check_plugin(site.conf)
+        yield from _check_partitions(site.conf, settings)
         if has_gpus and os.geteuid() == 0:
             yield from _check_map(site.conf)
     yield from check_record(site.conf, settings)
@@ -153,6 +154,13 @@ def _check_plugin(conf: SlurmConf) -> Iterator[Finding]:
         f"Slurm does not load {paths.PLUGIN}" + (complaint and f" ({complaint})"),
         "Each major release of Slurm needs a new build: run `gpu-metrics install slurm`.",
     )
+
+
+def _check_partitions(conf: SlurmConf, settings: Settings) -> Iterator[Finding]:
+    known = [setting.value for setting in conf.all("PartitionName")]
+    if unknown := [name for name in settings.partitions or () if name not in known]:
+        text = f"partitions names {', '.join(unknown)}, which slurm.conf does not have"
+        yield noted("config", text, f"Spell it as `sinfo` does, in {settings.file}.")
 
 
 def _check_map(conf: SlurmConf) -> Iterator[Finding]:
