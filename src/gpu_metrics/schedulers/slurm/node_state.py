@@ -101,12 +101,15 @@ class RunFolder(SamplerFolder):
             write_atomically(self._problem_file, to_json(record), 0o600, sync=False)
 
     def remove(self) -> None:
+        # A read-only disk refuses even to rename what is not there.
+        if not self.path.is_dir():
+            return
         # By rename, so that a folder that is half gone does not pass for a run without figures.
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(FileNotFoundError):
             self.path.rename(self.path.with_name(f".removed-{os.urandom(6).hex()}"))
-            # With those of finishers that were killed here.
-            for removed in self.path.parent.glob(".removed-*"):
-                shutil.rmtree(removed, ignore_errors=True)
+        # With those of finishers that were killed here.
+        for removed in self.path.parent.glob(".removed-*"):
+            shutil.rmtree(removed, ignore_errors=True)
 
 
 def queued_in_memory() -> list[RunFolder]:
