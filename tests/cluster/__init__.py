@@ -58,7 +58,7 @@ def wait_until(condition, what, timeout_s=40):
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, *, may_constrain_devices=True):
         self.gpus = {}
         self._pids = {}
         self._keepers = []
@@ -66,6 +66,8 @@ class Cluster:
         self._syslog_seen = 0
         self._scratch = Path(tempfile.mkdtemp(prefix="gpu-metrics-cluster."))
         self._cgroups = Cgroups(self._scratch.name)
+        if not may_constrain_devices:
+            self._cgroups.remove()
         self.constrains_devices = bool(self._cgroups.folders)
 
     def __enter__(self):

@@ -13,7 +13,8 @@ from tests.flux.instance import HERE
 @pytest.fixture(scope="module")
 def cluster(real_flux):
     prefix = real_flux.parent.parent
-    with Cluster() as cluster:
+    # In a device cgroup there would be no doubt which GPUs are meant.
+    with Cluster(may_constrain_devices=False) as cluster:
         # The cluster has its own /opt and /home.
         if not cluster.path(str(real_flux)).exists():
             shutil.copytree(prefix, cluster.path(str(prefix)), symlinks=True)
