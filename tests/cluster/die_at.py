@@ -1,4 +1,4 @@
-"""The finisher, killed just before its Nth act that others can see.
+"""The finisher, killed just before its Nth act that others can see. It prints that act.
 
 Usage: die_at.py N RUN_FOLDER
 """
@@ -15,8 +15,9 @@ ACTS = ("os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.symlink", "subproc
 acts_left, own_pid = itertools.count(int(sys.argv.pop(1)), -1), os.getpid()
 
 
-def count(event, _):
+def count(event, arguments):
     if event in ACTS and os.getpid() == own_pid and next(acts_left) == 0:
+        print(event, *arguments[:1], flush=True)
         os.kill(own_pid, signal.SIGKILL)
 
 

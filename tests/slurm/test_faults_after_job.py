@@ -145,28 +145,31 @@ def test_a_finisher_can_be_killed_at_any_moment(cluster, accounting, is_thorough
     cluster.run(f"mv /tmp/python {python}; mv {runs} /run/aside; mkdir {runs}", host="wide1")
     cluster.run(f"mv {STATE_DIR}/runs /run/spares; mkdir {STATE_DIR}/runs", host="wide1")
 
-    statuses = []
+    deaths = []
     names = cluster.run("ls /run/aside", host="wide1").split()
     for moment, name in zip(moments, names, strict=True):
         cluster.run(
             f"mv /run/aside/{name} {runs}; mv /run/spares/{name} {STATE_DIR}/runs", host="wide1"
         )
         dying = f"{python} /srv/setup/die_at.py {moment} {runs}/{name}; exit $?"
-        statuses.append(cluster.attempt(dying, host="wide1").returncode)
+        deaths.append(cluster.attempt(dying, host="wide1"))
         # A claim that it had no time to sign counts as dead only by its age.
         unsigned = f"find {STORE}/*/*/open -name 'claim-*' ! -exec test -e {{}}/holder ';'"
         cluster.run(f"{unsigned} -exec touch -d '-16 minutes' {{}} +")
         cluster.run("gpu-metrics sweep", host="wide1")
-    assert (statuses[0], statuses[-1]) == (137, 0), "the moments must span all that it does"
+    assert (deaths[0].returncode, deaths[-1].returncode) == (137, 0), (
+        "the moments must span all that it does"
+    )
 
     jobs = [name.partition(".")[0] for name in names]
     assert len(accounting.written_jobs()) == len(set(accounting.written_jobs())) == len(jobs)
     assert all(row.count("gm1:gpus=1,") == 1 for row in cluster.sacct(array, "AdminComment"))
     assert len(cluster.run(f"ls gpu-metrics-{array}", "alice").split()) == 3 * len(jobs)
     # Only a kill between the site's command and the note of its success repeats it.
-    assert set(handed_jobs(cluster)) == set(jobs)
-    assert len(handed_jobs(cluster)) <= len(jobs) + 1
-    for job in jobs:
+    handed = handed_jobs(cluster)
+    for job, death in zip(jobs, deaths, strict=True):
+        is_repeated = bool(re.match(r"os.remove \S+/unsent$", death.stdout))
+        assert handed.count(job) == 1 + is_repeated, death.stdout
         assert len(cluster.run(f"find {STORE}/*/*/{job}/ -type f").split()) == 3
     left = cluster.run(f"find {runs} {STATE_DIR}/runs {STORE}/*/*/open -type f", host="wide1")
     assert [file for file in left.split() if "/.draft-" not in file] == []
