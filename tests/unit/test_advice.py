@@ -1,6 +1,7 @@
 """Each shipped rule, with a job that should trip it and a near miss that should not."""
 
 import re
+import statistics
 
 import pytest
 
@@ -201,3 +202,12 @@ def test_the_manual_names_every_rule_and_figure():
     names = {rule.name for rule in read_rules(None).rules} | set(figures.MATCH_NAMES)
     names |= {*figures.GPU_NUMBERS, *figures.GPU_TEXTS, *figures.JOB_NUMBERS, *figures.JOB_TEXTS}
     assert not names - documented
+
+
+@pytest.mark.parametrize("count", range(2, 9))
+def test_each_gpu_is_set_against_the_median_of_all_the_others(count):
+    levels = [95, 11, 60, 23, 71, 38, 47, 84][:count]
+    summary = outcome_of([at(pct) for pct in levels]).summary
+    assert [gpu["others_util_pct"] for gpu in figures.gpu_figures(summary, 90, ())] == [
+        statistics.median(levels[:n] + levels[n + 1 :]) for n in range(count)
+    ]

@@ -58,9 +58,12 @@ def gpu_figures(
 ) -> list[Figures]:
     gpus = [_gpu(gpu, summary, min_coverage_pct, serious_xids) for gpu in summary["gpus"]]
     used = sorted(filter(_is_judged_on_its_level, gpus), key=lambda gpu: gpu["util_mean_pct"])
-    utils = [gpu["util_mean_pct"] for gpu in used]
+    # Only the middle two or three decide the median of all but one.
+    skipped = max(len(used) // 2 - 1, 0)
+    middle = [gpu["util_mean_pct"] for gpu in used[skipped : len(used) - skipped]]
     for rank, gpu in enumerate(used if used[1:] else ()):
-        gpu["others_util_pct"] = median(utils[:rank] + utils[rank + 1 :])
+        own = min(max(rank - skipped, 0), len(middle) - 1)
+        gpu["others_util_pct"] = median(middle[:own] + middle[own + 1 :])
         gpu["lead_points"] = round(gpu["util_mean_pct"] - gpu["others_util_pct"], 3)
     return gpus
 
