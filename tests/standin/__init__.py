@@ -92,9 +92,11 @@ class StandIn:
         with open(self.folder / f"load.{minor}", "a") as load:
             load.write(f"{start or time.time():.6f} {util_pct / 100} {period_s} {mem_mib}\n")
 
-    def add_process(self, minor, pid, util_pct, mem_mib, kind="c", slot=0, period_s=0.01):
+    def add_process(
+        self, minor, pid, util_pct, mem_mib, kind="c", slot=0, period_s=0.01, start=None
+    ):
         with open(self.folder / f"load.{minor}.{pid}", "a") as load:
-            load.write(f"{time.time():.6f} {util_pct / 100} {period_s} {mem_mib}\n")
+            load.write(f"{start or time.time():.6f} {util_pct / 100} {period_s} {mem_mib}\n")
         with open(self.folder / "processes", "a") as processes:
             processes.write(f"{minor} {slot} {pid} {kind}\n")
 

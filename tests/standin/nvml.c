@@ -6,6 +6,7 @@
  */
 #define _GNU_SOURCE
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <errno.h>
 #include <fcntl.h>
 #include <math.h>
 #include <nvml.h>
@@ -86,6 +87,19 @@ static FILE *open_file(const char *name, const char *mode)
     return fopen(path, mode);
 }
 
+/* NVML neither counts nor numbers a GPU that the device cgroup denies. */
+static int is_denied(unsigned minor)
+{
+    static char known[MAX_GPUS], denied[MAX_GPUS];
+    if (!known[minor]) {
+        char path[32];
+        snprintf(path, sizeof path, "/dev/nvidia%u", minor);
+        denied[minor] = access(path, R_OK) && errno == EPERM;
+        known[minor] = 1;
+    }
+    return denied[minor];
+}
+
 /* Read at each call, so that a test can break a GPU under a running sampler. */
 static int read_gpus(void)
 {
@@ -94,12 +108,13 @@ static int read_gpus(void)
     FILE *file = open_file("gpus", "r");
     if (!file)
         return 0;
-    for (gpu_count = 0; gpu_count < MAX_GPUS; gpu_count++) {
-        nvmlDevice_t g = &gpus[gpu_count];
-        if (fscanf(file, "%u %u %u %95s %255s %95[^\n]", &g->minor, &g->bus, &g->total_mib,
-                   g->uuid, g->traits, g->name) != 6)
-            break;
-    }
+    unsigned count = 0;
+    struct nvmlDevice_st g = {0};
+    while (count < MAX_GPUS && fscanf(file, "%u %u %u %95s %255s %95[^\n]", &g.minor, &g.bus,
+                                      &g.total_mib, g.uuid, g.traits, g.name) == 6)
+        if (!is_denied(g.minor))
+            gpus[count++] = g;
+    gpu_count = count;
     fclose(file);
     return 1;
 }
@@ -206,6 +221,8 @@ static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
     read_gpus();
     while (trait(g, "hang"))
         pause();
+    while (trait(g, "stall") && read_gpus())
+        usleep(50000);
     if (trait(g, "flaky"))
         return NVML_ERROR_UNKNOWN;
     return trait(g, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
@@ -312,6 +329,20 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t g, char *name, unsigned size)
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t g, char *serial, unsigned size)
+{
+    ENTER(g, g->parent);
+    snprintf(serial, size, "1320%09u", g->minor);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t g, char *version, unsigned size)
+{
+    ENTER(g, g->parent);
+    snprintf(version, size, "92.00.36.00.10");
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t g, nvmlPciInfo_t *pci)
 {
     ENTER(g, 0);
@@ -353,7 +384,17 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t g, nvmlMemoryErrorType_t k
     return NVML_SUCCESS;
 }
 
-GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, 0, NVML_COMPUTEMODE_DEFAULT)
+/* Only Windows has one. */
+nvmlReturn_t nvmlDeviceGetDriverModel_v2(nvmlDevice_t g, nvmlDriverModel_t *current,
+                                         nvmlDriverModel_t *pending)
+{
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, 0, trait(g, "compute-mode"))
+GETTER(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, g->parent, 3)
+GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, g->parent, 4)
+GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, g->parent, 6)
 GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, 0, NVML_FEATURE_DISABLED)
 GETTER(nvmlDeviceGetDisplayMode, nvmlEnableState_t, 0, NVML_FEATURE_DISABLED)
 GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 0, NVML_FEATURE_ENABLED)
@@ -546,6 +587,15 @@ static nvmlReturn_t read_field(nvmlDevice_t g, nvmlFieldValue_t *field)
         value = busy_s * LINK_KIB_PER_BUSY_S * (field->scopeId == 0xFFFFFFFF ? LINKS : 1);
         value /= field->fieldId == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX ? 2 : 1;
         break;
+    case NVML_FI_DEV_RETIRED_SBE:
+    case NVML_FI_DEV_RETIRED_DBE:
+        disabled_by = "hopper";
+        value = field->fieldId == NVML_FI_DEV_RETIRED_SBE ? 2 : 1;
+        break;
+    case NVML_FI_DEV_MEMORY_TEMP:
+        disabled_by = "no-memory";
+        value = trait(g, "memory-temp");
+        break;
     default:
         return NVML_ERROR_INVALID_ARGUMENT;
     }
@@ -566,7 +616,7 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t g, nvmlPcieUtilCounter_t c
 {
     ENTER(g, g->parent);
     usleep(20000);
-    *kb_s = lround(busy_share(g, now(), 0.02) * 1e6);
+    *kb_s = lround(busy_share(g, now(), 0.02) * (c == NVML_PCIE_UTIL_TX_BYTES ? 1e6 : 2e6));
     return NVML_SUCCESS;
 }
 

@@ -6,8 +6,10 @@ from typing import Literal, NamedTuple, Protocol
 from gpu_metrics.errors import Failure
 
 MIB = 1 << 20
-# No GPU draws more, so a figure above it is garbage.
+# No GPU reaches these, so a figure above them is garbage.
 MAX_POWER_W = 10_000
+MAX_TEMP_C = 150
+MAX_CLOCK_MHZ = 50_000
 
 # Known over stretches of time. Throttling is a share of the time, from 0 to 1.
 Level = Literal[

@@ -3,7 +3,7 @@
 from gpu_metrics.devices.gpu import MAX_POWER_W, Span
 from gpu_metrics.devices.polling import FROM_POWER, poll_span
 
-_TICKS_PER_J = 1 << 16
+TICKS_PER_J = 1 << 16
 _WRAP = 1 << 64
 # Even an idle GPU draws power, so a counter that stands still for longer is stuck.
 _MAX_STEP_S = 0.25
@@ -27,7 +27,7 @@ class Energy:
             return []
         has_failed = ticks is None
         if since_s is not None and before is not None and ticks is not None:
-            elapsed_s, energy_j = now_s - since_s, (ticks - before) % _WRAP / _TICKS_PER_J
+            elapsed_s, energy_j = now_s - since_s, (ticks - before) % _WRAP / TICKS_PER_J
             if energy_j == 0 and elapsed_s < _MAX_STEP_S and not self.is_polling:
                 return []
             # One that was stuck may catch up at once, with energy that polls have counted.

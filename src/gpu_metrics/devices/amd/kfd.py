@@ -65,3 +65,8 @@ def vram_bytes_by_pid(node: Node) -> dict[int, int] | None:
         for pid in sysfs.numbered(_PROCESSES)
         if (size_bytes := sysfs.number(_PROCESSES / f"{pid}/vram_{node.gpu_id}"))
     }
+
+
+def compute_units(node: Node, pid: int) -> int | None:
+    """How many the process occupies now."""
+    return sysfs.number(_PROCESSES / f"{pid}/stats_{node.gpu_id}/cu_occupancy")

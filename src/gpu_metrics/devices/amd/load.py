@@ -5,10 +5,7 @@ from gpu_metrics.devices.amd.activity import Activity
 from gpu_metrics.devices.amd.inventory import Device
 from gpu_metrics.devices.amd.look import Look
 from gpu_metrics.devices.amd.table import Field
-from gpu_metrics.devices.gpu import Level
-
-MAX_TEMP_C = 150
-MAX_CLOCK_MHZ = 50_000
+from gpu_metrics.devices.gpu import MAX_CLOCK_MHZ, MAX_TEMP_C, Level
 
 
 class CardLoad:

@@ -15,6 +15,9 @@ Field = Literal[
     "pcie_lanes",
     "pcie_tenth_gt_per_s",
     "pcie_traffic",
+    # These have a value for each link.
+    "xgmi_read_kib",
+    "xgmi_written_kib",
     # These have a value for each compute die.
     "die_clock_mhz",
     "die_busy_pct",
@@ -26,7 +29,7 @@ Table = dict[Field, tuple[int, ...]]
 _Places = dict[Field, tuple[int, str, int]]
 
 _HEADER = struct.Struct("<HBB")
-_MAX_DIES = 8
+_MAX_DIES = _LINKS = 8
 
 
 class _Layout(NamedTuple):
@@ -36,6 +39,7 @@ class _Layout(NamedTuple):
     link: int
     busy_sums: int
     pcie_traffic: int | None = None
+    xgmi: int | None = None
     cycles: int | None = None
     die_clocks: int | None = None
     # Where the partitions' records start, their size, and where the sums are in one.
@@ -44,11 +48,11 @@ class _Layout(NamedTuple):
 
 _LAYOUTS = {
     (1, 3): _Layout(120, 24, 96, 74, 80),
-    (1, 4): _Layout(288, 24, 232, 48, 56, 72, None, 240),
-    (1, 5): _Layout(360, 88, 304, 112, 120, 136, None, 312),
-    (1, 6): _Layout(1664, 16, 256, 60, 68, 88, 32, 264, (312, 168, 104)),
-    (1, 7): _Layout(2208, 24, 288, 68, 76, 96, 40, 296, (344, 232, 104)),
-    (1, 8): _Layout(3872, 24, 288, 68, 76, 96, 40, 296, (344, 440, 120)),
+    (1, 4): _Layout(288, 24, 232, 48, 56, 72, 104, None, 240),
+    (1, 5): _Layout(360, 88, 304, 112, 120, 136, 176, None, 312),
+    (1, 6): _Layout(1664, 16, 256, 60, 68, 88, 128, 32, 264, (312, 168, 104)),
+    (1, 7): _Layout(2208, 24, 288, 68, 76, 96, 136, 40, 296, (344, 232, 104)),
+    (1, 8): _Layout(3872, 24, 288, 68, 76, 96, 136, 40, 296, (344, 440, 120)),
 }
 # Version 1.9 has no fixed layout: a tag before each field gives its id, type and length.
 _TAGGED = (1, 9)
@@ -61,6 +65,8 @@ _TAG_IDS: dict[int, Field] = {
     20: "busy_sum",
     21: "mem_busy_sum",
     23: "pcie_traffic",
+    29: "xgmi_read_kib",
+    30: "xgmi_written_kib",
     32: "stamp_10ns",
     33: "die_clock_mhz",
     40: "die_busy_pct",
@@ -117,6 +123,9 @@ class TableFile:
         }
         if layout.pcie_traffic:
             places["pcie_traffic"] = (layout.pcie_traffic, "Q", 1)
+        if layout.xgmi:
+            places["xgmi_read_kib"] = (layout.xgmi, "Q", _LINKS)
+            places["xgmi_written_kib"] = (layout.xgmi + 8 * _LINKS, "Q", _LINKS)
         if layout.cycles:
             places["cycles"] = (layout.cycles, "I", 1)
         if layout.die_clocks:
@@ -165,6 +174,8 @@ def _unpack(content: bytes, places: _Places) -> Table:
     for field, (offset, code, count) in places.items():
         values = struct.unpack_from(f"<{count}{code}", content, offset)
         unfilled = (1 << 8 * struct.calcsize(code)) - 1
+        if field.startswith("xgmi"):
+            values = tuple(value for value in values if value != unfilled)
         if values and unfilled not in values:
             table[field] = values
     return table

@@ -6,7 +6,6 @@ from typing import Any
 import pynvml
 
 from gpu_metrics.devices.gpu import (
-    MAX_POWER_W,
     MIB,
     Count,
     GpuProcess,
@@ -16,16 +15,13 @@ from gpu_metrics.devices.gpu import (
     Reading,
     Span,
 )
-from gpu_metrics.devices.nvidia import counters, gpm
+from gpu_metrics.devices.nvidia import counters, gauges, gpm
 from gpu_metrics.devices.nvidia.driver import LOST, UNSUPPORTED, Probe, as_driver_error
 from gpu_metrics.devices.nvidia.energy import Energy
-from gpu_metrics.devices.nvidia.processes import MAX_MEMORY_BYTES, Processes
+from gpu_metrics.devices.nvidia.processes import Processes
 from gpu_metrics.devices.nvidia.utilization import Utilization
 from gpu_metrics.devices.nvidia.xid import XidWatch
 from gpu_metrics.devices.polling import POLLED, poll_span
-
-MAX_TEMP_C = 150
-MAX_CLOCK_MHZ = 50_000
 
 _LINK: tuple[Quantity, ...] = ("pcie_lanes", "pcie_gt_per_s")
 _GPM_LEVELS_OF_A_CARD = [level for level in gpm.LEVELS if level != "util_pct"]
@@ -71,25 +67,22 @@ class NvidiaGpu:
                 lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).memory,
             ),
         }
-        self._memory = Probe(
-            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
-            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
-            plausible=lambda memory: memory.used <= memory.total <= MAX_MEMORY_BYTES,
-        )
+        self._memory = gauges.memory(handle)
         self._processes = Processes(handle)
         self._gpm: gpm.Gpm | None = gpm.Gpm(card, handle if self._is_slice else None)
         if self._is_slice:
             self._size_up_slice(handle, card)
         # A slice has none of these of its own.
-        self._gauges = _gauges(card)
-        self._clocks: dict[Level, Probe[float]] = {
-            "sm_clock_mhz": _clock(card, pynvml.NVML_CLOCK_SM),
-            "mem_clock_mhz": _clock(card, pynvml.NVML_CLOCK_MEM),
+        self._gauges: dict[Peak, Probe[float]] = {
+            "power_max_w": gauges.power_w(card),
+            "power_limit_w": gauges.power_limit_w(card),
+            "temp_max_c": gauges.temperature_c(card),
         }
-        self._clock_reasons: Probe[int] = Probe(
-            lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(card),
-            lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
-        )
+        self._clocks: dict[Level, Probe[float]] = {
+            "sm_clock_mhz": gauges.clock_mhz(card, pynvml.NVML_CLOCK_SM),
+            "mem_clock_mhz": gauges.clock_mhz(card, pynvml.NVML_CLOCK_MEM),
+        }
+        self._clock_reasons = gauges.clock_reasons(card)
         self._energy = Energy(card)
         self._counters = counters.Counters(card)
         self._xids = XidWatch(card)
@@ -223,29 +216,3 @@ class NvidiaGpu:
                     reading.levels[level] = [Span(now_s, over_s, share)]
             if fields[0] not in increases:
                 self._explain(level, self._counters.problem(fields[0]))
-
-
-def _gauges(handle: Any) -> dict[Peak, Probe[float]]:
-    sensor = pynvml.NVML_TEMPERATURE_GPU
-    return {
-        "power_max_w": Probe(
-            lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
-            plausible=lambda watts: watts <= MAX_POWER_W,
-        ),
-        "power_limit_w": Probe(
-            lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,
-            plausible=lambda watts: watts <= MAX_POWER_W,
-        ),
-        "temp_max_c": Probe(
-            lambda: pynvml.nvmlDeviceGetTemperatureV(handle, sensor),
-            lambda: pynvml.nvmlDeviceGetTemperature(handle, sensor),
-            plausible=lambda celsius: 0 <= celsius <= MAX_TEMP_C,
-        ),
-    }
-
-
-def _clock(handle: Any, domain: int) -> Probe[float]:
-    return Probe(
-        lambda: pynvml.nvmlDeviceGetClockInfo(handle, domain),
-        plausible=lambda mhz: mhz <= MAX_CLOCK_MHZ,
-    )

@@ -42,6 +42,11 @@ _OTHER_TYPES = {
 Increase = tuple[float, float]
 
 
+def value_of(answer: Any) -> float:
+    value: float = getattr(answer.value, _OTHER_TYPES.get(answer.valueType, "ullVal"))
+    return value
+
+
 class Counters:
     def __init__(self, handle: Any) -> None:
         self._fields = [ECC_CORRECTED, ECC_UNCORRECTED, NVLINK_TX_KIB, NVLINK_RX_KIB]
@@ -69,7 +74,7 @@ class Counters:
                     self._fields.remove(field)
                 continue
             if kind in _OTHER_TYPES:
-                total = getattr(self._answers[index].value, _OTHER_TYPES[kind])
+                total = value_of(self._answers[index])
             total_before, since_s = self._last.get(field) or (total, now_s)
             self._last[field] = total, now_s
             if 0 <= total - total_before <= field.max_per_s * (now_s - since_s + 1):

@@ -51,12 +51,23 @@ def as_driver_error() -> Iterator[None]:
         raise DriverError(GARBAGE) from error
 
 
-@contextmanager
-def session() -> Iterator[None]:
+def start() -> None:
     with as_driver_error():
         # With this set, NVML answers nearly every call with "not supported".
         os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)
         pynvml.nvmlInit()
+
+
+def start_for_good() -> int:
+    """Returns the number of cards. Shutting down could hang on one, so the exit must do."""
+    start()
+    with as_driver_error():
+        return int(pynvml.nvmlDeviceGetCount())
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    start()
     try:
         yield
     finally:

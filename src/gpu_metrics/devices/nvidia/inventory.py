@@ -31,13 +31,20 @@ def list_cards() -> list[Card | None]:
     return [*sorted(cards), *[None] * (count - len(cards))]
 
 
+def slice_handles(card: Any) -> dict[int, Any]:
+    """By their indexes, which have gaps."""
+    handles = {}
+    for index in range(Probe(lambda: pynvml.nvmlDeviceGetMaxMigDeviceCount(card)).read() or 0):
+        with suppress(pynvml.NVMLError):
+            handles[index] = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
+    return handles
+
+
 def _describe(handle: Any) -> Card:
     pci = pynvml.nvmlDeviceGetPciInfo(handle)
     slice_uuids, slice_ids = [], []
-    for index in range(Probe(lambda: pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)).read() or 0):
-        # Indexes have gaps.
+    for mig_handle in slice_handles(handle).values():
         with suppress(pynvml.NVMLError):
-            mig_handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
             instance_id = pynvml.nvmlDeviceGetGpuInstanceId(mig_handle)
             compute_id = pynvml.nvmlDeviceGetComputeInstanceId(mig_handle)
             slice_uuids.append(pynvml.nvmlDeviceGetUUID(mig_handle))

@@ -48,24 +48,28 @@ class Processes:
             ),
         )
 
-    def _fetch_activity(self) -> dict[int, float]:
+    def samples(self, since_us: int) -> list[Any]:
+        """The sane ones. It raises NVML's errors, so call it through a Probe."""
         try:
-            samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle, self._cursor_us)
+            samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle, since_us)
         except pynvml.NVMLError as error:
             # pynvml raises even on success, if its first call finds nothing.
             if error.value in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS):
-                return {}
+                return []
             raise
         # A stamp from the future would hide every later sample.
         latest_us = (time.time() + 60) * 1e6
-        sane = [
+        return [
             sample
             for sample in samples
             if 0 < sample.pid <= _MAX_PID and sample.smUtil <= 100 and sample.timeStamp < latest_us
         ]
+
+    def _fetch_activity(self) -> dict[int, float]:
+        samples = self.samples(self._cursor_us)
         weights: dict[int, float] = defaultdict(float)
-        for sample in sane:
+        for sample in samples:
             if sample.timeStamp > self._cursor_us and sample.smUtil:
                 weights[sample.pid] += sample.smUtil
-        self._cursor_us = max([self._cursor_us, *(sample.timeStamp for sample in sane)])
+        self._cursor_us = max([self._cursor_us, *(sample.timeStamp for sample in samples)])
         return weights
