@@ -1,5 +1,6 @@
 """Failures that are told in one line."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -23,3 +24,13 @@ def failure_told(tell: Callable[[str], None]) -> Iterator[None]:
         yield
     except (Failure, OSError) as error:
         tell(describe(error))
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the import of what only that extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        install = f"{sys.executable} -m pip install 'gpu-metrics[{extra}]'"
+        raise Failure(f"{error.name} is not installed; run {install}") from None

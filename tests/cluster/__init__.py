@@ -238,6 +238,15 @@ class Cluster:
         self.reconfigure()
         return printed
 
+    def install_extra(self, extra):
+        pip = [self._scratch / "builder/bin/pip", "--quiet", "--quiet"]
+        wheels = self.path("/srv/more-wheels")
+        draft = self._scratch / f"{extra}-wheels"
+        subprocess.run([*pip, "wheel", "--wheel-dir", draft, f"{REPOSITORY}[{extra}]"], check=True)
+        shutil.copytree(draft, wheels, dirs_exist_ok=True)
+        options = "--quiet --no-index --no-compile --find-links /srv/more-wheels"
+        self.run(f"/opt/gpu-metrics/bin/pip install {options} 'gpu-metrics[{extra}]'")
+
     def reconfigure(self):
         def daemons():
             return [self.attempt("cat /run/slurmd.pid", host=node).stdout for node in NVML_ORDER]

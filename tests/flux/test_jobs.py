@@ -291,3 +291,19 @@ def test_a_bad_option_is_refused_at_submission_by_each_plugin_alike(flux, jobtap
         for done in (by_cli, by_jobtap):
             assert ("bad gpu-metrics option" in done.stderr) == (option in bad), option
             assert done.returncode == (option in bad)
+
+
+def test_the_live_views_know_the_job_and_its_gpus(flux):
+    script = (
+        "export NVML_STANDIN_DIR=$GPUS_OF_NODES/$(this-node); gpu-metrics -format json | jq -c .; "
+        f"GPU=0 {REPOSITORY}/tests/cluster/gpu-process 4 50 100 & "
+        "sleep 1; gpu-metrics top --once --processes -o json; wait"
+    )
+    job = flux.finish("-n1 -g1 -o gpu-metrics=off", f"{script}; echo $CUDA_VISIBLE_DEVICES")
+    snapshot, (process,), position = map(
+        json.loads, flux.run(f"flux job attach {job}").splitlines()
+    )
+    assert snapshot["environment"]["orchestrator"] == "flux"
+    (gpu,) = snapshot["devices"]
+    assert gpu["UUID"] in [flux.user.uuid(node, position) for node in flux.user.gpus]
+    assert process["job"] == job.replace("ƒ", "f")

@@ -6,7 +6,18 @@ import sys
 
 from tests.cluster import REPOSITORY
 
-ORDER = ["model", "config", "devices", "store", "sampler", "report", "finish", "schedulers", "cli"]
+ORDER = [
+    "model",
+    "config",
+    "devices",
+    "store",
+    "sampler",
+    "report",
+    "finish",
+    "schedulers",
+    "live",
+    "cli",
+]
 
 
 def test_a_package_imports_only_from_those_above_it():

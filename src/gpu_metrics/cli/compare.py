@@ -2,16 +2,18 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.cli.common import tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
 from gpu_metrics.files import read_json
+from gpu_metrics.live.recording import Group, Groups, add_file
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.comparison import compared, side_by_side
 from gpu_metrics.report.render import as_json
-from gpu_metrics.report.tables import TABLE_FORMATS, as_csv
+from gpu_metrics.report.tables import TABLE_FORMATS, Record, as_csv
 from gpu_metrics.schedulers.flux.search import parse_name
 from gpu_metrics.schedulers.search import find_job_or_array
 from gpu_metrics.schedulers.slurm.job_rows import JOB_ID
@@ -23,20 +25,27 @@ from gpu_metrics.schedulers.slurm.job_rows import JOB_ID
     "--format", "form", type=click.Choice(TABLE_FORMATS), default="table", show_default=True
 )
 def compare(names: tuple[str, ...], form: str) -> None:
-    """Set jobs side by side.
+    """Set jobs, or recordings of snapshots, side by side.
 
-    Name each as for `show`, or give its summary: a JSON file, or the folder of `run --output`.
+    Name each job as for `show`, or give its summary: a JSON file, or the folder of `run --output`.
+    What `gpu-metrics --format json` printed makes a column for each environment and node.
     """
-    if len(names) < 2:
-        raise click.UsageError("Name at least two jobs or files.")
     settings = load_settings()
-    records = [compared(_summary(name, settings)) for name in names]
+    groups: Groups = {}
+    columns: list[Record | Group] = []
+    for name in names:
+        is_file = not JOB_ID.fullmatch(name) and Path(name).is_file()
+        new_groups = add_file(Path(name), groups, tell) if is_file else None
+        if new_groups is None and len(names) < 2:
+            raise click.UsageError("Name at least two jobs or files.")
+        columns += [compared(_summary(name, settings))] if new_groups is None else new_groups
+    records = [column.record() if isinstance(column, Group) else column for column in columns]
+    fields = list(dict.fromkeys(field for record in records for field in record))
+    records = [{field: record.get(field) for field in fields} for record in records]
     if form == "table":
         click.echo(side_by_side(records, ascii=terminal_is_ascii()), nl=False)
     else:
-        click.echo(
-            as_json(records) if form == "json" else as_csv(records, list(records[0])), nl=False
-        )
+        click.echo(as_json(records) if form == "json" else as_csv(records, fields), nl=False)
 
 
 def _summary(name: str, settings: Settings) -> Comparable:

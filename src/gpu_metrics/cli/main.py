@@ -2,15 +2,27 @@
 
 import importlib
 import io
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from gpu_metrics import __version__, heap, log
-from gpu_metrics.cli.common import tell
+from gpu_metrics.cli.common import parsed_by, tell
+from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.errors import Failure, describe
 
-COMMANDS = ("compare", "demo", "doctor", "install", "jobs", "run", "show", "sweep", "uninstall")
+COMMANDS = (
+    *("bridge", "compare", "demo", "doctor", "exporter", "install", "jobs", "run", "show"),
+    *("sweep", "top", "uninstall"),
+)
+_ENVIRONMENTS = ("auto", "k8s", "kubernetes", "slurm", "flux", "standalone")
+_GO_FLAG = re.compile("--?(format|interval|device|env|quiet|dry-run|version|help)(=.*)?")
+_GO_SWITCH = re.compile("(--quiet|--dry-run|--version)=(?:(1|t|true)|0|f|false)", re.IGNORECASE)
 
 
 class Commands(click.Group):
@@ -25,15 +37,90 @@ class Commands(click.Group):
         )
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _usage_told(ctx):
+            return super().parse_args(ctx, _from_go(args))
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+    def invoke(self, ctx: click.Context) -> Any:
+        with _usage_told(ctx):
+            return super().invoke(ctx)
+
+
+def _from_go(words: list[str]) -> list[str]:
+    """Scripts for the Go tool of this name may say -format, -quiet=true or version."""
+    if words == ["version"]:
+        return ["--version"]
+    ours: list[str] = []
+    for number, word in enumerate(words):
+        if word in COMMANDS:
+            return ours + words[number:]
+        word = f"--{word.lstrip('-')}" if _GO_FLAG.fullmatch(word) else word
+        switch = _GO_SWITCH.fullmatch(word)
+        ours += [switch[1]] * bool(switch[2]) if switch else [word]
+    return ours
+
+
+@contextmanager
+def _usage_told(context: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        # Its subclass for a group without arguments shows the help.
+        if type(error).show is not click.UsageError.show:
+            raise
+        tell(re.sub(r"\s*\n\s*", " ", error.format_message()))
+        context.exit(error.exit_code)
+
+
+def _interval_s(text: str) -> float:
+    """As in that tool, a negative one means one sample."""
+    return parse_duration_s(text.removeprefix("-")) * (not text.startswith("-"))
+
+
+@click.group(
+    cls=Commands,
+    invoke_without_command=True,
+    subcommand_metavar="[COMMAND [ARGS]...]",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.option("--env", type=click.Choice(_ENVIRONMENTS), default="auto", show_default=True)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    show_default=True,
+)
+@click.option(
+    "--interval",
+    "interval_s",
+    metavar="DURATION",
+    default="0",
+    callback=parsed_by(_interval_s),
+    help="Repeat until stopped.",
+)
+@click.option(
+    "--device", metavar="N", type=int, default=-1, help="This GPU, even if it is not the job's."
+)
+@click.option("--quiet", is_flag=True, help="Keep remarks off standard error.")
+@click.option("--dry-run", is_flag=True, help="Say what would be read. It needs no driver.")
 @click.version_option(__version__, message="gpu-metrics %(version)s")
 @click.pass_context
-def commands(context: click.Context) -> None:
-    """What each job did with its GPUs."""
+def commands(context: click.Context, /, **options: Any) -> None:
+    """What each job did with its GPUs.
+
+    Without a command: the GPUs of this job, pod or machine, right now.
+    """
+    command = context.invoked_subcommand
     # What a sweep meets belongs in the log with what the finishers met.
-    if context.invoked_subcommand != "sweep":
+    if command != "sweep":
         log.divert_to(tell)
+    if command is None:
+        from gpu_metrics.cli.snapshot import print_snapshots
+
+        print_snapshots(**options)
+    elif any(context.get_parameter_source(name) != ParameterSource.DEFAULT for name in options):
+        raise click.UsageError(f"Put the options of `{command}` after it.")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Jobs side by side."""
+"""Jobs and recordings side by side."""
 
 import itertools
 from collections.abc import Callable
@@ -16,6 +16,9 @@ _LEAST_COLUMN_WIDTH = 18
 # Each line's label, field, form, and whether to show its ratio to the first job's.
 _LINES: tuple[tuple[str, str, Callable[[Any], str], bool], ...] = (
     ("Job", "id", str, False),
+    ("Environment", "environment", str, False),
+    ("Node", "node", str, False),
+    ("Samples", "samples", units.number, False),
     ("Name", "name", str, False),
     ("Scheduler", "scheduler", str, False),
     ("State", "state", str, False),
@@ -27,6 +30,12 @@ _LINES: tuple[tuple[str, str, Callable[[Any], str], bool], ...] = (
     ("Utilization", "util_mean_pct", units.percent, False),
     ("SMs busy", "sm_active_pct", units.percent, False),
     ("Memory held", "mem_peak_mib", units.memory, True),
+    ("Power a GPU", "power_mean_w", units.watts, True),
+    ("Hottest", "temp_max_c", units.celsius, False),
+    ("PCIe out", "pcie_tx_mean_kib_per_s", lambda kib: units.rate(kib / 1024), True),
+    ("PCIe in", "pcie_rx_mean_kib_per_s", lambda kib: units.rate(kib / 1024), True),
+    ("NVLink out", "nvlink_tx_mean_mib_per_s", units.rate, True),
+    ("NVLink in", "nvlink_rx_mean_mib_per_s", units.rate, True),
     ("Throttled", "throttled_s", units.duration, False),
     ("CPU use", "cpu_util_pct", units.percent, False),
     ("GPU energy", "energy_j", units.energy, True),
@@ -69,7 +78,7 @@ def side_by_side(records: list[Record], *, ascii: bool) -> str:
     width = max((WIDTH - _LABEL_WIDTH) // len(jobs) - 2, _LEAST_COLUMN_WIDTH)
     lines = []
     for label, field, show, has_ratio in _LINES:
-        first, *_ = values = [job[field] for job in jobs]
+        first, *_ = values = [job.get(field) for job in jobs]
         cells = [units.UNKNOWN if value in (None, []) else show(value) for value in values]
         for n, value in enumerate(values):
             if has_ratio and first and value is not None and cells[n] != cells[0]:
@@ -78,10 +87,11 @@ def side_by_side(records: list[Record], *, ascii: bool) -> str:
             # An id is never cut: it is what the reader types next.
             lines.append([label, *(c if field == "id" else fit(c, width).rstrip() for c in cells)])
     remarks = [
-        ["SIMULATED"] * bool(job["simulated"]) + ["figures so far"] * (job["final"] is False)
+        ["SIMULATED"] * bool(job.get("simulated"))
+        + ["figures so far"] * (job.get("final") is False)
         for job in jobs
     ]
-    for label, lists in (("Advice", [job["advice"] for job in jobs]), ("Note", remarks)):
+    for label, lists in (("Advice", [job.get("advice") or [] for job in jobs]), ("Note", remarks)):
         for n, words in enumerate(itertools.zip_longest(*lists, fillvalue="")):
             lines.append([label if n == 0 else "", *words])
     return aligned(lines, [True] * (len(jobs) + 1))

@@ -39,9 +39,8 @@ def status_of(pid: int) -> Status | None:
 def whose(pid: int, job: JobRun, owner: ProcessOwner) -> Whose:
     try:
         if owner["root_pid"]:
-            return "job" if owner["root_pid"] in _line_of(pid) else "other"
-        cgroups = os.fsdecode(Path(f"/proc/{pid}/cgroup").read_bytes())
-        return by_cgroup(cgroups, job["id"], owner["sluid"]) or _by_step_daemon(pid, job)
+            return "job" if owner["root_pid"] in line_of(pid) else "other"
+        return by_cgroup(_cgroups_of(pid), job["id"], owner["sluid"]) or _by_step_daemon(pid, job)
     except OSError:
         return "unknown"
 
@@ -54,17 +53,33 @@ def by_cgroup(cgroups: str, job_id: str, sluid: str | None) -> Whose | None:
     return "other" if any(sluid or name.startswith("job_") for name in names) else None
 
 
+def slurm_job_of(pid: int) -> str | None:
+    """OSError if the process is gone."""
+    names = (name for name in _JOB_CGROUP.findall(_cgroups_of(pid)) if name.startswith("job_"))
+    return next(names, "").removeprefix("job_") or _step_daemons_job(pid)
+
+
 def _by_step_daemon(pid: int, job: JobRun) -> Whose:
-    for ancestor, status in _line_of(pid).items():
+    if job_id := _step_daemons_job(pid):
+        return "job" if job_id == job["id"] else "other"
+    return "unknown" if uid_of(pid) == job["uid"] else "other"
+
+
+def _step_daemons_job(pid: int) -> str | None:
+    for ancestor, status in line_of(pid).items():
         # Only root's: anybody can take the name, and reading a command line can hang.
-        if status.name == "slurmstepd" and _uid(ancestor) == 0:
+        if status.name == "slurmstepd" and uid_of(ancestor) == 0:
             title = _STEP_DAEMON.match(Path(f"/proc/{ancestor}/cmdline").read_bytes())
             if title:
-                return "job" if title[1].decode() == job["id"] else "other"
-    return "unknown" if _uid(pid) == job["uid"] else "other"
+                return title[1].decode()
+    return None
 
 
-def _line_of(pid: int) -> dict[int, Status]:
+def _cgroups_of(pid: int) -> str:
+    return os.fsdecode(Path(f"/proc/{pid}/cgroup").read_bytes())
+
+
+def line_of(pid: int) -> dict[int, Status]:
     """The process and its ancestors, the nearest first."""
     line: dict[int, Status] = {}
     while pid and len(line) < _MAX_DEPTH and (status := status_of(pid)):
@@ -74,6 +89,6 @@ def _line_of(pid: int) -> dict[int, Status]:
     return line
 
 
-def _uid(pid: int) -> int:
+def uid_of(pid: int) -> int:
     """The real one. The owner of its folder is root's for any process that may not be dumped."""
     return int(Path(f"/proc/{pid}/status").read_bytes().partition(b"\nUid:")[2].split()[0])

@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import click
+
+from gpu_metrics.cli.common import absolute_path, tell
+from gpu_metrics.errors import needing_extra
+from gpu_metrics.ticker import Ticker
+
+KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
+_RELOAD_EVERY_S = 1
+
+
+@click.command()
+@click.option("--bind", metavar="ADDRESS", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), help="[default: the config's, or 5000]")
+@click.option(
+    "--config",
+    "--amd-metrics-config",
+    "file",
+    metavar="FILE",
+    callback=absolute_path,
+    help="The AMD Device Metrics Exporter's config.json. It is reloaded when it changes.",
+)
+@click.option(
+    "--names",
+    type=click.Choice(["amd", "dcgm"]),
+    default="amd",
+    show_default=True,
+    help="Whose metric and label names to use, for GPUs of either vendor.",
+)
+@click.option(
+    "--kubelet-socket",
+    metavar="FILE",
+    callback=absolute_path,
+    help=f"For pod labels.  [default: {KUBELET_SOCKET}, if its folder exists]",
+)
+def exporter(
+    bind: str, port: int | None, file: Path | None, names: str, kubelet_socket: Path | None
+) -> None:
+    """Serve this machine's GPUs to Prometheus."""
+    with needing_extra("exporter"):
+        from gpu_metrics.live.exporter.collector import GpuCollector
+        from gpu_metrics.live.exporter.server import Exporter
+
+    if not bind:
+        raise click.BadParameter("give an address, or 0.0.0.0 for all", param_hint="'--bind'")
+    # The kubelet may be restarting just now.
+    if kubelet_socket is None and os.path.isdir(os.path.dirname(KUBELET_SOCKET)):
+        kubelet_socket = Path(KUBELET_SOCKET)
+    ticker = Ticker()
+    server = Exporter(bind.strip("[]"), port, file, tell)
+    server.start(GpuCollector(server.config, kubelet_socket, tell, as_dcgm=names == "dcgm"))
+    for _ in ticker.ticks(_RELOAD_EVERY_S):
+        server.follow_config()

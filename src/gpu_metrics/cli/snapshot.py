@@ -1,0 +1,48 @@
+"""`gpu-metrics` without a subcommand."""
+
+import os
+
+import click
+
+from gpu_metrics.cli.common import tell
+from gpu_metrics.errors import Failure
+from gpu_metrics.live import snapshot
+from gpu_metrics.live.board import Board, FaultLog
+from gpu_metrics.live.environment import detect, own_uuids
+from gpu_metrics.report.columns import terminal_is_ascii
+from gpu_metrics.ticker import Ticker
+
+
+def print_snapshots(
+    env: str, form: str, interval_s: float, device: int, quiet: bool, dry_run: bool
+) -> None:
+    environment = detect(env, os.environ)
+    index = None if device < 0 else device
+    if dry_run:
+        gpus_text = "all that are visible here" if index is None else str(index)
+        interval_text = f"{interval_s:g}s" if interval_s else "one sample"
+        click.echo(snapshot.plan(environment, form, gpus_text, interval_text))
+        return
+
+    ticks = Ticker().ticks(interval_s) if interval_s else [None]
+    board, faults = Board(), FaultLog()
+    # Once: a GPU that fails later is still the job's.
+    cards = board.read()
+    uuids = (
+        None if index is not None else own_uuids(environment, os.environ, cards, board.amd_devices)
+    )
+    for number, _ in enumerate(ticks):
+        gpus = snapshot.chosen(board.read() if number else cards, uuids, index)
+        if not interval_s and gpus and all(gpu.fault for gpu in gpus):
+            raise Failure(f"collection failed: {faults.news(gpus)[0]}")
+        remarks = faults.news(gpus) + ["no GPU is visible here"] * (not gpus and not number)
+        for remark in () if quiet else remarks:
+            tell(remark)
+        document = snapshot.snapshot_of(environment, gpus)
+        if form == "json":
+            lines = [snapshot.as_json(document, one_line=bool(interval_s))]
+        elif form == "csv":
+            lines = [snapshot.CSV_HEADER] * (not number) + snapshot.csv_rows(document)
+        else:
+            lines = [""] * bool(number) + [snapshot.as_table(document, ascii=terminal_is_ascii())]
+        click.echo("".join(f"{line}\n" for line in lines), nl=False)

@@ -1,0 +1,125 @@
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.control import Control
+from rich.text import Text
+
+from gpu_metrics.cli.common import absolute_path, positive_duration
+from gpu_metrics.devices.meter import GpuNow
+from gpu_metrics.live import bridge
+from gpu_metrics.live import top as view
+from gpu_metrics.live.board import Board
+from gpu_metrics.report.columns import terminal_is_ascii
+from gpu_metrics.text import printable
+from gpu_metrics.ticker import Ticker
+
+Frame = tuple[list[GpuNow], int]
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Print one frame.")
+@click.option("--processes", is_flag=True, help="List the processes on the GPUs too.")
+@click.option(
+    "--fields",
+    metavar="A,B",
+    default="",
+    help=f"The columns, or +A,-B to change the usual ones: {', '.join(view.GPU_FIELDS)}. "
+    f"With --processes: {', '.join(view.PROCESS_FIELDS)}.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["columns", "json", "jsonpretty"]),
+    default="columns",
+    show_default=True,
+)
+@click.option("--interval", "interval_s", default="1s", show_default=True, **positive_duration)
+@click.option("--from-bridge", is_flag=True, help="Read the bridge's BPF maps, not the driver.")
+@click.option(
+    "--pin-dir",
+    metavar="DIR",
+    default=str(bridge.PIN_DIR),
+    show_default=True,
+    callback=absolute_path,
+    help="Where those maps are.",
+)
+def top(
+    once: bool,
+    processes: bool,
+    fields: str,
+    output: str,
+    interval_s: float,
+    from_bridge: bool,
+    pin_dir: Path,
+) -> None:
+    """Watch this machine's GPUs, and who is on them."""
+    known = view.PROCESS_FIELDS if processes else view.GPU_FIELDS
+    usual = view.PROCESS_COLUMNS if processes else view.GPU_COLUMNS
+    try:
+        picked = view.pick_fields(fields, known, usual if output == "columns" else known)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="'--fields'") from None
+
+    ticker = Ticker()
+    board = None if from_bridge else Board(with_processes=True)
+
+    def read() -> Frame:
+        return (board.read(), time.time_ns()) if board else bridge.read(pin_dir)
+
+    def lines(frame: Frame, width: int | None) -> list[str]:
+        return _lines(frame, picked, width, with_processes=processes)
+
+    if output == "columns" and not once and sys.stdout.isatty() and not Console().is_dumb_terminal:
+        _fill_screen(ticker, interval_s, read, lines)
+        return
+    for number, _ in enumerate([None] if once else ticker.ticks(interval_s)):
+        if output == "columns":
+            click.echo("\n".join([""] * bool(number) + lines(read(), None)))
+            continue
+        rows = (view.process_rows if processes else view.gpu_rows)(*read())
+        rows = [{field: row[field] for field in picked} for row in rows]
+        click.echo(json.dumps(rows, indent=2 if output == "jsonpretty" else None))
+
+
+def _lines(
+    frame: Frame, fields: list[str], width: int | None, *, with_processes: bool
+) -> list[str]:
+    ascii = terminal_is_ascii()
+    gpu_fields = list(view.GPU_COLUMNS) if with_processes else fields
+    lines = view.table(view.gpu_rows(*frame), gpu_fields, width, ascii=ascii)
+    lines += [
+        f"GPU {gpu.identity.card_index}: {printable(gpu.fault)}" for gpu in frame[0] if gpu.fault
+    ]
+    if with_processes:
+        lines += ["", *view.table(view.process_rows(*frame), fields, width, ascii=ascii)]
+    return lines
+
+
+def _fill_screen(
+    ticker: Ticker,
+    interval_s: float,
+    read: Callable[[], Frame],
+    lines: Callable[[Frame, int | None], list[str]],
+) -> None:
+    # Not COLUMNS and LINES, which a resize does not change.
+    console = Console(_environ={"TERM": os.environ.get("TERM", "")})
+    ticker.tick_on(signal.SIGWINCH)
+    frame, read_s = read(), time.monotonic()
+    with console.screen() as screen:
+        for _ in ticker.ticks(interval_s):
+            # A window being dragged redraws many times a second.
+            if time.monotonic() - read_s > interval_s / 2:
+                frame, read_s = read(), time.monotonic()
+            width, height = console.size
+            shown = lines(frame, width)
+            if len(shown) > height:
+                shown[height - 1 :] = [f"No room for {len(shown) - height + 1} more lines"]
+            console.control(Control.home())
+            screen.update(Text("\n".join(shown), no_wrap=True, overflow="crop"))

@@ -1,0 +1,1 @@
+"""The GPUs right now: the snapshot, top, the exporter and the BPF bridge."""

@@ -1,0 +1,101 @@
+"""The GPUs that this process may open, read side by side: a hung one holds up no other."""
+
+import threading
+import time
+
+from gpu_metrics.devices.amd.meter import AmdMeter
+from gpu_metrics.devices.gpu import DriverError
+from gpu_metrics.devices.meter import GpuNow, Meter
+from gpu_metrics.devices.nvidia import driver
+from gpu_metrics.devices.nvidia.meter import NvidiaMeter
+from gpu_metrics.devices.vendors import nvidia_and_amd
+from gpu_metrics.errors import describe
+from gpu_metrics.waiting import NoAnswer, in_time
+
+# A driver without persistence mode takes seconds to start, and to open each GPU.
+START_TIMEOUT_S = 10
+READ_TIMEOUT_S = 2
+HUNG = "the driver does not answer"
+# After a longer pause, rates are taken afresh over _BASELINE_S: a counter may have wrapped.
+_MAX_GAP_S = 25
+_BASELINE_S = 0.2
+
+
+class Board:
+    def __init__(self, *, with_processes: bool = False) -> None:
+        """DriverError without a driver."""
+        try:
+            nvidia, amd = nvidia_and_amd(_nvidia_meters)
+        except DriverError as error:
+            raise DriverError(f"nvml init failed: {error}") from None
+        # Beside NVIDIA's, an AMD GPU that is no Instinct is there for the display.
+        self.amd_devices = [device for device in amd if device.is_instinct or not nvidia]
+        meters: list[Meter] = [*nvidia]
+        meters += [AmdMeter(*pair) for pair in enumerate(self.amd_devices, len(nvidia))]
+        self._readers = [_Reader(meter, with_processes) for meter in meters]
+        self._read_s: float | None = None
+
+    def read(self) -> list[GpuNow]:
+        """The cards by index. One thread at a time may call it."""
+        if self._read_s is None or time.monotonic() - self._read_s > _MAX_GAP_S:
+            self._read_all(START_TIMEOUT_S if self._read_s is None else READ_TIMEOUT_S)
+            time.sleep(_BASELINE_S)
+        return self._read_all(READ_TIMEOUT_S)
+
+    def _read_all(self, timeout_s: float) -> list[GpuNow]:
+        deadline_s = time.monotonic() + timeout_s
+        threads = [reader.start() for reader in self._readers]
+        for thread in filter(None, threads):
+            thread.join(max(deadline_s - time.monotonic(), 0))
+        self._read_s = time.monotonic()
+        return [reader.result() for reader in self._readers]
+
+
+class _Reader:
+    """A GPU that is stuck keeps its one thread, and is not waited for again."""
+
+    def __init__(self, meter: Meter, with_processes: bool) -> None:
+        self._meter, self._with_processes = meter, with_processes
+        self._thread: threading.Thread | None = None
+        self._result: GpuNow | None = None
+
+    def start(self) -> threading.Thread | None:
+        if self._thread and self._thread.is_alive():
+            return None
+        self._result = None
+        self._thread = threading.Thread(target=self._read, daemon=True)
+        self._thread.start()
+        return self._thread
+
+    def result(self) -> GpuNow:
+        return self._result or GpuNow(self._meter.identity, fault=HUNG)
+
+    def _read(self) -> None:
+        try:
+            self._result = self._meter.read(time.monotonic(), with_processes=self._with_processes)
+        except Exception as error:
+            self._result = GpuNow(self._meter.identity, fault=describe(error))
+
+
+class FaultLog:
+    """Says when a GPU's fault begins or ends, and not in between."""
+
+    def __init__(self) -> None:
+        self._faults: dict[int, str | None] = {}
+
+    def news(self, gpus: list[GpuNow]) -> list[str]:
+        lines = []
+        for gpu in gpus:
+            index = gpu.identity.card_index
+            if gpu.fault != self._faults.get(index):
+                lines.append(f"GPU {index}: {gpu.fault or 'it answers again'}")
+            self._faults[index] = gpu.fault
+        return lines
+
+
+def _nvidia_meters() -> list[NvidiaMeter]:
+    try:
+        count = in_time(driver.start_for_good, START_TIMEOUT_S, "the NVIDIA driver")
+    except NoAnswer as error:
+        raise DriverError(str(error)) from None
+    return [NvidiaMeter(index) for index in range(count)]

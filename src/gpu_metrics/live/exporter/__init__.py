@@ -1,0 +1,1 @@
+"""The Prometheus exporter. It needs the `exporter` extra."""
