@@ -3,7 +3,7 @@
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
 # make bench       what it costs, beside its peers; takes 20 minutes
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
-# make install     the package, in an environment of its own under PREFIX
+# make install     the package, in an environment of its own under PREFIX; EXTRAS=[exporter] adds one
 
 PREFIX ?= /opt/gpu-metrics
 BINDIR ?= /usr/local/bin
@@ -24,7 +24,7 @@ NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m ven
 demo: .venv-demo/ready
 	@.venv-demo/bin/gpu-metrics demo
 
-test: packages lint
+test: packages lint .kubernetes/ready
 	$(PYTEST) $(PYTEST_ARGS)
 
 test-cluster: packages .venv/ready
@@ -51,12 +51,18 @@ demo-slurm: packages .venv/ready
 	@.venv/bin/python -m tests.cluster.demo
 
 install:
-	umask 022 && $(NEW_VENV) "$(PREFIX)" && "$(PREFIX)/bin/pip" install --quiet .
+	umask 022 && $(NEW_VENV) "$(PREFIX)" && "$(PREFIX)/bin/pip" install --quiet ".$(EXTRAS)"
 	mkdir -p "$(BINDIR)"
 	ln -sf "$(PREFIX)/bin/gpu-metrics" "$(BINDIR)/gpu-metrics"
 
 packages:
 	@scripts/install-test-packages
+
+.kubernetes/ready:
+	@if command -v micromamba >/dev/null; then echo "Setting up $(@D)"; \
+		micromamba create -qy -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge \
+			etcd kubernetes-helm kubernetes-server && touch $@; \
+	else echo "Not installing helm and Kubernetes' API server: there is no micromamba."; fi
 
 .venv/ready: EXTRAS = [dev]
 .venv-bench/ready: EXTRAS = [dev,bench]
@@ -67,4 +73,4 @@ packages:
 	@touch $@
 
 clean:
-	rm -rf .venv .venv-bench .venv-demo .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .kubernetes .venv .venv-bench .venv-demo .mypy_cache .pytest_cache .ruff_cache
