@@ -17,7 +17,6 @@ from gpu_metrics.files import (
     write_atomically,
 )
 from gpu_metrics.model.allocation import JobRun, StoreSpec
-from gpu_metrics.model.conform import conformed_part
 from gpu_metrics.model.part import MAX_PART_BYTES, NodePart
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
@@ -128,6 +127,9 @@ class Inbox:
 
 
 def _read_part(file: Path) -> NodePart:
+    # The sampler only writes here, and is half a MiB smaller without it.
+    from gpu_metrics.model.conform import conformed_part
+
     with file.open("rb") as opened:
         if os.fstat(opened.fileno()).st_size > MAX_PART_BYTES:
             raise Damaged(file, f"is too large for a part: over {MAX_PART_BYTES >> 20} MiB")
