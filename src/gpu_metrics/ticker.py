@@ -37,6 +37,14 @@ class Ticker:
         self._is_woken = False
         return not self.is_stopped
 
+    def wait_for_input(self, descriptor: int) -> bool:
+        """Whether to go on."""
+        while not self.is_stopped:
+            if descriptor in select.select([self._alarm, descriptor], [], [])[0]:
+                return True
+            os.read(self._alarm, 256)
+        return False
+
     def ticks(self, interval_s: float) -> Iterator[None]:
         """At once, and then without drift. Ticks that slow work has missed are left out."""
         began_s = time.monotonic()

@@ -16,6 +16,7 @@ ORDER = [
     "finish",
     "schedulers",
     "live",
+    "collectors",
     "cli",
 ]
 

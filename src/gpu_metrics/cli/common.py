@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from gpu_metrics.config.duration import parse_duration_s
+from gpu_metrics.config.duration import parse_positive_duration_s
 from gpu_metrics.errors import Failure
 from gpu_metrics.text import printable
 
@@ -30,16 +30,10 @@ def parsed_by(parse: Callable[[str], float]) -> Callable[..., float | None]:
     return callback
 
 
-def _positive_duration_s(text: str) -> float:
-    if not (duration_s := parse_duration_s(text)):
-        raise ValueError("a duration above 0")
-    return duration_s
-
-
 # Keywords for click.option.
 positive_duration: dict[str, Any] = {
     "metavar": "DURATION",
-    "callback": parsed_by(_positive_duration_s),
+    "callback": parsed_by(parse_positive_duration_s),
 }
 
 

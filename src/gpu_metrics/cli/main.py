@@ -17,7 +17,18 @@ from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.errors import Failure, describe
 
 COMMANDS = (
-    *("bridge", "compare", "demo", "doctor", "exporter", "install", "jobs", "run", "show"),
+    *(
+        "bridge",
+        "collect",
+        "compare",
+        "demo",
+        "doctor",
+        "exporter",
+        "install",
+        "jobs",
+        "run",
+        "show",
+    ),
     *("sweep", "top", "uninstall"),
 )
 _ENVIRONMENTS = ("auto", "k8s", "kubernetes", "slurm", "flux", "standalone")

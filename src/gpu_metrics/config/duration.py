@@ -19,6 +19,12 @@ def parse_duration_s(text: str) -> float:
     return sum(float(number) * _UNIT_S[unit] for number, unit in _TERM.findall(text))
 
 
+def parse_positive_duration_s(text: str) -> float:
+    if not (duration_s := parse_duration_s(text)):
+        raise ValueError("a duration above 0")
+    return duration_s
+
+
 def parse_interval_s(text: str) -> float:
     """The driver keeps under 12 s of samples, so a slower sampler would lose some."""
     try:

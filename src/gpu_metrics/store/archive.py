@@ -64,6 +64,12 @@ class ArchivedRun(NamedTuple):
         return parts, JobFacts(*map(facts.get, JobFacts._fields))
 
 
+class StoredRun(NamedTuple):
+    at_s: float
+    user: UserFolder
+    folder: Path
+
+
 def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
     """Every run under a raw or display id, also of earlier jobs that had the id."""
     folder = user.path / file_name(job_id)
@@ -93,6 +99,27 @@ def summaries_stored_since(
             jobs += [(user, job) for job in _jobs_where(user, is_wanted, on_damage)]
     for user, job in tracked(jobs, "Reading jobs"):
         yield from (run.summary for run in _runs_in(user, job, on_damage, brief=True))
+
+
+def runs_stored_since(users: Iterable[UserFolder], since: float) -> list[StoredRun]:
+    """Also those that were merged again since, in the order of storing. No error is passed over."""
+
+    def fail(problem: str) -> None:
+        raise Failure(problem)
+
+    def is_wanted(entry: os.DirEntry[str]) -> bool:
+        return entry.is_dir(follow_symlinks=False) and entry.stat().st_mtime >= since
+
+    runs = []
+    for user in users:
+        for job in _jobs_where(user, is_wanted, fail):
+            with as_store_owner(user.store):
+                for folder in (job / name for name in names_in(job)):
+                    with suppress(FileNotFoundError, NotADirectoryError):
+                        runs.append(
+                            StoredRun((folder / "summary.json").stat().st_mtime, user, folder)
+                        )
+    return sorted((run for run in runs if run.at_s >= since), key=lambda run: run.at_s)
 
 
 def runs_of_array(
@@ -182,6 +209,8 @@ def archive(
         write_atomically(folder / "report.txt", report_text.encode())
         # Last, because readers take it as the sign that the run is there.
         write_atomically(folder / "summary.json", to_json(summary))
+        # Those who look for news open only the jobs whose folder is fresh.
+        os.utime(folder.parent)
         if job["display_id"] != job["id"]:
             link_atomically(user.path / file_name(job["display_id"]), file_name(job["id"]))
 

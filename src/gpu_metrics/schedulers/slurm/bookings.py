@@ -28,7 +28,7 @@ def rows_in_period(
     rows: dict[tuple[str, float | None], JobRow] = {}
     until = min(until, time.time() + 86400)
     for start in range(max(int(since), 86400), int(until) + 1, _SLICE_S):
-        period = f"--starttime={_local(start)}", f"--endtime={_local(min(start + _SLICE_S, until))}"
+        period = commands.period(start, min(start + _SLICE_S, until))
         found = filter(is_wanted, ask_accounting(whose, *period, timeout_s=_TIMEOUT_S))
         rows |= {(row.raw_id, row.facts.submit): row for row in found}
     # The rest of a resized job may lie outside the period.
@@ -90,7 +90,3 @@ def _is_piece(row: JobRow) -> bool:
 
 def _sacctmgr(*words: str) -> str:
     return commands.output("sacctmgr", "--noheader", "--parsable2", *words)
-
-
-def _local(epoch_s: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(epoch_s))

@@ -3,8 +3,10 @@
 import os
 import re
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NoReturn
 
 from gpu_metrics.errors import Failure
 from gpu_metrics.store.turns import NoTurn
@@ -40,15 +42,16 @@ def accounting_turn() -> Iterator[None]:
 
 
 def run(
-    *command: str, environ: Mapping[str, str] | None = None, timeout_s: float = TIMEOUT_S
+    *command: str, environ: Mapping[str, str] | None = None, timeout_s: float | None = TIMEOUT_S
 ) -> subprocess.CompletedProcess[bytes]:
     if environ is None:
         # A user's own defaults would filter or reshape the output.
-        defaults = ("SACCT_", "SQUEUE_", "SCONTROL_")
+        defaults = ("SACCT_", "SQUEUE_", "SCONTROL_", "SINFO_")
         environ = {
             name: value for name, value in os.environ.items() if not name.startswith(defaults)
         }
-        environ["SLURM_TIME_FORMAT"] = "%s"
+        # So that no time, given or printed, falls in an hour that a clock change repeats.
+        environ |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}
     try:
         done = subprocess.run(
             command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_s
@@ -63,8 +66,23 @@ def run(
     return done
 
 
-def output(*command: str, timeout_s: float = TIMEOUT_S) -> str:
+def output(*command: str, timeout_s: float | None = TIMEOUT_S) -> str:
     return os.fsdecode(run(*command, timeout_s=timeout_s).stdout)
+
+
+def become(*command: str) -> NoReturn:
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        raise SlurmError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def period(first_s: float, last_s: float) -> tuple[str, str]:
+    """sacct's options for it. It takes a time of 0 for none."""
+    first, last = (
+        time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(max(s, 1))) for s in (first_s, last_s)
+    )
+    return f"--starttime={first}", f"--endtime={last}"
 
 
 def release(program: str) -> tuple[int, int]:
@@ -76,11 +94,18 @@ def release(program: str) -> tuple[int, int]:
 
 
 def squeue(fields: list[str], *options: str) -> list[dict[str, str]]:
+    return _formatted("squeue", fields, options)
+
+
+def sinfo(fields: list[str], *options: str) -> list[dict[str, str]]:
+    return _formatted("sinfo", fields, options)
+
+
+def _formatted(program: str, fields: list[str], options: tuple[str, ...]) -> list[dict[str, str]]:
     delimiter = _delimiter()
     columns = ",".join(f"{field}:{delimiter}" for field in fields)
-    return _rows(
-        output("squeue", "--noheader", "--all", f"--Format={columns}", *options), fields, delimiter
-    )
+    printed = output(program, "--noheader", "--all", f"--Format={columns}", *options)
+    return _rows(printed, fields, delimiter)
 
 
 def sacct(fields: list[str], *options: str, timeout_s: float = TIMEOUT_S) -> list[dict[str, str]]:
@@ -94,6 +119,20 @@ def sacct(fields: list[str], *options: str, timeout_s: float = TIMEOUT_S) -> lis
     with accounting_turn():
         printed = output("sacct", *layout, *options, timeout_s=timeout_s)
     return _rows(printed, fields, delimiter)
+
+
+def sacct_table(*options: str, timeout_s: float | None) -> tuple[list[str], list[list[str]]]:
+    """The heads and the rows, for columns that only sacct knows, such as those of --format=all."""
+    delimiter = _delimiter()
+    with accounting_turn():
+        printed = output(
+            "sacct", "--parsable", f"--delimiter={delimiter}", *options, timeout_s=timeout_s
+        )
+    header, _, body = printed.partition("\n")
+    if not header.endswith(delimiter):
+        raise SlurmError("sacct printed no table")
+    heads = header.split(delimiter)[:-1]
+    return heads, _cells(body, len(heads), delimiter)
 
 
 def running_config(timeout_s: float = TIMEOUT_S) -> list[tuple[str, str]]:
@@ -111,9 +150,13 @@ def _delimiter() -> str:
 
 
 def _rows(text: str, fields: list[str], delimiter: str) -> list[dict[str, str]]:
+    return [dict(zip(fields, row, strict=True)) for row in _cells(text, len(fields), delimiter)]
+
+
+def _cells(text: str, width: int, delimiter: str) -> list[list[str]]:
     *cells, _ = text.split(delimiter)
-    if len(cells) % len(fields):
-        raise SlurmError(f"Slurm printed {len(cells)} values for rows of {len(fields)}")
-    rows = [cells[start : start + len(fields)] for start in range(0, len(cells), len(fields))]
+    if len(cells) % width:
+        raise SlurmError(f"Slurm printed {len(cells)} values for rows of {width}")
+    rows = (cells[start : start + width] for start in range(0, len(cells), width))
     # The line break lands before each row's first value.
-    return [dict(zip(fields, [first.strip(), *rest], strict=True)) for first, *rest in rows]
+    return [[first.strip(), *rest] for first, *rest in rows]

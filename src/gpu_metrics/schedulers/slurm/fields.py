@@ -2,6 +2,8 @@
 
 import re
 
+from gpu_metrics.model import hostlist
+
 _MIB_PER = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 
 
@@ -36,3 +38,30 @@ def gpus(counts: dict[str, str]) -> int:
 def mib(text: str) -> float | None:
     found = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
     return round(float(found[1]) * _MIB_PER[found[2]], 1) if found else None
+
+
+def whole_mib(text: str) -> int | None:
+    size_mib = mib(text)
+    return None if size_mib is None else round(size_mib)
+
+
+def amount(text: str, base: int) -> float | None:
+    """A number with K, M or the like after it, in its plain unit."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
+    return float(found[1]) * float(base ** " KMGTP".index(found[2] or " ")) if found else None
+
+
+def count(text: str) -> int | None:
+    """Of a range such as 2-4, the least."""
+    number = amount(text.partition("-")[0].rstrip("+"), 1024)
+    return None if number is None else round(number)
+
+
+def gres_gpus(text: str) -> int:
+    """In `gpu:a100:2(S:0-1),shard:8`, `gres:gpu:2`, `gres/gpu=2` or `gres/gpu`."""
+    items = [re.split("[:=]", item) for item in re.sub(r"gres[:/]|\([^)]*\)", "", text).split(",")]
+    return sum(int(item[-1]) if item[-1].isdecimal() else 1 for item in items if item[0] == "gpu")
+
+
+def hosts(text: str) -> list[str] | None:
+    return None if text in ("", "(null)", "None assigned") else hostlist.expand(text)

@@ -1,0 +1,178 @@
+"""`collect NAME`: the options that every collector has, and its log."""
+
+import logging
+import os
+import re
+import sys
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpu_metrics.cli.sacct_tools import sacct_backfill_server, sacct_wrapper
+from gpu_metrics.collectors import loop, registry
+from gpu_metrics.collectors.api import Collector, Context, log
+from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
+from gpu_metrics.errors import Failure
+from gpu_metrics.text import printable
+from gpu_metrics.ticker import Ticker
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_TOOLS = {"sacct_backfill_server": sacct_backfill_server, "sacct_wrapper": sacct_wrapper}
+_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+
+
+class Collectors(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*registry.available("collectors"), *_TOOLS})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in (*_TOOLS, "fsacct"):
+            return _TOOLS.get(cmd_name, sacct_wrapper)
+        if cmd_name not in registry.available("collectors"):
+            return None
+        try:
+            return _command(cmd_name, registry.load_collector(cmd_name))
+        except Failure as failure:
+            return _broken(cmd_name, failure)
+
+
+@click.group(cls=Collectors, subcommand_metavar="NAME [OPTIONS]")
+@click.option("--config", metavar="FILE", help="Defaults, in TOML tables such as [gcm.scontrol].")
+@click.pass_context
+def collect(context: click.Context, config: str | None) -> None:
+    """Send job summaries, or Slurm's state, to a site's own systems."""
+    _log_to(logging.StreamHandler(), "gpu-metrics: %(message)s")
+    log.setLevel("INFO")
+    if config and (name := context.invoked_subcommand):
+        context.default_map = {name: _defaults(Path(config), name, context)}
+
+
+def _defaults(file: Path, name: str, context: click.Context) -> dict[str, Any]:
+    try:
+        table: dict[str, Any] = (
+            tomllib.loads(file.read_text("utf-8-sig")).get("gcm", {}).get(name, {})
+        )
+        defaults = {key.replace("-", "_"): value for key, value in table.items()}
+    except (AttributeError, ValueError) as error:
+        raise Failure(f"{file} is not TOML with a table [gcm.{name}]: {error}") from None
+    command = collect.get_command(context, name)
+    if command and (unknown := defaults.keys() - {option.name for option in command.params}):
+        raise Failure(f"{file}: {name} has no option {min(unknown)}")
+    return defaults
+
+
+def _chunk_bytes(_context: click.Context, _option: click.Parameter, text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,12})([kKMG]?)", text)
+    if not found:
+        raise click.BadParameter("give bytes, such as 500k or 1M, or 0 for no limit")
+    return int(found[1]) * int(1000 ** " KMG".index(found[2].upper() or " "))
+
+
+def _shared_options(interval_s: float | None) -> list[click.Parameter]:
+    def option(*names: str, text: str, **details: Any) -> click.Option:
+        return click.Option(names, help=text, show_default=True, **details)
+
+    return [
+        option("--cluster", metavar="NAME", text="[default: Slurm's ClusterName]"),
+        option("--sink", metavar="NAME", default="stdout", text="stdout, file, otel, or your own."),
+        option(
+            *("-o", "--sink-opts", "--sink-opt", "sink_opts"),
+            metavar="KEY=VALUE",
+            multiple=True,
+            text="An option of the sink's. Repeat it for more.",
+        ),
+        option(
+            "--interval",
+            type=POSITIVE_DURATION,
+            default=f"{interval_s or 1:g}s",
+            hidden=not interval_s,
+            text="From the start of one pass to the next.",
+        ),
+        option("--once", is_flag=True, hidden=not interval_s, text="One pass; exit 1 if it fails."),
+        option("-n", "--dry-run", is_flag=True, text="Print the records; move no resume point."),
+        option(
+            "--chunk-size",
+            metavar="BYTES",
+            default="1M",
+            callback=_chunk_bytes,
+            text="Of JSON, for one write to the sink.",
+        ),
+        option("--retries", type=click.IntRange(0), default=2, text="Of Slurm, and of the sink."),
+        option("--retry-wait", type=DURATION, default="10s", text="It doubles with each retry."),
+        option(
+            "--log-level",
+            type=click.Choice(_LEVELS, case_sensitive=False),
+            default="INFO",
+            text="The log goes to standard error.",
+        ),
+        option("--log-folder", metavar="DIR", text="Keep the log in DIR/NAME.log too."),
+        option("--stdout", is_flag=True, text="Log to standard output."),
+        option(
+            "--heterogeneous-cluster-v1", is_flag=True, text="derived_cluster is CLUSTER.PARTITION."
+        ),
+    ]
+
+
+def _command(name: str, collector: Collector) -> click.Command:
+    shared = _shared_options(collector.interval_s)
+
+    def run(**own: Any) -> None:
+        given = {option.name: own.pop(option.name) for option in shared if option.name}
+        _set_up_log(name, given["log_level"], given["log_folder"], to_stdout=given["stdout"])
+        try:
+            chosen = ("stdout", []) if given["dry_run"] else (given["sink"], [*given["sink_opts"]])
+            sink = registry.open_sink(*chosen)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        context = Context(
+            interval_s=given["interval"],
+            is_once=given["once"] or not collector.interval_s,
+            is_dry_run=given["dry_run"],
+            destination=" ".join([given["sink"], *sorted(given["sink_opts"])]),
+            ticker=Ticker(),
+            given_cluster=given["cluster"],
+            by_partition=given["heterogeneous_cluster_v1"],
+        )
+        retries = loop.Retries(given["retries"], given["retry_wait"])
+        outbox = loop.Outbox(sink, given["chunk_size"], retries, context.ticker)
+        sys.exit(not loop.run(lambda: collector.collect(context, **own), context, outbox))
+
+    options = [*collector.options, *shared]
+    return click.Command(name, callback=run, params=options, help=collector.collect.__doc__)
+
+
+def _broken(name: str, failure: Failure) -> click.Command:
+    """So that one package's fault does not hide the list of all."""
+
+    def fail() -> None:
+        raise failure
+
+    lenient = {"ignore_unknown_options": True, "allow_extra_args": True}
+    return click.Command(name, lenient, fail, help=str(failure))
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def _log_to(handler: logging.Handler, layout: str) -> None:
+    handler.setFormatter(_OneLine(layout))
+    log.addHandler(handler)
+
+
+def _set_up_log(name: str, level: str, folder: str | None, *, to_stdout: bool) -> None:
+    log.setLevel(level.upper())
+    if to_stdout:
+        log.handlers.clear()
+        _log_to(logging.StreamHandler(sys.stdout), "gpu-metrics: %(message)s")
+    if folder:
+        os.makedirs(folder, exist_ok=True)
+        file = RotatingFileHandler(Path(folder, f"{name}.log"), "a", 10**7, 3, "utf-8")
+        _log_to(file, "%(asctime)s %(levelname)s %(message)s")
