@@ -17,19 +17,19 @@ from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.errors import Failure, describe
 
 COMMANDS = (
-    *(
-        "bridge",
-        "collect",
-        "compare",
-        "demo",
-        "doctor",
-        "exporter",
-        "install",
-        "jobs",
-        "run",
-        "show",
-    ),
-    *("sweep", "top", "uninstall"),
+    "bridge",
+    "collect",
+    "compare",
+    "demo",
+    "doctor",
+    "exporter",
+    "install",
+    "jobs",
+    "run",
+    "show",
+    "sweep",
+    "top",
+    "uninstall",
 )
 _ENVIRONMENTS = ("auto", "k8s", "kubernetes", "slurm", "flux", "standalone")
 _GO_FLAG = re.compile("--?(format|interval|device|env|quiet|dry-run|version|help)(=.*)?")
