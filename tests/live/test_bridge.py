@@ -84,8 +84,8 @@ def dump(pin):
 
 def test_the_maps_hold_the_gpus_and_processes_in_the_gadgets_layout(busy, bridge, pins):
     busy.set_traits(3, "fan=35", "compute-mode=3")
-    busy.add_process(2, 4242, 30, 1000, start=time.time() - 60)
-    busy.add_process(0, 4242, 10, 500, start=time.time() - 60)
+    busy.add_process(2, 4242, 30, 1000, period_s=0.001, start=time.time() - 60)
+    busy.add_process(0, 4242, 10, 500, period_s=0.001, start=time.time() - 60)
     process = bridge("--poll-interval", "500ms")
     shown = [bpftool("show", pins / name) for name in LAYOUTS]
     assert [(m["type"], m["bytes_key"], m["bytes_value"], m["max_entries"]) for m in shown] == [
@@ -155,7 +155,7 @@ def test_top_reads_the_maps_or_says_how_to_start_the_bridge(busy, bridge, pins, 
 
     remedy = f"start `gpu-metrics bridge --pin-dir {pins}`\n"
     assert (top().returncode, top().stderr.endswith(remedy)) == (1, True)
-    busy.add_process(2, os.getpid(), 30, 1000, start=time.time() - 60)
+    busy.add_process(2, os.getpid(), 30, 1000, period_s=0.001, start=time.time() - 60)
     process = bridge("--keep-pins")
     assert [row["sm_util_pct"] for row in json.loads(top().stdout)] == [70, 50, 20, 30]
     (row,) = json.loads(top("--processes").stdout)

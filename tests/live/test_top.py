@@ -45,10 +45,10 @@ def test_processes_include_mps_clients_and_their_names_stay_text(
     odd = shutil.copy(shutil.which("sleep"), tmp_path / "a\x1b[2Jb")
     wide, client, server = (start(60, program=odd).pid for _ in range(3))
     long_ago = time.time() - 60
-    gpus.add_process(2, wide, 30, 1000, start=long_ago)
-    gpus.add_process(3, wide, 70, 500, start=long_ago)
-    gpus.add_process(0, client, 40, 3220, "m", start=long_ago)
-    gpus.add_process(0, server, 0, 34, "s", start=long_ago)
+    gpus.add_process(2, wide, 30, 1000, period_s=0.001, start=long_ago)
+    gpus.add_process(3, wide, 70, 500, period_s=0.001, start=long_ago)
+    gpus.add_process(0, client, 40, 3220, "m", period_s=0.001, start=long_ago)
+    gpus.add_process(0, server, 0, 34, "s", period_s=0.001, start=long_ago)
 
     rows = json.loads(gpu_metrics("top", "--once", "--processes", "-o", "json").stdout)
     fields = ("mem_used_raw", "sm_util_pct_max", "gpu_device_primary", "devices", "mps")
