@@ -91,6 +91,7 @@ def test_unknown_times_and_the_hour_that_a_clock_change_repeats(publish):
     [
         ("", (), 1, "in.txt is empty"),
         ("JobID   JobName\n------- -------\n", (), 1, "line 1: it is not a header"),
+        ("JobID|JobName\r1|a\r", (), 1, "line 1: its lines end in CR alone"),
         ("JobID\n", ("--sacct-timezone=Mars",), 2, "give a zone"),
         ("JobID\n", ("--sink=kafka",), 2, "give file, otel, stdout"),
         ("JobID\n", ("--sink=file",), 2, "needs -o file_path"),

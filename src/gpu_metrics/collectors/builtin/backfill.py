@@ -1,6 +1,5 @@
 """Jobs that have ended, a chunk of time after another."""
 
-import csv
 import math
 import os
 import subprocess
@@ -8,13 +7,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import click
 
 from gpu_metrics.collectors import rendezvous
 from gpu_metrics.collectors.api import Context, Fatal, Payload, ResumePoint, collector, log
 from gpu_metrics.collectors.builtin.accounting import EVERYTHING, Partitions, sacct_row
+from gpu_metrics.collectors.intervals import Chunk, read_intervals
 from gpu_metrics.collectors.resume import STATE_FILE_OPTION, Cursor, cursor_of
 from gpu_metrics.collectors.sacct_text import DELIMITER, as_lines
 from gpu_metrics.collectors.times import DURATION, MOMENT, POSITIVE_DURATION, moment_s, with_offset
@@ -28,11 +28,6 @@ MAX_CHUNKS = 1_000_000
 _MOST_AT_ONCE = 16
 
 
-class Chunk(NamedTuple):
-    first_s: int
-    last_s: int  # included
-
-
 def _step_s(_context: click.Context, _option: click.Parameter, text: str) -> int:
     try:
         step_s = parse_duration_s(text if text[-1:].isalpha() else f"{text}h")
@@ -44,26 +39,7 @@ def _step_s(_context: click.Context, _option: click.Parameter, text: str) -> int
 
 
 def _intervals(_context: click.Context, _option: click.Parameter, file: IO[str] | None) -> Any:
-    return file and _read_intervals(file)
-
-
-def _read_intervals(file: IO[str]) -> list[Chunk]:
-    chunks = []
-    for number, line in enumerate(file, 1):
-        cells = [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True), [])]
-        if not any(cells) or [cell.lower() for cell in cells] == ["start", "end"]:
-            continue
-        try:
-            first_s, last_s = map(moment_s, cells)
-            if first_s > last_s:
-                raise ValueError
-        except ValueError:
-            problem = "give a start, a comma, and an end that is no earlier"
-            raise click.UsageError(f"{file.name}, line {number}: {problem}.") from None
-        chunks.append(Chunk(first_s, last_s))
-    if not chunks:
-        raise click.UsageError(f"{file.name} has no intervals.")
-    return sorted(chunks)
+    return file and read_intervals(file)
 
 
 def _words(context: click.Context, _option: click.Parameter, words: tuple[str, ...]) -> Any:
@@ -128,7 +104,7 @@ def sacct_backfill(
     if meta["from_file"] and not intervals:
         # Once, for every pass and every try.
         stdin = click.open_file("-", encoding="utf-8-sig", errors="replace")
-        intervals = meta["intervals"] = meta.get("intervals") or _read_intervals(stdin)
+        intervals = meta["intervals"] = meta.get("intervals") or read_intervals(stdin)
     cluster = context.cluster
     # sacct takes any name, and finds no jobs.
     if context.given_cluster and cluster not in (known := accounted_clusters()):

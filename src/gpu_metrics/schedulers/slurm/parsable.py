@@ -43,6 +43,9 @@ class Reader:
         """ValueError if it is no header."""
         self._return = "\r" * header.endswith("\r\n")
         header = header.rstrip("\r\n")
+        # A bare CR may be part of a job's name, so it cannot also end rows.
+        if "\r" in header:
+            raise ValueError("its lines end in CR alone; save it with LF or CRLF")
         self._delimiter = delimiter or ("|#" if "|#" in header else "|")
         # With --parsable there is one more, which has no name.
         self._heads = [head.strip() for head in header.split(self._delimiter)]
