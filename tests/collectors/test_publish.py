@@ -63,6 +63,11 @@ def test_bytes_that_are_not_utf8(publish, mode, names):
     assert ("line 2" in done.stderr) == (not names)
 
 
+def test_the_locale_does_not_matter(publish):
+    done = publish("JobID|JobName\n1|café\n", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert (done.rows, done.stderr) == ([["1", "café"]], "")
+
+
 def test_unknown_times_and_the_hour_that_a_clock_change_repeats(publish):
     text = (
         "JobID|Partition|Submit|Start|End|Elapsed\n"

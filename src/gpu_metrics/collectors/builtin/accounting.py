@@ -164,6 +164,12 @@ def sacct_publish(
                 ):
                     complain(number, "it is not UTF-8")
                     continue
+                # As if sacct had printed it here, where the locale may not be UTF-8.
+                row |= {
+                    head: os.fsdecode(text.encode(errors="surrogateescape"))
+                    for head, text in row.items()
+                    if not text.isascii()
+                }
                 try:
                     row |= as_epochs(row, sacct_timezone)
                     record = sacct_row(context, row, partitions.of(row), sacct_timezone)
