@@ -1,7 +1,7 @@
 # make demo        a report on simulated GPUs
 # make test        ruff, mypy, shellcheck, luacheck and every test
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
-# make bench       what it costs, beside its peers; takes 20 minutes
+# make bench       what it costs, beside its peers; takes 20 to 25 minutes
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX; EXTRAS=[exporter] adds one
 
