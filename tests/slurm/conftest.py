@@ -17,7 +17,12 @@ def cluster(installed_cluster):
     yield installed_cluster
     print(installed_cluster.logs())
     installed_cluster.reset()
-    wait_until(installed_cluster.is_idle, "every node to be idle, and none drained", 10)
+    try:
+        wait_until(installed_cluster.is_idle, "every node to be idle, and none drained", 10)
+    finally:
+        # Or each later test would wait in vain for that node.
+        for node in set(installed_cluster.run("sinfo -h -N -t drain -o %N").split()):
+            installed_cluster.run(f"scontrol update node={node} state=resume")
 
 
 @pytest.fixture(scope="module")

@@ -81,10 +81,14 @@ def _is_revoked(slurmd: Slurmd, allocation: Allocation) -> bool:
 
 def _ask(command: list[str]) -> bool:
     """Whether it got an answer. If the job has gone, it tells us to stop."""
-    without_our_lock = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
     with suppress(OSError):
-        child = os.posix_spawn(
-            command[0], command, os.environ, file_actions=without_our_lock, setsid=True
-        )
+        # The Epilog neither kills the child nor waits for it. So it drops the driver's files
+        # before our lock, which is on its input.
+        descriptors = map(int, os.listdir("/proc/self/fd"))
+        actions: list[tuple[object, ...]] = [
+            (os.POSIX_SPAWN_CLOSE, n) for n in descriptors if n > 2
+        ]
+        actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+        child = os.posix_spawn(command[0], command, os.environ, file_actions=actions, setsid=True)
         return os.waitpid(child, 0)[1] == 0
     return False

@@ -60,7 +60,7 @@ def _close_if_gone(hook: HookFolder) -> JobRow | None:
 
 def main(hook: HookFolder) -> bool:
     """Whether the matter is settled."""
-    # The driver's files, which we inherit from the sampler.
+    # Any file that the driver opened just as the sampler started us.
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     run = hook.run()
     try:
