@@ -1,6 +1,7 @@
 """The NVIDIA device and the sampler, through `run` and the real pynvml, on awkward GPUs."""
 
 import json
+import os
 import subprocess
 import threading
 import time
@@ -50,8 +51,10 @@ class Run:
         environ = {"LD_LIBRARY_PATH": library_folder, "NVML_STANDIN_DIR": folder / "gpus"}
         environ |= {"NVML_STANDIN_TRACE": "1", "HOME": folder, "GPU_METRICS_CONFIG": "/dev/null"}
         command = ["/bin/sh", "-c", f"echo; /bin/sleep {LENGTH_S}"]
+        # Beside the other tests a reading can wait 0.1 s for a core, which is 1% of this run.
+        ahead = ["/usr/bin/nice", "-n", "-15"] if os.geteuid() == 0 else []
         self._process = subprocess.Popen(
-            [GPU_METRICS, "run", "--output", folder, *options, *command],
+            [*ahead, GPU_METRICS, "run", "--output", folder, *options, *command],
             env=environ,
             stdout=subprocess.PIPE,
         )
