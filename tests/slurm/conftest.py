@@ -19,10 +19,11 @@ def cluster(installed_cluster):
     installed_cluster.reset()
     try:
         wait_until(installed_cluster.is_idle, "every node to be idle, and none drained", 10)
-    finally:
+    except AssertionError:
         # Or each later test would wait in vain for that node.
         for node in set(installed_cluster.run("sinfo -h -N -t drain -o %N").split()):
             installed_cluster.run(f"scontrol update node={node} state=resume")
+        raise
 
 
 @pytest.fixture(scope="module")
