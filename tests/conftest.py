@@ -8,6 +8,7 @@ import pytest
 
 from tests import scenes
 from tests.cluster import why_unavailable
+from tests.cluster.cgroups import equal_share_of_cores
 from tests.standin import StandIn, build_library
 
 GPU_METRICS = str(Path(sys.executable).with_name("gpu-metrics"))
@@ -36,6 +37,12 @@ def pytest_collection_modifyitems(config, items):
         item.add_marker(pytest.mark.cluster)
         if reason:
             item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_of_cores():
+    with equal_share_of_cores():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,6 @@ def window(gpu):
 
 def assert_exact(gpu, stand_in):
     """The promised bounds, for a job of 15 s or more: 1 point of utilization and 1% of energy."""
-    (minor,) = (card.minor for card in stand_in.cards.values() if card.uuid == gpu["uuid"])
+    minor = stand_in.minor(gpu["uuid"])
     assert gpu["util_mean_pct"] == pytest.approx(stand_in.true_util_pct(minor, *window(gpu)), abs=1)
     assert gpu["energy_j"] == pytest.approx(stand_in.true_energy_j(minor, *window(gpu)), rel=0.01)

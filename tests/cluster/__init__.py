@@ -65,7 +65,7 @@ class Cluster:
         self._init = None
         self._syslog_seen = 0
         self._scratch = Path(tempfile.mkdtemp(prefix="gpu-metrics-cluster."))
-        self._cgroups = Cgroups(self._scratch.name)
+        self._cgroups = Cgroups(self._scratch.name, ["devices", "freezer"])
         if not may_constrain_devices:
             self._cgroups.remove()
         self.constrains_devices = bool(self._cgroups.folders)

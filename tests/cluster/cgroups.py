@@ -1,21 +1,21 @@
-"""Device cgroups for the test cluster, under which Slurm itself shows which GPUs a job has."""
+"""Cgroups for the tests: to share out the cores, and for Slurm to show which GPUs a job has."""
 
+import os
 import re
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-
-CONTROLLERS = ("devices", "freezer")
 
 
 class Cgroups:
     """A folder of our own in each version 1 hierarchy, where this machine mounts them."""
 
-    def __init__(self, name):
-        own = dict(re.findall(r"(?m)^\d+:(\w+):(.*)", Path("/proc/self/cgroup").read_text()))
+    def __init__(self, name, controllers):
+        lines = re.findall(r"(?m)^\d+:([\w,]+):(.*)", Path("/proc/self/cgroup").read_text())
+        own = {controller: path for names, path in lines for controller in names.split(",")}
         self.folders = []
         try:
-            for controller in CONTROLLERS:
+            for controller in controllers:
                 folder = Path(f"/sys/fs/cgroup/{controller}{own[controller]}", name)
                 folder.mkdir()
                 self.folders.append(folder)
@@ -30,3 +30,18 @@ class Cgroups:
                     with suppress(OSError):
                         folder.rmdir()
         self.folders = []
+
+
+@contextmanager
+def equal_share_of_cores():
+    """For this process and all that it starts, so that one worker's burst cannot starve another."""
+    pid = str(os.getpid())
+    cgroups = Cgroups(f"gpu-metrics-tests.{pid}", ["cpu"])
+    for folder in cgroups.folders:
+        (folder / "cgroup.procs").write_text(pid)
+    try:
+        yield
+    finally:
+        for folder in cgroups.folders:
+            (folder.parent / "cgroup.procs").write_text(pid)
+        cgroups.remove()

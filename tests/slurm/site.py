@@ -97,7 +97,7 @@ class Site(ExitStack):
     def _true_util_pct(self, gpu):
         """With its tolerance: a checkpoint lacks the driver's last sample, of 1/6 s."""
         gpus = self.cluster.gpus[gpu["node"]]
-        (minor,) = (card.minor for card in gpus.cards.values() if card.uuid == gpu["uuid"])
+        minor = gpus.minor(gpu["uuid"])
         start, end = window(gpu)
         return gpus.true_util_pct(minor, start, end), None, 1 + 50 / 3 / (end - start)
 

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.cluster import STORE, wait_until
+from tests.truth import window
 
 
 def util(summary):
@@ -13,6 +14,12 @@ def util(summary):
     levels = [gpu["util_p95_pct"] for gpu in summary["gpus"]]
     assert max(levels) - min(levels) <= 3
     return pytest.approx(levels[0], abs=3)
+
+
+def true_unused_s(cluster, job):
+    (gpu,) = cluster.summary(job)["gpus"]
+    gpus, (start, end) = cluster.gpus[gpu["node"]], window(gpu)
+    return end - start - gpus.true_busy_s(gpus.minor(gpu["uuid"]), start, end)
 
 
 def test_a_job_without_gpus_starts_no_python_and_leaves_nothing(cluster):
@@ -102,7 +109,10 @@ def test_array_tasks_get_a_record_each_and_one_report_together(cluster):
         whole == cluster.summary(array)["array"] == cluster.summary(f"{array}_2", options="--array")
     )
     assert (whole["task_count"], whole["states"], whole["final"]) == (4, {"COMPLETED": 4}, True)
-    assert [task["id"] for task in whole["worst"]][:2] == [f"{array}_1", f"{array}_2"]
+    # The order is not always that of the loads: one task may hold its GPU a second longer.
+    unused_s = [true_unused_s(cluster, task["id"]) for task in whole["worst"]]
+    assert len(unused_s) == 4
+    assert unused_s == pytest.approx(sorted(unused_s, reverse=True), abs=0.25)
     assert "4 tasks" in cluster.run(f"gpu-metrics show {array}", "alice")
     assert not cluster.attempt(f"gpu-metrics show {array}", "bob").stdout
 

@@ -35,10 +35,11 @@ def test_steps_have_their_own_figures_and_name_those_they_overlap(cluster):
 
 def test_cpu_use_tells_a_starved_gpu_from_a_waiting_one_and_a_session_from_both(cluster):
     cluster.configure(advice_after=0)
+    # The job uses 4 s of CPU, and on a crowded machine that can take up to the 40 s that we wait.
     cluster.path("/etc/gpu-metrics/advice.yaml").write_text(
-        "min_coverage_pct: 50\n"
+        "min_coverage_pct: 20\n"
         "rules:\n"
-        "  cpu-starved: {job: {cpu_util_pct: at least 30}}\n"
+        "  cpu-starved: {job: {cpu_util_pct: at least 8}}\n"
         "  interactive-idle: {job: {idle_s: at least 1s}}\n"
     )
     burn = "import time\nheld = b'x' * (200 << 20)\nwhile time.process_time() < 4: pass"

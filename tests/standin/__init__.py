@@ -83,6 +83,10 @@ class StandIn:
     def uuid(self, minor):
         return self.cards[minor].uuid
 
+    def minor(self, uuid):
+        (minor,) = (card.minor for card in self.cards.values() if card.uuid == uuid)
+        return minor
+
     def set_traits(self, minor, *traits):
         with _SAVING:
             self.cards[minor].traits = traits
