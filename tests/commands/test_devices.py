@@ -1,7 +1,6 @@
 """The NVIDIA device and the sampler, through `run` and the real pynvml, on awkward GPUs."""
 
 import json
-import os
 import subprocess
 import threading
 import time
@@ -40,6 +39,9 @@ POLLED_GPUS = {
     "no throttle counters": (("power-capped", "no-throttle-counters"), 100, 1),
 }
 
+# Their first reading takes half a second in all, and their last far less.
+SLOW_GPUS = {f"gpu {n}": (("slow-lists",), 50, 0.01) for n in range(12)}
+
 
 class Run:
     def __init__(self, folder, library_folder, cases, *options):
@@ -51,10 +53,8 @@ class Run:
         environ = {"LD_LIBRARY_PATH": library_folder, "NVML_STANDIN_DIR": folder / "gpus"}
         environ |= {"NVML_STANDIN_TRACE": "1", "HOME": folder, "GPU_METRICS_CONFIG": "/dev/null"}
         command = ["/bin/sh", "-c", f"echo; /bin/sleep {LENGTH_S}"]
-        # Beside the other tests a reading can wait 0.1 s for a core, which is 1% of this run.
-        ahead = ["/usr/bin/nice", "-n", "-15"] if os.geteuid() == 0 else []
         self._process = subprocess.Popen(
-            [*ahead, GPU_METRICS, "run", "--output", folder, *options, *command],
+            [GPU_METRICS, "run", "--output", folder, *options, *command],
             env=environ,
             stdout=subprocess.PIPE,
         )
@@ -86,6 +86,7 @@ def runs(library_folder, tmp_path_factory):
         "sampled": Run(new("run"), library_folder, GPUS),
         "slowest": Run(new("run"), library_folder, {"gpu": ((), 30, 1)}, "--interval", "10s"),
         "polled": Run(new("run"), library_folder, POLLED_GPUS),
+        "slow driver": Run(new("run"), library_folder, SLOW_GPUS),
         "old": Run(new("run"), old_library, {"gpu": (("power-capped",), 30, 1)}),
     }
     sampled, soon = runs["sampled"], time.time() + 4
@@ -115,6 +116,15 @@ def test_loads_that_switch_faster_than_the_sampler_wakes_are_measured_exactly(ru
     assert gpu["coverage_pct"] > 98
     assert gpu["rejected_readings"] == 0
     assert not {"util_mean_pct", "energy_j"} & gpu["estimated"].keys()
+
+
+def test_a_gpu_is_measured_from_its_own_first_reading_however_long_the_others_took(runs):
+    run = runs["slow driver"]
+    starts = [window(gpu)[0] for gpu in run.summary["gpus"]]
+    for gpu in run.summary["gpus"]:
+        assert_exact(gpu, run.gpus)
+        assert gpu["power_mean_w"] == pytest.approx(250, rel=0.01)
+    assert max(starts) - min(starts) > 0.3
 
 
 def test_every_other_reading(runs):

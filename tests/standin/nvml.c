@@ -664,6 +664,8 @@ static nvmlReturn_t list_processes(nvmlDevice_t g, const char *kinds, unsigned *
     struct process processes[MAX_PROCESSES];
     unsigned room = *count, all = read_processes(g, processes);
     double mem_mib;
+    if (trait(g, "slow-lists"))
+        usleep(15000);
     *count = 0;
     for (struct process *p = processes; p < processes + all; p++) {
         busy_in_process(g, p->pid, now(), &mem_mib);

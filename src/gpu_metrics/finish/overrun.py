@@ -43,7 +43,7 @@ def _cut(gpu: GpuPart, own_s: float) -> GpuPart:
         return gpu
     totals = _replayed(gpu["timeline"], own_s)
     before = cast(dict[str, object], gpu["figures"])
-    values, _, estimated = figures_of(totals, own_s, {}, LOST)
+    values, _, estimated = figures_of(totals, (0, own_s), {}, LOST)
     for field in _OF_THE_CARD:
         del values[field]
     values |= {field: None for field in before if field.startswith("device_")}

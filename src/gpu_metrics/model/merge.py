@@ -16,6 +16,7 @@ from gpu_metrics.model.summary import (
     JobProcess,
     JobSummary,
     Nodes,
+    Timestamp,
     Totals,
     job_of,
     to_rfc3339,
@@ -158,13 +159,19 @@ def accounts_for_all_gpus(parts: list[NodePart], gpu_count: int | None) -> bool:
 
 
 def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
+    start, end = part["measured_from"], part["updated_at"]
+
+    # A sampler that began before an upgrade gives no times for each GPU.
+    def time_of(reading_s: float | None, otherwise: float) -> Timestamp:
+        return to_rfc3339(otherwise if reading_s is None else min(start + max(reading_s, 0), end))
+
     return [
         {
             "node": part["node"],
             **gpu["figures"],
             "coverage_pct": round(_percent(gpu["figures"]["measured_s"], held_s), 2),
-            "measured_from": to_rfc3339(part["measured_from"]),
-            "measured_to": to_rfc3339(part["updated_at"]),
+            "measured_from": time_of(gpu.get("first_reading_s"), start),
+            "measured_to": time_of(gpu.get("last_reading_s"), end),
             "stalled_s": None,
         }
         for gpu in part["gpus"]

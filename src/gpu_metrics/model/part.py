@@ -91,6 +91,9 @@ class GpuPart(TypedDict):
     figures: GpuFigures
     timeline: Timeline | None
     processes: list[Process]
+    # From the part's `measured_from`. Null for a GPU that was never read.
+    first_reading_s: float | None
+    last_reading_s: float | None
 
 
 class NodePart(TypedDict):

@@ -9,8 +9,7 @@ from gpu_metrics.devices.gpu import Gpu
 from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.edges import add_straddling_steps
-from gpu_metrics.sampler.totals import GpuTotals
+from gpu_metrics.sampler.edges import Edge
 from gpu_metrics.sampler.watch import Watch
 
 # In a longer run the last step cannot shift the mean by half a point, or the energy by 1%.
@@ -36,10 +35,38 @@ class Account:
 
     def read(self, *, is_last: bool = False) -> float:
         """Take a reading, and return its time."""
+        self._begin_reading()
+        for watch in self._watches:
+            self._read_one(watch, is_last=is_last)
+        return self._last_reading_s
+
+    def read_first(self) -> Edge:
+        """The caller adds the edge's steps, after anything that must not wait for them."""
+        edge = Edge(self.age_s)
+        self._begin_reading()
+        for watch in self._watches:
+            now_s = self._read_one(watch, is_last=False)
+            if watch.gpu:
+                edge.expect(watch.gpu, watch.totals(), now_s, (now_s, math.inf))
+        return edge
+
+    def read_last(self) -> None:
+        edge, is_short = Edge(self.age_s), self.age_s() < SHARPEN_END_UNDER_S
+        self._begin_reading()
+        for watch in self._watches:
+            now_s = self._read_one(watch, is_last=True)
+            if watch.gpu and is_short:
+                edge.expect(watch.gpu, watch.totals(), now_s, (0, now_s))
+        edge.add_straddling_steps()
+
+    def _begin_reading(self) -> None:
         self._last_reading_s = self.age_s()
         self._note_clock_step()
-        for watch in self._watches:
-            watch.read(self._last_reading_s, is_last=is_last)
+
+    def _read_one(self, watch: Watch, *, is_last: bool) -> float:
+        # Each GPU has times of its own: the calls for those before it can take a tenth of a second.
+        self._last_reading_s = self.age_s()
+        watch.read(self._last_reading_s, is_last=is_last)
         return self._last_reading_s
 
     def _note_clock_step(self) -> None:
@@ -50,16 +77,6 @@ class Account:
             job = self._allocation["job"]["id"]
             log.warn(f"job {job}: the clock stepped by {step_s:+.0f} s; the figures ignore that")
         self._clock_step_s = round(step_s, 3)
-
-    def _open_gpus(self) -> list[tuple[Gpu, GpuTotals]]:
-        return [(watch.gpu, watch.totals()) for watch in self._watches if watch.gpu]
-
-    def sharpen_start(self) -> None:
-        add_straddling_steps(self._open_gpus(), self.age_s, self._last_reading_s, math.inf)
-
-    def sharpen_end(self) -> None:
-        if self._last_reading_s < SHARPEN_END_UNDER_S:
-            add_straddling_steps(self._open_gpus(), self.age_s, 0, self._last_reading_s)
 
     def needs_polling(self) -> bool:
         return any(watch.gpu and watch.gpu.needs_polling for watch in self._watches)
@@ -83,7 +100,7 @@ class Account:
             updated_at=self._measured_from + self._last_reading_s,
             clock_step_s=self._clock_step_s,
             outlived_job=None,
-            gpus=[watch.part(self._last_reading_s) for watch in self._watches],
+            gpus=[watch.part() for watch in self._watches],
             notes=notes,
         )
 

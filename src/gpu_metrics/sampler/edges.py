@@ -6,29 +6,64 @@ end, and keep the part of it that lies inside.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import NamedTuple
 
-from gpu_metrics.devices.gpu import Gpu, Reading, Span
+from gpu_metrics.devices.gpu import Gpu, Level, Reading, Span
 from gpu_metrics.sampler.totals import GpuTotals
 
 LOOK_EVERY_S = 0.01
 MAX_WAIT_S = 0.2
+# However long ago the look before was, a step ends at least this often.
+_MAX_STEP_AGE_S = 0.1
 
 
-def add_straddling_steps(
-    gpus: Iterable[tuple[Gpu, GpuTotals]], clock: Callable[[], float], from_s: float, to_s: float
-) -> None:
-    deadline_s = clock() + MAX_WAIT_S
-    waiting = [(*stepper, totals) for gpu, totals in gpus for stepper in gpu.steppers().items()]
-    while waiting and clock() < deadline_s:
-        time.sleep(LOOK_EVERY_S)
-        for stepper in list(waiting):
-            level, read_step, totals = stepper
+class _Awaited(NamedTuple):
+    level: Level
+    read_step: Callable[[float], list[Span]]
+    totals: GpuTotals
+    inside_s: tuple[float, float]
+
+
+class Edge:
+    """Reading all the GPUs can outlast a step, so looks begin as soon as one has been read."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        # Each with the time of the last look for it.
+        self._awaited: list[tuple[_Awaited, float]] = []
+        self._ended: list[tuple[_Awaited, list[Span]]] = []
+
+    def expect(
+        self, gpu: Gpu, totals: GpuTotals, read_at_s: float, inside_s: tuple[float, float]
+    ) -> None:
+        self._awaited += [
+            (_Awaited(level, read_step, totals, inside_s), read_at_s)
+            for level, read_step in gpu.steppers().items()
+        ]
+        self._look()
+
+    def add_straddling_steps(self) -> None:
+        deadline_s = self._clock() + MAX_WAIT_S
+        self._look()
+        while self._awaited and self._clock() < deadline_s:
+            time.sleep(LOOK_EVERY_S)
+            self._look()
+        for step, spans in self._ended:
+            inside = [_cut(span, *step.inside_s) for span in spans]
+            step.totals.add(Reading({step.level: list(filter(None, inside))}, {}, {}))
+
+    def _look(self) -> None:
+        awaited, self._awaited = self._awaited, []
+        for step, looked_s in awaited:
+            now_s = self._clock()
+            if now_s - looked_s < LOOK_EVERY_S:
+                self._awaited.append((step, looked_s))
             # On average a step ended halfway between two looks.
-            if spans := read_step(clock() - LOOK_EVERY_S / 2):
-                waiting.remove(stepper)
-                inside = [_cut(span, from_s, to_s) for span in spans]
-                totals.add(Reading({level: list(filter(None, inside))}, {}, {}))
+            elif spans := step.read_step(now_s - min(now_s - looked_s, _MAX_STEP_AGE_S) / 2):
+                self._ended.append((step, spans))
+            else:
+                self._awaited.append((step, now_s))
 
 
 def _cut(span: Span, from_s: float, to_s: float) -> Span | None:

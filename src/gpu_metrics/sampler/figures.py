@@ -71,11 +71,18 @@ class _Figures(NamedTuple):
 
 
 def gpu_part(
-    held: HeldGpu, gpu: Gpu | None, totals: GpuTotals, age_s: float, share: Share | None = None
+    held: HeldGpu,
+    gpu: Gpu | None,
+    totals: GpuTotals,
+    readings_s: tuple[float, float],
+    share: Share | None = None,
 ) -> GpuPart:
-    """`gpu` is None for one that could not be opened; `held` then says why."""
+    """`gpu` is None for one that could not be opened; `held` then says why.
+
+    `readings_s` are the times of its first and last reading.
+    """
     problems = gpu.problems if gpu else {}
-    figures = figures_of(totals, age_s, problems, held["problem"] or "not measured")
+    figures = figures_of(totals, readings_s, problems, held["problem"] or "not measured")
     if gpu:
         figures.estimated.update(gpu.caveats.items())
     for field in _OF_CARD:
@@ -85,7 +92,7 @@ def gpu_part(
         totals = share.totals
         memory_problem = share.problems.get("mem_used_mib", "not measured")
         own = figures_of(
-            totals, age_s, problems | share.problems | {"mem_peak_mib": memory_problem}
+            totals, readings_s, problems | share.problems | {"mem_peak_mib": memory_problem}
         )
         for field in _DIVIDED:
             figures.take(field, own, field)
@@ -111,13 +118,22 @@ def gpu_part(
         "unavailable": figures.unavailable,
         "estimated": figures.estimated,
     }
-    return GpuPart(figures=cast(GpuFigures, whole), timeline=timeline, processes=[])
+    return GpuPart(
+        figures=cast(GpuFigures, whole),
+        timeline=timeline,
+        processes=[],
+        first_reading_s=round(readings_s[0], 4) if gpu else None,
+        last_reading_s=round(readings_s[1], 4) if gpu else None,
+    )
 
 
 def figures_of(
-    totals: GpuTotals, age_s: float, problems: dict[Quantity, str], otherwise: str = "not measured"
+    totals: GpuTotals,
+    readings_s: tuple[float, float],
+    problems: dict[Quantity, str],
+    otherwise: str = "not measured",
 ) -> _Figures:
-    values, estimated = _from_levels(totals, age_s)
+    values, estimated = _from_levels(totals, *readings_s)
     values |= {peak: _rounded(totals.peaks.get(peak)) for peak in _PEAKS}
     values |= {count: totals.counts.get(count) for count in _COUNTS}
     values["xid_errors"] = None if totals.xids is None else dict(totals.xids)
@@ -129,11 +145,13 @@ def figures_of(
     return _Figures(values, unavailable, estimated)
 
 
-def _from_levels(totals: GpuTotals, age_s: float) -> tuple[dict[str, Any], dict[str, str]]:
+def _from_levels(
+    totals: GpuTotals, first_s: float, last_s: float
+) -> tuple[dict[str, Any], dict[str, str]]:
     values: dict[str, Any] = dict.fromkeys(_FROM_LEVELS)
     idle = totals.idle
     idle_times_s = dict(
-        zip(_IDLE_TIMES, (idle.idle_s(), idle.start_s(), idle.tail_s(age_s)), strict=True)
+        zip(_IDLE_TIMES, (idle.idle_s(), idle.start_s(), idle.tail_s(last_s)), strict=True)
     )
     estimated = {}
     for field, level in _FROM_LEVELS.items():
@@ -142,7 +160,7 @@ def _from_levels(totals: GpuTotals, age_s: float) -> tuple[dict[str, Any], dict[
             continue
         if field == "power_mean_w":
             # The last step's energy comes late, for time that the reading before has counted.
-            values[field] = _rounded(integral.total / min(integral.covered_s, age_s))
+            values[field] = _rounded(integral.total / min(integral.covered_s, last_s - first_s))
         elif field in _MEANS:
             values[field] = _rounded(integral.total / integral.covered_s)
         elif field in _INTEGRALS:

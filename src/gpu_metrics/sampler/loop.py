@@ -27,17 +27,17 @@ def sample(folder: SamplerFolder, control: Control) -> None:
     checkpoints = Checkpoints(allocation, folder)
     with ExitStack() as stack:
         account = Account(allocation, open_gpus(allocation, stack))
-        now_s = account.read()
+        first_edge, now_s = account.read_first(), account.age_s()
         checkpoints.save_if_due(account, now_s)
-        account.sharpen_start()
+        first_edge.add_straddling_steps()
         watch_for_job_end(allocation)
         for wakes in itertools.count():
             woken_by = control.sleep(_sleep_s(allocation, account, now_s, wakes))
-            now_s = account.read(is_last=woken_by != "timer")
             if woken_by in ("stop", "signal"):
                 break
+            now_s = account.read(is_last=woken_by == "request")
             checkpoints.save_if_due(account, now_s, is_requested=woken_by == "request")
-        account.sharpen_end()
+        account.read_last()
         # Slurm ends a job by the Epilog. A signal there is a shutdown's, or somebody's kill.
         is_early = woken_by == "signal" and allocation["job"]["scheduler"] == "slurm"
         checkpoints.save_last(account, final=not is_early)

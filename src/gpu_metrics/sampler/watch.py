@@ -20,6 +20,8 @@ class Watch:
         """`gpu` is None for one that could not be opened; `held` then says why."""
         self.gpu, self._totals = gpu, GpuTotals()
         self._unadded: list[Reading] = []
+        self._first_s: float | None = None
+        self._last_s = 0.0
         self._held, self._table = held, ProcessTable(allocation)
         self._job_id = allocation["job"]["id"]
         is_shared = held["sharing"] in ("shard", "mps")
@@ -34,6 +36,9 @@ class Watch:
     def read(self, now_s: float, *, is_last: bool) -> None:
         if self.gpu is None:
             return
+        if self._first_s is None:
+            self._first_s = now_s
+        self._last_s = now_s
         reading = self.gpu.read(now_s)
         self._unadded.append(reading)
         if len(self._unadded) >= READINGS_ADDED_AT_ONCE:
@@ -47,8 +52,9 @@ class Watch:
         elif self._table.is_due(now_s, held_mib):
             self._table.look(self.gpu, now_s, held_mib)
 
-    def part(self, age_s: float) -> GpuPart:
-        part = gpu_part(self._held, self.gpu, self.totals(), age_s, self.share)
+    def part(self) -> GpuPart:
+        readings_s = self._first_s or 0.0, self._last_s
+        part = gpu_part(self._held, self.gpu, self.totals(), readings_s, self.share)
         part["processes"] = self._table.export(part["figures"]["measured_s"])
         return part
 

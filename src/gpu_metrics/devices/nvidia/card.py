@@ -90,15 +90,16 @@ class NvidiaGpu:
     def read(self, now_s: float) -> Reading:
         reading = Reading({}, {}, {}, self._xids.probe.read())
         self._explain("xid_errors", self._xids.probe.problem)
+        # The counters come first: they have no stamps, and are taken to be of `now_s`.
+        self._read_gauges(reading, now_s)
+        reading.levels["power_w"] = self._energy.read(now_s, reading.peaks.get("power_max_w"))
+        self._explain("power_w", self._energy.counter.problem)
+        self._read_counters(reading, now_s)
         for level, utilization in self._utilizations.items():
             reading.levels[level] = utilization.read(now_s)
             self._explain(level, utilization.poll.problem)
         self._read_gpm(reading, now_s)
-        self._read_gauges(reading, now_s)
-        reading.levels["power_w"] = self._energy.read(now_s, reading.peaks.get("power_max_w"))
-        self._explain("power_w", self._energy.counter.problem)
         self._read_memory(reading, now_s)
-        self._read_counters(reading, now_s)
 
         self._last_s = now_s
         self.needs_polling = self._utilizations["util_pct"].is_polling or self._energy.is_polling
