@@ -61,7 +61,7 @@ usermod --append --groups helpdesk carol
 rm -rf /etc/slurm /etc/gpu-metrics /usr/local/lib/gpu-metrics /var/lib/gpu-metrics
 cp -r /srv/setup/slurm /etc/slurm
 chmod 600 /etc/slurm/slurmdbd.conf
-install /srv/setup/gpu-load /srv/setup/gpu-process /usr/local/bin/
+install /srv/setup/gpu-* /usr/local/bin/
 install /srv/setup/libnvidia-ml.so.1 /usr/local/lib/
 echo /usr/local/lib >/etc/ld.so.conf.d/000-standin.conf
 ldconfig

@@ -86,7 +86,9 @@ def test_a_writer_that_no_script_names_is_found_on_the_records(cluster):
     job = cluster.submit("--hold", "true")
     cluster.run(f"scontrol update job={job} AdminComment=JS1:abc; scontrol release {job}")
     cluster.settle(job)
-    wait_until(lambda: cluster.sacct(job, "AdminComment") == ["JS1:abc"], "accounting")
+    # Asked by period, as doctor asks. That finds a released job seconds later than its id does.
+    recent = "sacct -nPX --allusers --starttime=now-15minutes -o JobID,AdminComment"
+    wait_until(lambda: f"{job}|JS1:abc" in cluster.run(recent).split(), "accounting")
     assert "SystemComment" in doctor(cluster)["fail record"]
     cluster.configure(record_field="SystemComment")
     assert "ok record" in doctor(cluster)

@@ -16,6 +16,13 @@ def util(summary):
     return pytest.approx(levels[0], abs=3)
 
 
+def wait_for_load(cluster, util_pct):
+    wait_until(
+        lambda: cluster.attempt(f"grep -q ' {util_pct}e-2' /srv/gpus/*/load.*").returncode == 0,
+        "the load",
+    )
+
+
 def true_unused_s(cluster, job):
     (gpu,) = cluster.summary(job)["gpus"]
     gpus, (start, end) = cluster.gpus[gpu["node"]], window(gpu)
@@ -136,13 +143,15 @@ def test_a_requeued_job_has_two_runs_and_only_the_last_has_a_token(cluster):
     script = 'if [ "$SLURM_RESTART_COUNT" ]; then gpu-load 2 10; else gpu-load 60 90; fi'
     job = cluster.submit("--gres=gpu:1 --gpu-metrics --requeue", script)
     cluster.wait_running(job)
+    wait_for_load(cluster, 90)
     cluster.run(f"sleep 2; scontrol requeue {job}")
     cluster.settle(job)
 
     first, last = cluster.summary(job, options="--restart 0"), cluster.summary(job)
     assert (first["job"]["restart"], first["job"]["state"], util(first)) == (0, "REQUEUED", 90)
     assert (last["job"]["restart"], last["job"]["state"], util(last)) == (1, "COMPLETED", 10)
-    assert last["job"]["held_s"] < 4
+    (elapsed_s,) = cluster.sacct(job, "ElapsedRaw")
+    assert last["job"]["held_s"] == pytest.approx(int(elapsed_s), abs=2)
     first_row, last_row = cluster.sacct(job, "AdminComment", "--duplicates")
     assert first_row == ""
     assert int(re.search(r"util=(\d+)", last_row)[1]) == round(last["totals"]["util_mean_pct"])

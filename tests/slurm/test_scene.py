@@ -2,13 +2,24 @@
 
 import json
 import re
+from statistics import mean
 
 import pytest
 
 from tests.cluster import STORE
-from tests.truth import assert_exact, epoch
+from tests.truth import assert_exact, window
 
 TRAIN_SH = "#!/bin/sh\necho begin\nsrun gpu-load 16 71,30 0.37 40960\necho end\n"
+
+
+def true_util_pct(cluster, gpus):
+    """Over the time that was measured, which includes the wait for srun."""
+    busy_s = all_s = 0
+    for gpu in gpus:
+        stand_in, (start, end) = cluster.gpus[gpu["node"]], window(gpu)
+        busy_s += stand_in.true_busy_s(stand_in.minor(gpu["uuid"]), start, end)
+        all_s += end - start
+    return 100 * busy_s / all_s
 
 
 def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
@@ -33,8 +44,7 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
         assert_exact(gpu, cluster.gpus[gpu["node"]])
         assert gpu["mem_peak_mib"] == 40960
         assert gpu["estimated"] == {}
-        # Slurm's start is cut to a whole second.
-        assert epoch(gpu["measured_from"]) - epoch(summary["job"]["start"]) < 2.5
+        assert gpu["measured_s"] > 15.5
     assert summary["nodes"] == {"expected": 2, "reported": 2, "missing": [], "partial": []}
     assert (summary["schema"], summary["final"], summary["simulated"]) == (1, True, False)
 
@@ -45,10 +55,11 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
     token = cluster.token(job)
     assert [token[key] for key in ("gpus", "nodes", "nodes_seen")] == ["4", "2", "2"]
     assert float(token["gpu_h"]) * 3600 / 4 == pytest.approx(int(elapsed_s), abs=1.5)
-    assert int(token["util"]) == pytest.approx((71 + 30) / 2, abs=3)
+    assert int(token["util"]) == pytest.approx(true_util_pct(cluster, summary["gpus"]), abs=1)
     assert int(token["mem_peak"]) == 50
     assert float(token["wh"]) * 3600 == pytest.approx(summary["totals"]["energy_j"], rel=0.001)
-    assert int(token["cov"]) > 90
+    seen_s = mean(end - start for start, end in map(window, summary["gpus"]))
+    assert int(token["cov"]) == pytest.approx(100 * seen_s / summary["job"]["held_s"], abs=1.5)
 
     files = cluster.run("cd scene; stat -c '%U %G %n' gpu-metrics-*", "alice").splitlines()
     assert files == [f"alice alice gpu-metrics-{job}.{form}" for form in ("html", "json", "txt")]
@@ -60,10 +71,12 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
     begin, end, gap, *closing = cluster.run(f"cat scene/slurm-{job}.out", "alice").splitlines()
     assert (begin, end, gap, len(closing)) == ("begin", "end", "", 3)
     assert "on node1 (1 of 2 nodes): 2 GPUs" in closing[0]
-    assert int(re.search(r"(\d+)% mean", closing[1])[1]) == pytest.approx(50, abs=3)
+    on_node1_pct = true_util_pct(cluster, summary["gpus"][:2])
+    assert int(re.search(r"(\d+)% mean", closing[1])[1]) == pytest.approx(on_node1_pct, abs=4)
     assert closing[2].endswith(f"gpu-metrics show {job}")
 
-    assert int(cluster.token(neighbour)["util"]) > 95
+    his_pct = true_util_pct(cluster, cluster.summary(neighbour, "bob")["gpus"])
+    assert int(cluster.token(neighbour)["util"]) == pytest.approx(his_pct, abs=1)
     assert cluster.run(f"ls | grep -c gpu-metrics-{neighbour} || true", "bob") == "0\n"
     assert "gpu-metrics" not in cluster.run(f"cat slurm-{neighbour}.out", "bob")
 

@@ -6,6 +6,7 @@ The library reads one folder:
   processes     a line a process on a GPU: minor, MIG slot, pid, kind
   load.<minor>.<pid>  that process's own load, on top of the GPU's
 A load is a square wave: a kernel runs for the first `duty` of each period.
+It leaves reader.<pid> there when a process first reads a GPU's energy.
 """
 
 import importlib.metadata
@@ -59,8 +60,8 @@ class StandIn:
 
     def reset(self):
         self.folder.chmod(0o777)
-        for load in self.folder.glob("load.*.*"):
-            load.unlink()
+        for of_process in (*self.folder.glob("load.*.*"), *self.folder.glob("reader.*")):
+            of_process.unlink()
         (self.folder / "processes").write_text("")
         (self.folder / "processes").chmod(0o666)
         for card in self.cards.values():

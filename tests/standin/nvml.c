@@ -492,8 +492,24 @@ GETTER(nvmlDeviceGetMemoryInfo, nvmlMemory_t, trait(g, "no-memory"),
 
 /* Power, temperature and clocks */
 
+/* So that a test's load can wait until it is watched. */
+static void announce_reader(void)
+{
+    static int is_announced;
+    char name[32];
+    if (is_announced)
+        return;
+    is_announced = 1;
+    snprintf(name, sizeof name, "reader.%d", getpid());
+    FILE *file = open_file(name, "w");
+    if (file)
+        fclose(file);
+}
+
 static unsigned long long energy_mj(nvmlDevice_t g)
 {
+    if (!FROZEN)
+        announce_reader();
     double since = fmax(trait(g, "restart"), DRIVER_LOADED_AT);
     double end = floor(now() / ENERGY_STEP_S) * ENERGY_STEP_S;
     if (trait(g, "stuck-energy"))
