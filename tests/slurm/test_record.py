@@ -84,11 +84,10 @@ def test_record_field_chooses_where_the_token_goes(cluster, way):
 
 
 def test_each_task_and_component_gets_its_own_token(cluster, way, accounting):
-    array = cluster.submit(
+    array = cluster.finish(
         "-w node1 --gres=gpu:1 --array=1-3", "gpu-load 1 0 1 ${SLURM_ARRAY_TASK_ID}0000"
     )
-    het = cluster.submit("-w node2 --gres=gpu:a100:1 : -p wide --gres=gpu:3", "true")
-    cluster.settle(f"{array},{het}")
+    het = cluster.finish("-w node2 --gres=gpu:a100:1 : -p wide --gres=gpu:3", "sleep 1")
     assert [cluster.token(f"{array}_{n}")["mem_peak"] for n in (1, 2, 3)] == ["12", "24", "37"]
     assert [cluster.token(f"{het}+{n}")["gpus"] for n in (0, 1)] == ["1", "3"]
     if way == "pyslurm":
