@@ -82,20 +82,22 @@ class Run:
 def runs(library_folder, tmp_path_factory):
     new = tmp_path_factory.mktemp
     old_library = build_library(new("old"), "-DOLD_DRIVER").parent
-    runs = {
-        "sampled": Run(new("run"), library_folder, GPUS),
-        "slowest": Run(new("run"), library_folder, {"gpu": ((), 30, 1)}, "--interval", "10s"),
-        "polled": Run(new("run"), library_folder, POLLED_GPUS),
-        "slow driver": Run(new("run"), library_folder, SLOW_GPUS),
-        "old": Run(new("run"), old_library, {"gpu": (("power-capped",), 30, 1)}),
-    }
-    sampled, soon = runs["sampled"], time.time() + 4
+    # Each run's faults are timed from its own start: the next run can take seconds to begin.
+    sampled, soon = Run(new("run"), library_folder, GPUS), time.time() + 4
     sampled.later(0, "faulty", f"ecc={soon}", f"xid={soon}")
     sampled.later(1, "flaky", "flaky")
     sampled.later(6, "flaky")
-    sampled.later(7, "lost", "lost")
-    sampled.later(7, "hopper, then denied", "hopper", "gpm-denied")
-    runs["polled"].later(5, "restarted counter", f"restart={soon}")
+    sampled.later(8, "lost", "lost")
+    sampled.later(8, "hopper, then denied", "hopper", "gpm-denied")
+    polled = Run(new("run"), library_folder, POLLED_GPUS)
+    polled.later(5, "restarted counter", f"restart={time.time() + 4}")
+    runs = {
+        "sampled": sampled,
+        "polled": polled,
+        "slowest": Run(new("run"), library_folder, {"gpu": ((), 30, 1)}, "--interval", "10s"),
+        "slow driver": Run(new("run"), library_folder, SLOW_GPUS),
+        "old": Run(new("run"), old_library, {"gpu": (("power-capped",), 30, 1)}),
+    }
     return {name: run.finish() for name, run in runs.items()}
 
 

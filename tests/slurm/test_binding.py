@@ -28,7 +28,7 @@ def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
 def test_a_jobs_gpus_are_those_that_its_device_cgroup_lets_it_open(cluster):
     if not cluster.constrains_devices:
         pytest.skip("this machine has no version 1 cgroups for devices and freezer")
-    script = "for n in 0 1 2 3 4 5; do test -r /dev/nvidia$n && echo $n; done; sleep 1"
+    script = "for n in 0 1 2 3 4 5; do test -r /dev/nvidia$n && echo $n; done; gpu-await-sampler"
     wanted = [("node1", "1"), ("node1", "2"), ("node2", "h100:1"), ("node2", "a100:2,gpu:h100:1")]
     jobs = {cluster.submit(f"-w {node} --gres=gpu:{gres}", script): node for node, gres in wanted}
     cluster.settle(",".join(jobs))
