@@ -18,6 +18,8 @@ NOBODY = 65534
 STAT_FIELDS = "st_mode st_nlink st_uid st_gid st_size st_atime st_mtime st_ctime"
 STALE_S = float(os.environ.get("STALE_S", 0))
 listings = {}
+# A file that is removed while open is renamed, and goes later by its remover's right, as on NFS.
+removers = {}
 libc = ctypes.CDLL(None)
 
 
@@ -26,6 +28,10 @@ class Squashing(fuse.Operations):
         if operation in ("init", "destroy"):
             return None
         uid, gid, _ = fuse.fuse_get_context()
+        if operation == "rename" and "/.fuse_hidden" in arguments[0]:
+            removers[arguments[0]] = uid, gid
+        elif operation == "unlink":
+            uid, gid = removers.pop(path, (uid, gid))
         libc.setfsgid(gid or NOBODY)
         libc.setfsuid(uid or NOBODY)
         return super().__call__(operation, sys.argv[1] + path, *arguments)
