@@ -115,7 +115,7 @@ def runs(library_folder, tmp_path_factory):
 def test_loads_that_switch_faster_than_the_sampler_wakes_are_measured_exactly(runs, run, name):
     gpu = runs[run][name]
     assert_exact(gpu, runs[run].gpus)
-    assert gpu["coverage_pct"] > 98
+    assert gpu["measured_s"] > 0.98 * LENGTH_S
     assert gpu["rejected_readings"] == 0
     assert not {"util_mean_pct", "energy_j"} & gpu["estimated"].keys()
 
@@ -253,7 +253,7 @@ def test_a_lost_gpu_keeps_its_figures_so_far_and_a_passing_error_is_retried(runs
     assert 25 < lost["coverage_pct"] < 75
     assert "the GPU fell off the bus" in runs["sampled"].text
     assert flaky["util_mean_pct"] == pytest.approx(70, abs=1)
-    assert flaky["coverage_pct"] > 97
+    assert flaky["measured_s"] > 0.97 * LENGTH_S
     true_j = runs["sampled"].gpus.true_energy_j(runs["sampled"].minors["flaky"], *window(flaky))
     assert flaky["energy_j"] == pytest.approx(true_j, rel=0.01)
 
