@@ -1,6 +1,5 @@
 """One node's running account of a job's GPUs."""
 
-import math
 import time
 from collections.abc import Mapping
 
@@ -33,41 +32,28 @@ class Account:
     def age_s(self) -> float:
         return time.monotonic() - self._origin_s
 
-    def read(self, *, is_last: bool = False) -> float:
+    def read(self, *, is_last: bool = False, edge: Edge | None = None) -> float:
         """Take a reading, and return its time."""
-        self._begin_reading()
+        self._last_reading_s = self.age_s()
+        self._note_clock_step()
         for watch in self._watches:
-            self._read_one(watch, is_last=is_last)
+            # Each GPU has its own time: the calls for those before it can take a tenth of a second.
+            self._last_reading_s = self.age_s()
+            watch.read(self._last_reading_s, is_last=is_last)
+            if edge and watch.gpu:
+                edge.expect(watch.gpu, watch.totals(), self._last_reading_s)
         return self._last_reading_s
 
     def read_first(self) -> Edge:
         """The caller adds the edge's steps, after anything that must not wait for them."""
-        edge = Edge(self.age_s)
-        self._begin_reading()
-        for watch in self._watches:
-            now_s = self._read_one(watch, is_last=False)
-            if watch.gpu:
-                edge.expect(watch.gpu, watch.totals(), now_s, (now_s, math.inf))
+        edge = Edge(self.age_s, is_start=True)
+        self.read(edge=edge)
         return edge
 
     def read_last(self) -> None:
-        edge, is_short = Edge(self.age_s), self.age_s() < SHARPEN_END_UNDER_S
-        self._begin_reading()
-        for watch in self._watches:
-            now_s = self._read_one(watch, is_last=True)
-            if watch.gpu and is_short:
-                edge.expect(watch.gpu, watch.totals(), now_s, (0, now_s))
+        edge = Edge(self.age_s, is_start=False)
+        self.read(is_last=True, edge=edge if self.age_s() < SHARPEN_END_UNDER_S else None)
         edge.add_straddling_steps()
-
-    def _begin_reading(self) -> None:
-        self._last_reading_s = self.age_s()
-        self._note_clock_step()
-
-    def _read_one(self, watch: Watch, *, is_last: bool) -> float:
-        # Each GPU has times of its own: the calls for those before it can take a tenth of a second.
-        self._last_reading_s = self.age_s()
-        watch.read(self._last_reading_s, is_last=is_last)
-        return self._last_reading_s
 
     def _note_clock_step(self) -> None:
         step_s = time.time() - self._measured_from - self.age_s()

@@ -5,6 +5,7 @@ In a job of 15 s, taking or dropping a whole step is an error of over 1%. So wai
 end, and keep the part of it that lies inside.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from gpu_metrics.sampler.totals import GpuTotals
 
 LOOK_EVERY_S = 0.01
 MAX_WAIT_S = 0.2
-# However long ago the look before was, a step ends at least this often.
+# After a longer gap between looks, the newest step still ended within about this time.
 _MAX_STEP_AGE_S = 0.1
 
 
@@ -28,15 +29,14 @@ class _Awaited(NamedTuple):
 class Edge:
     """Reading all the GPUs can outlast a step, so looks begin as soon as one has been read."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float], *, is_start: bool) -> None:
+        self._clock, self._is_start = clock, is_start
         # Each with the time of the last look for it.
         self._awaited: list[tuple[_Awaited, float]] = []
         self._ended: list[tuple[_Awaited, list[Span]]] = []
 
-    def expect(
-        self, gpu: Gpu, totals: GpuTotals, read_at_s: float, inside_s: tuple[float, float]
-    ) -> None:
+    def expect(self, gpu: Gpu, totals: GpuTotals, read_at_s: float) -> None:
+        inside_s = (read_at_s, math.inf) if self._is_start else (0, read_at_s)
         self._awaited += [
             (_Awaited(level, read_step, totals, inside_s), read_at_s)
             for level, read_step in gpu.steppers().items()
