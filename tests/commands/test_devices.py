@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import GPU_METRICS
 from tests.standin import NVLINK_TX_BYTES_PER_BUSY_S, RESERVE_MIB, TOTAL_MIB, StandIn, build_library
-from tests.truth import assert_exact, window
+from tests.truth import assert_exact, true_times_s, window
 
 LENGTH_S = 15
 # For each GPU: its traits, utilization and period. One long run measures them all.
@@ -75,7 +75,7 @@ class Run:
         return next(gpu for gpu in self.summary["gpus"] if gpu["uuid"] == uuid)
 
     def busy_s(self, name):
-        return self.gpus.true_busy_s(self.minors[name], *window(self[name]))
+        return true_times_s(self[name], self.gpus)[0]
 
 
 @pytest.fixture(scope="module")

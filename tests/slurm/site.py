@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from tests.cluster import STORE, wait_until
-from tests.truth import window
+from tests.truth import true_times_s
 
 STATE_DIR = "/var/lib/gpu-metrics/state"
 EXIT_STATUS = 7
@@ -96,10 +96,8 @@ class Site(ExitStack):
 
     def _true_util_pct(self, gpu):
         """With its tolerance: a checkpoint lacks the driver's last sample, of 1/6 s."""
-        gpus = self.cluster.gpus[gpu["node"]]
-        minor = gpus.minor(gpu["uuid"])
-        start, end = window(gpu)
-        return gpus.true_util_pct(minor, start, end), None, 1 + 50 / 3 / (end - start)
+        busy_s, all_s = true_times_s(gpu, self.cluster.gpus[gpu["node"]])
+        return 100 * busy_s / all_s, None, 1 + 50 / 3 / all_s
 
     def assert_swept_once(self, job, host="node1"):
         assert self.cluster.run("gpu-metrics sweep", host=host) == f"finished job {job}\n"

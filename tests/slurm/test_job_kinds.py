@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.cluster import STORE, wait_until
-from tests.truth import window
+from tests.truth import true_times_s
 
 
 def util(summary):
@@ -25,8 +25,8 @@ def wait_for_load(cluster, util_pct):
 
 def true_unused_s(cluster, job):
     (gpu,) = cluster.summary(job)["gpus"]
-    gpus, (start, end) = cluster.gpus[gpu["node"]], window(gpu)
-    return end - start - gpus.true_busy_s(gpus.minor(gpu["uuid"]), start, end)
+    busy_s, all_s = true_times_s(gpu, cluster.gpus[gpu["node"]])
+    return all_s - busy_s
 
 
 def test_a_job_without_gpus_starts_no_python_and_leaves_nothing(cluster):

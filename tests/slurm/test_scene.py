@@ -7,19 +7,15 @@ from statistics import mean
 import pytest
 
 from tests.cluster import STORE
-from tests.truth import assert_exact, window
+from tests.truth import assert_exact, true_times_s, window
 
 TRAIN_SH = "#!/bin/sh\necho begin\nsrun gpu-load 16 71,30 0.37 40960\necho end\n"
 
 
 def true_util_pct(cluster, gpus):
     """Over the time that was measured, which includes the wait for srun."""
-    busy_s = all_s = 0
-    for gpu in gpus:
-        stand_in, (start, end) = cluster.gpus[gpu["node"]], window(gpu)
-        busy_s += stand_in.true_busy_s(stand_in.minor(gpu["uuid"]), start, end)
-        all_s += end - start
-    return 100 * busy_s / all_s
+    times_s = [true_times_s(gpu, cluster.gpus[gpu["node"]]) for gpu in gpus]
+    return 100 * sum(busy_s for busy_s, _ in times_s) / sum(all_s for _, all_s in times_s)
 
 
 def test_a_two_node_job_is_accounted_for_exactly_beside_another(cluster):
