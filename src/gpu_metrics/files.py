@@ -1,15 +1,25 @@
 """Files that a reader sees whole or not at all."""
 
+import errno
 import json
 import os
+import stat
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpu_metrics.errors import Failure
 
+if TYPE_CHECKING:
+    import ctypes
+
+T = TypeVar("T")
+
 SCHEMA = 1
+STALE_RETRIES = 5
 
 
 class Damaged(Failure):
@@ -61,15 +71,63 @@ def make_folder(path: Path, mode: int = 0o755) -> None:
         make_folder(path.parent)
         with suppress(FileExistsError):
             path.mkdir(mode)
-            path.chmod(mode)
+            set_mode(path, mode)
+
+
+def set_mode(folder: Path, mode: int) -> None:
+    """It keeps the setgid bit, by which project space is charged to a group."""
+    with keeping_setgid(folder) as setgid:
+        folder.chmod(mode | setgid)
+
+
+@contextmanager
+def keeping_setgid(folder: Path) -> Iterator[int]:
+    """Yields that bit. A new mode or ACL clears it unless we are in the folder's group."""
+    status = folder.stat()
+    if not status.st_mode & stat.S_ISGID or os.geteuid() != 0:
+        yield status.st_mode & stat.S_ISGID
+        return
+    previous_gid = libc().setfsgid(status.st_gid)
+    try:
+        yield stat.S_ISGID
+    finally:
+        libc().setfsgid(previous_gid)
+
+
+@cache
+def libc() -> "ctypes.CDLL":
+    # Imported only now: most commands start faster without it.
+    import ctypes
+
+    return ctypes.CDLL(None)
+
+
+def revalidate(folder: Path) -> None:
+    """Opening a folder makes NFS ask its server, and forget names that have since come or gone."""
+    with suppress(OSError):
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def despite_stale_handle(path: Path, read: Callable[[Path], T]) -> T:
+    """NFS gives ESTALE for what another host has replaced or removed while we were reading it."""
+    for _ in range(STALE_RETRIES):
+        try:
+            return read(path)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        revalidate(path.parent.parent)
+        revalidate(path.parent)
+    return read(path)
 
 
 def names_in(folder: Path) -> list[str]:
     """The folder's entries without drafts; none if it does not exist."""
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        names = despite_stale_handle(folder, os.listdir)
     except FileNotFoundError:
         return []
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def to_json(record: object) -> bytes:
@@ -90,4 +148,4 @@ def from_json(content: bytes, origin: Path, fault: str = "is damaged", **options
 
 
 def read_json(path: Path, fault: str = "is damaged") -> Any:
-    return from_json(path.read_bytes(), path, fault)
+    return from_json(despite_stale_handle(path, Path.read_bytes), path, fault)

@@ -130,3 +130,10 @@ def test_a_part_beyond_the_limit_is_refused_unread_and_can_be_set_aside(inbox):
         inbox.read()
     assert list(inbox.read(on_damage=inbox.set_aside)) == ["n1.part"]
     assert inbox.names() == {"n1.part", "n2.part.damaged"}
+
+
+def test_a_store_in_project_space_keeps_its_setgid_bit_all_the_way_down(tmp_path):
+    tmp_path.chmod(0o2755)
+    inbox = Inbox(UserFolder(personal_store() | {"root": str(tmp_path)}, "c", os.getuid()), "7", 0)
+    inbox.prepare()
+    assert [path.stat().st_mode & 0o2000 for path in tmp_path.rglob("*")] == [0o2000] * 4

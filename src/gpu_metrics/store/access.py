@@ -4,7 +4,6 @@ One ACL on the user's folder is the only gate: all below it is readable by whoev
 So a change of `readers` reaches old jobs as soon as that one ACL is set again.
 """
 
-import ctypes
 import errno
 import os
 import struct
@@ -12,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpu_metrics.files import keeping_setgid, libc, set_mode
 from gpu_metrics.model.allocation import StoreSpec
 
-_libc = ctypes.CDLL(None)
 _POSIX_ACL, _NFS4_ACL = "system.posix_acl_access", "system.nfs4_acl"
+_NFS4_CLASSES = {b"OWNER@", b"GROUP@", b"EVERYONE@"}
 
 
 @contextmanager
@@ -24,13 +24,13 @@ def as_store_owner(store: StoreSpec) -> Iterator[None]:
     if os.geteuid() != 0:
         yield
         return
-    previous_gid = _libc.setfsgid(store["owner_gid"])
-    previous_uid = _libc.setfsuid(store["owner_uid"])
+    previous_gid = libc().setfsgid(store["owner_gid"])
+    previous_uid = libc().setfsuid(store["owner_uid"])
     try:
         yield
     finally:
-        _libc.setfsuid(previous_uid)
-        _libc.setfsgid(previous_gid)
+        libc().setfsuid(previous_uid)
+        libc().setfsgid(previous_gid)
 
 
 def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:
@@ -40,21 +40,33 @@ def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:
         (_NFS4_ACL, _nfs4_acl(uid, store)),
     ):
         try:
-            os.setxattr(folder, attribute, acl)
+            with keeping_setgid(folder):
+                os.setxattr(folder, attribute, acl)
         except OSError as error:
             if error.errno not in (errno.ENOTSUP, errno.EINVAL):
                 raise
         else:
             return True
-    folder.chmod(0o755 if store["everyone_reads"] else 0o700)
+    set_mode(folder, 0o755 if store["everyone_reads"] else 0o700)
     return store["everyone_reads"] or uid == store["owner_uid"]
 
 
 def has_acl(folder: Path) -> bool:
-    for attribute in (_POSIX_ACL, _NFS4_ACL):
-        with suppress(OSError):
-            return bool(os.getxattr(folder, attribute))
+    """One that names somebody. NFS version 4 shows even plain modes as an ACL."""
+    with suppress(OSError):
+        return bool(os.getxattr(folder, _POSIX_ACL))
+    with suppress(OSError, struct.error):
+        return bool(_nfs4_names(os.getxattr(folder, _NFS4_ACL)) - _NFS4_CLASSES)
     return False
+
+
+def _nfs4_names(acl: bytes) -> set[bytes]:
+    names, offset = set(), 4
+    for _ in range(struct.unpack_from(">I", acl)[0]):
+        length = struct.unpack_from(">4I", acl, offset)[3]
+        names.add(acl[offset + 16 : offset + 16 + length])
+        offset += 16 + length + -length % 4
+    return names
 
 
 def _posix_acl(uid: int, store: StoreSpec) -> bytes:

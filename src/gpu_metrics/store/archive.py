@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from gpu_metrics.errors import Failure, describe, failure_told
 from gpu_metrics.files import (
     SCHEMA,
+    despite_stale_handle,
     from_json,
     link_atomically,
     make_folder,
     names_in,
     read_json,
     remove_drafts,
+    revalidate,
     to_json,
     write_atomically,
 )
@@ -49,7 +51,7 @@ class ArchivedRun(NamedTuple):
         """They are ahead of the summary if a merger was killed between the two files."""
         file = self.path / "parts.json.gz"
         with as_store_owner(self.user.store):
-            compressed = file.read_bytes()
+            compressed = despite_stale_handle(file, Path.read_bytes)
 
         def as_read(record: dict[str, Any]) -> Any:
             # At once, while only this GPU's numbers take their full room.
@@ -74,6 +76,8 @@ def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
     """Every run under a raw or display id, also of earlier jobs that had the id."""
     folder = user.path / file_name(job_id)
     with as_store_owner(user.store):
+        # Or NFS may go on denying a job's folder that was looked for too early.
+        revalidate(user.path)
         runs = [read_run(user, folder / name) for name in names_in(folder)]
     return [
         run

@@ -1,5 +1,6 @@
 """Where the nodes of one run drop their parts until somebody merges them."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -8,11 +9,14 @@ from pathlib import Path
 
 from gpu_metrics.files import (
     SCHEMA,
+    STALE_RETRIES,
     Damaged,
+    despite_stale_handle,
     from_json,
     make_folder,
     names_in,
     remove_drafts,
+    revalidate,
     to_json,
     write_atomically,
 )
@@ -48,13 +52,23 @@ class Inbox:
                 make_folder(self.path)
 
     def put(self, node: str, kind: str, part_json: bytes) -> None:
-        self.prepare()
-        with as_store_owner(self.user.store):
-            write_atomically(self.path / (file_name(node) + kind), part_json)
+        """Another host may remove the folder at any moment, and NFS go on showing it to us."""
+        for retries_left in range(STALE_RETRIES, -1, -1):
+            try:
+                self.prepare()
+                with as_store_owner(self.user.store):
+                    write_atomically(self.path / (file_name(node) + kind), part_json)
+                return
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ESTALE) or not retries_left:
+                    raise
+            with as_store_owner(self.user.store):
+                revalidate(self.path.parent)
 
     def names(self) -> set[str]:
         """By listing: asking NFS for a name too early makes it deny that name for a while."""
         with as_store_owner(self.user.store):
+            revalidate(self.path.parent)
             return set(names_in(self.path))
 
     def lacking(self, nodes: list[str], kinds: tuple[str, ...] = (PART,)) -> list[str]:
@@ -65,8 +79,10 @@ class Inbox:
         return any(name.endswith((PART, CHECKPOINT)) for name in self.names())
 
     def has(self, name: str) -> bool:
-        """By opening it, which makes NFS ask its server. A listing may be stale."""
+        """By opening it and its folders, which makes NFS ask its server. A listing may be stale."""
         with as_store_owner(self.user.store):
+            revalidate(self.path.parent)
+            revalidate(self.path)
             try:
                 os.close(os.open(self.path / name, os.O_RDONLY | os.O_NONBLOCK))
             except FileNotFoundError:
@@ -92,7 +108,7 @@ class Inbox:
             for name in sorted(self.names() | sought):
                 try:
                     if name.endswith((PART, CHECKPOINT)):
-                        parts[name] = _read_part(self.path / name)
+                        parts[name] = despite_stale_handle(self.path / name, _read_part)
                 except FileNotFoundError:
                     continue
                 except Damaged as damage:

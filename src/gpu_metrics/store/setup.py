@@ -1,12 +1,14 @@
 """Creating the site's store."""
 
 import os
+import shutil
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics.errors import Failure
-from gpu_metrics.files import make_folder
+from gpu_metrics.files import make_folder, set_mode, write_atomically
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner, grant_reading
 
@@ -22,8 +24,9 @@ def create_store(store: StoreSpec, owner_name: str) -> None:
     with suppress(PermissionError):
         make_folder(root)
         if not os.listdir(root):
-            os.chown(root, store["owner_uid"], store["owner_gid"])
-            root.chmod(0o755)
+            is_project_space = root.stat().st_mode & stat.S_ISGID
+            os.chown(root, store["owner_uid"], -1 if is_project_space else store["owner_gid"])
+            set_mode(root, 0o755)
     try:
         with as_store_owner(store):
             status = root.stat()
@@ -46,3 +49,15 @@ def can_open_to_users(store: StoreSpec) -> bool:
             return grant_reading(Path(trial), _SOME_USER, store)
         finally:
             os.rmdir(trial)
+
+
+def try_writing(store: StoreSpec, folder: Path) -> None:
+    """All that a finisher does in the store, and as the same account. It leaves nothing."""
+    trial = folder / f".write-trial.{os.urandom(6).hex()}"
+    with as_store_owner(store):
+        try:
+            make_folder(trial, 0o700)
+            grant_reading(trial, _SOME_USER, store)
+            write_atomically(trial / "file", bytes(1 << 16))
+        finally:
+            shutil.rmtree(trial, ignore_errors=True)

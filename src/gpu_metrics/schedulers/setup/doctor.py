@@ -1,5 +1,6 @@
 """Doctor's checks of the config and the store, which hold under any scheduler."""
 
+import errno
 import os
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from gpu_metrics.store.layout import (
     clusters_in,
     user_folders,
 )
+from gpu_metrics.store.setup import try_writing
 from gpu_metrics.waiting import in_time
 
 MIN_FREE_BYTES = 10 << 20
@@ -79,6 +81,8 @@ def _check_folders(
         open_ones = [str(path) for path in folders if not _is_only_for(owner, path)]
         closed = [user_name(user.uid) for user in users if _is_closed_to_its_user(user)]
         fault = why_unwritable(root)
+    is_tried = os.geteuid() == 0 and not fault
+    refusal = _refusal_to_write(settings, users) if is_tried else None
     if open_ones:
         text = f"{some_of(open_ones)} must belong to {owner}, and be writable by nobody else"
         yield failed("store", text, f"Mend it with `chown {owner}` and `chmod go-w`.")
@@ -86,8 +90,11 @@ def _check_folders(
         yield noted("store", f"{root} {fault}", "That is no fault on a login node.")
     elif fault:
         yield failed("store", f"{root} {fault}", "Jobs stay queued until that is mended.")
+    elif refusal:
+        yield refusal
     else:
-        yield passed("store", f"{root} belongs to {owner}, and users can write nothing in it")
+        text = f"{root} belongs to {owner}, and users can write nothing in it"
+        yield passed("store", f"{text}; a trial write succeeded" if is_tried else text)
     if closed:
         yield noted(
             "store",
@@ -96,6 +103,22 @@ def _check_folders(
         )
     if settings.caller_reads_all_jobs():
         yield from _check_inboxes([box for user in users for box in inboxes_in(user)], settings)
+
+
+def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> Finding | None:
+    """Only a write shows that root is squashed, or that a quota is used up."""
+    for folder in sorted({user.path.parent for user in users}) or [settings.store]:
+        try:
+            try_writing(settings.store_spec(), folder)
+        except OSError as error:
+            text = f"{settings.store_user} cannot write in {folder}: {error.strerror}"
+            if error.errno == errno.EDQUOT:
+                return failed(
+                    "store", text, "Raise its quota of bytes or files, or set `retention`."
+                )
+            remedy = "Where root is squashed, set `store_user` to an account that owns the store."
+            return failed("store", text, remedy)
+    return None
 
 
 def _is_only_for(owner: str, folder: Path) -> bool:
