@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from gpu_metrics.cli.common import choose_cluster
 from gpu_metrics.cli.sacct_tools import sacct_backfill_server, sacct_wrapper
 from gpu_metrics.collectors import loop, registry
 from gpu_metrics.collectors.api import Collector, Context, log
@@ -125,6 +126,7 @@ def _command(name: str, collector: Collector) -> click.Command:
     def run(**own: Any) -> None:
         given = {option.name: own.pop(option.name) for option in shared if option.name}
         _set_up_log(name, given["log_level"], given["log_folder"], to_stdout=given["stdout"])
+        choose_cluster()
         try:
             chosen = ("stdout", []) if given["dry_run"] else (given["sink"], [*given["sink_opts"]])
             sink = registry.open_sink(*chosen)

@@ -37,6 +37,31 @@ positive_duration: dict[str, Any] = {
 }
 
 
+def cluster_option(command: Command) -> Command:
+    def choose(_context: click.Context, _option: click.Option, name: str | None) -> None:
+        if name is not None and not _is_one_cluster(name):
+            raise click.BadParameter("name one cluster")
+        choose_cluster(name)
+
+    text = "Another Slurm cluster that shares the store.  [default: SLURM_CLUSTERS, or this one]"
+    return click.option(
+        "-M", "--cluster", metavar="NAME", help=text, callback=choose, expose_value=False
+    )(command)
+
+
+def choose_cluster(name: str | None = None) -> None:
+    """By default as Slurm's own commands do, unless that would be several."""
+    # Imported only now: most commands never ask Slurm.
+    from gpu_metrics.schedulers.slurm.commands import use_cluster
+
+    name = name or os.environ.get("SLURM_CLUSTERS", "")
+    use_cluster(name.lower() if _is_one_cluster(name) else None)
+
+
+def _is_one_cluster(name: str) -> bool:
+    return name.lower() not in ("", "all") and "," not in name
+
+
 def require_root(action: str) -> None:
     if os.geteuid() != 0:
         raise Failure(f"only root can {action}")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from gpu_metrics.cli.common import tell
+from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
@@ -21,6 +21,7 @@ from gpu_metrics.schedulers.slurm.job_rows import JOB_ID
 
 @click.command()
 @click.argument("names", metavar="JOB_OR_FILE...", nargs=-1, required=True)
+@cluster_option
 @click.option(
     "--format", "form", type=click.Choice(TABLE_FORMATS), default="table", show_default=True
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from gpu_metrics.cli.common import parsed_by, tell
+from gpu_metrics.cli.common import cluster_option, parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
@@ -80,6 +80,7 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
     callback=parsed_by(parse_duration_s),
     help="Only running jobs whose GPUs have all been idle this long, and still are.",
 )
+@cluster_option
 @click.option("--by", type=click.Choice(["user", "account", "array"]), help="Add the jobs up.")
 @click.option(
     "--sort",

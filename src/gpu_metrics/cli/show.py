@@ -2,7 +2,7 @@ import os
 
 import click
 
-from gpu_metrics.cli.common import tell
+from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
@@ -22,6 +22,7 @@ from gpu_metrics.schedulers.search import current_job, find_job_or_array, find_o
     help="Which run of a requeued job; 0 is the first.  [default: the last]",
 )
 @click.option("--array", "wants_array", is_flag=True, help="The whole array that JOB is a task of.")
+@cluster_option
 @click.option("--format", "form", type=click.Choice(FORMATS), default="text", show_default=True)
 def show(job: str | None, restart: int | None, wants_array: bool, form: str) -> None:
     """Print the report of a job or an array, also while it runs.

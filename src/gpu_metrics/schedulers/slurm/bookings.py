@@ -18,6 +18,7 @@ RunRows = list[JobRow]
 # A year of a busy cluster's jobs is too much to hold at once.
 _SLICE_S = 92 * 86400
 _TIMEOUT_S = 600
+_CLOCK_MARGIN_S = 3600
 
 
 def rows_in_period(
@@ -26,11 +27,13 @@ def rows_in_period(
     """Of the runs that were there at any time in the period."""
     whose = "--allusers" if uids is None else f"--uid={','.join(map(str, uids))}"
     rows: dict[tuple[str, float | None], JobRow] = {}
-    until = min(until, time.time() + 86400)
-    for start in range(max(int(since), 86400), int(until) + 1, _SLICE_S):
-        period = commands.period(start, min(start + _SLICE_S, until))
-        found = filter(is_wanted, ask_accounting(whose, *period, timeout_s=_TIMEOUT_S))
-        rows |= {(row.raw_id, row.facts.submit): row for row in found}
+
+    def ask(first_s: int, last_s: int) -> list[JobRow]:
+        return ask_accounting(whose, *commands.period(first_s, last_s), timeout_s=_TIMEOUT_S)
+
+    first_s, last_s = max(int(since), 86400), int(min(until, time.time() + _CLOCK_MARGIN_S))
+    for found in commands.in_slices(first_s, last_s, ask, _SLICE_S) if first_s <= last_s else ():
+        rows |= {(row.raw_id, row.facts.submit): row for row in filter(is_wanted, found)}
     # The rest of a resized job may lie outside the period.
     for raw_id in {row.raw_id for row in rows.values() if _is_piece(row)}:
         pieces = (row for row in accounting_rows(raw_id) if row.raw_id == raw_id and is_wanted(row))

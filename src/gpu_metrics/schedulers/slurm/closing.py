@@ -6,6 +6,7 @@ python -m gpu_metrics.schedulers.slurm.closing client JOB PARTITION
     As the user, in srun or salloc after the job has ended: every node, from the store.
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -21,6 +22,7 @@ from gpu_metrics.model.summary import JobFacts, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.report.render import render_closing_lines
 from gpu_metrics.sampler.folder import READ_NOW, SamplerFolder
+from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.node_state import HookFolder
 from gpu_metrics.schedulers.slurm.search import folders_to_search
 from gpu_metrics.waiting import wait_until
@@ -91,4 +93,5 @@ if __name__ == "__main__":
         if sys.argv[1] == "node":
             print(from_sampler(sys.argv[2], HookFolder(Path(sys.argv[3]))), end="")
         else:
+            commands.use_cluster(os.environ.get("SLURM_CLUSTERS"))
             print(from_store(sys.argv[2], sys.argv[3]), end="")

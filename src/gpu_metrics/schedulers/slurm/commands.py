@@ -6,20 +6,26 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from gpu_metrics.errors import Failure
 from gpu_metrics.store.turns import NoTurn
 
 TIMEOUT_S = 30
+_LEAST_SLICE_S = 30
+
+T = TypeVar("T")
 
 
 class SlurmError(Failure):
-    pass
+    def __init__(self, message: str, printed: str = "") -> None:
+        super().__init__(message)
+        self.printed = printed
 
 
 Pace = Callable[[], AbstractContextManager[None]]
 _paces: list[Pace] = [nullcontext]
+_cluster: str | None = None
 
 
 @contextmanager
@@ -41,17 +47,37 @@ def accounting_turn() -> Iterator[None]:
         raise SlurmError(str(error)) from None
 
 
+def use_cluster(name: str | None) -> None:
+    """From now on, ask about that cluster. None is this host's own."""
+    global _cluster
+    _cluster = name
+
+
+def chosen_cluster() -> str | None:
+    return _cluster
+
+
+def environment() -> dict[str, str]:
+    """Without the user's own defaults, which would filter, reshape or redirect the output."""
+    defaults = ("SACCT_", "SQUEUE_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS")
+    environ = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
+    # Or `fed_display` would bring in the jobs of a federation's other clusters.
+    environ |= {f"{program}_LOCAL": "1" for program in ("SACCT", "SQUEUE", "SCONTROL", "SINFO")}
+    # So that no time, given or printed, falls in an hour that a clock change repeats.
+    environ |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}
+    return environ | ({"SLURM_CLUSTERS": _cluster} if _cluster else {})
+
+
 def run(
     *command: str, environ: Mapping[str, str] | None = None, timeout_s: float | None = TIMEOUT_S
 ) -> subprocess.CompletedProcess[bytes]:
     if environ is None:
-        # A user's own defaults would filter or reshape the output.
-        defaults = ("SACCT_", "SQUEUE_", "SCONTROL_", "SINFO_")
-        environ = {
-            name: value for name, value in os.environ.items() if not name.startswith(defaults)
-        }
-        # So that no time, given or printed, falls in an hour that a clock change repeats.
-        environ |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}
+        environ = environment()
+        if "--federation" in command:
+            del environ["SACCT_LOCAL"]
+        elif _cluster and command[0] == "sacct":
+            # It alone does not read SLURM_CLUSTERS.
+            command = ("sacct", f"--clusters={_cluster}", *command[1:])
     try:
         done = subprocess.run(
             command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_s
@@ -61,8 +87,9 @@ def run(
     except subprocess.TimeoutExpired:
         raise SlurmError(f"{command[0]} did not answer in {timeout_s:g} s") from None
     if done.returncode:
-        lines = os.fsdecode(done.stderr.strip() or done.stdout.strip()).splitlines()
-        raise SlurmError(f"{command[0]} failed: {lines[-1].strip() if lines else done.returncode}")
+        printed = os.fsdecode(done.stderr.strip() or done.stdout.strip())
+        last_line = printed.splitlines()[-1].strip() if printed else done.returncode
+        raise SlurmError(f"{command[0]} failed: {last_line}", printed)
     return done
 
 
@@ -83,6 +110,24 @@ def period(first_s: float, last_s: float) -> tuple[str, str]:
         time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(max(s, 1))) for s in (first_s, last_s)
     )
     return f"--starttime={first}", f"--endtime={last}"
+
+
+def in_slices(
+    first_s: int, last_s: int, ask: Callable[[int, int], T], longest_s: int
+) -> Iterator[T]:
+    """Asks about a period in slices, which shrink until MaxQueryTimeRange allows them."""
+    while True:
+        end_s = min(first_s + longest_s, last_s)
+        try:
+            yield ask(first_s, end_s)
+        except SlurmError as error:
+            if "Too wide of a date range" not in error.printed or end_s - first_s < _LEAST_SLICE_S:
+                raise
+            longest_s = (end_s - first_s) // 2
+            continue
+        if end_s == last_s:
+            return
+        first_s = end_s
 
 
 def release(program: str) -> tuple[int, int]:

@@ -35,11 +35,19 @@ def ended_between(
     first_s: int, last_s: int, *options: str, states: str = "", timeout_s: float | None
 ) -> tuple[list[str], list[EndedJob]]:
     """The heads of the columns that `options` ask for, and the jobs. Both bounds are included."""
-    period = commands.period(first_s - 1, last_s + 1)
-    heads, found = _ask((f"--state={states or ','.join(END_STATES)}", *period, *options), timeout_s)
+
+    def ask(from_s: int, to_s: int) -> tuple[list[str], list[EndedJob]]:
+        wanted = f"--state={states or ','.join(END_STATES)}"
+        return _ask((wanted, *commands.period(from_s, to_s), *options), timeout_s)
+
+    answers = list(commands.in_slices(first_s - 1, last_s + 1, ask, last_s - first_s + 2))
+    heads, found = answers[0][0], [job for _, in_slice in answers for job in in_slice]
     jobs = {job.key: job for job in found if job.end_s and first_s <= job.end_s <= last_s}
+    whole_from_s = first_s if len(answers) == 1 else last_s + 1
     # Given a period, sacct leaves out the steps that ended before it.
-    older = sorted({job.name for job in jobs.values() if job.start_s and job.start_s < first_s})
+    older = sorted(
+        {job.name for job in jobs.values() if job.start_s and job.start_s < whole_from_s}
+    )
     for start in range(0, len(older), _JOBS_PER_CALL):
         names = ",".join(older[start : start + _JOBS_PER_CALL])
         _, whole = _ask((f"--jobs={names}", *options), timeout_s)

@@ -18,6 +18,7 @@ _SHARED_FIELDS = {
     "JobIDRaw": "JobID",
     "JobID": "JobArrayID",
     "UID": "UserID",
+    "GID": "GroupID",
     "User": "UserName",
     "Cluster": "Cluster",
     "Partition": "Partition",
@@ -43,6 +44,7 @@ class JobRow(NamedTuple):
     raw_id: str
     uid: int
     facts: JobFacts
+    gid: int | None = None
     user: str = ""
     cluster: str = ""
     partition: str | None = None
@@ -81,7 +83,7 @@ def ask_controller(*options: str) -> list[JobRow]:
         if "Invalid job id" in str(error):
             return []
         raise
-    return [_from_controller(row) for row in rows]
+    return [row for row in map(_from_controller, rows) if row.facts.state != "REVOKED"]
 
 
 def accounting_rows(job_id: str) -> list[JobRow]:
@@ -97,7 +99,14 @@ def ask_accounting(*options: str, timeout_s: float = TIMEOUT_S) -> list[JobRow]:
         if "storage is disabled" in str(error):
             raise AccountingDisabled(str(error)) from None
         raise
-    return sorted(map(_from_accounting, rows), key=lambda row: row.facts.submit or 0)
+    # In a federation, that is what a job leaves on the clusters where it did not run.
+    ran = (row for row in map(_from_accounting, rows) if row.facts.state != "REVOKED")
+    return sorted(ran, key=lambda row: row.facts.submit or 0)
+
+
+def is_federated(job_id: str) -> bool:
+    """Such an id has its first cluster's number in its top six bits, and so is unique."""
+    return int(re.split("[_+]", job_id)[0]) >= 1 << 26
 
 
 def active_runs() -> set[tuple[str, int]]:
@@ -151,6 +160,7 @@ def _row(printed: dict[str, str]) -> JobRow:
         raw_id=printed["JobIDRaw"],
         uid=int(printed["UID"]),
         facts=facts,
+        gid=int(printed["GID"]) if printed["GID"].isdecimal() else None,
         user=text("User") or "",
         cluster=text("Cluster") or "",
         partition=text("Partition"),
