@@ -14,13 +14,15 @@ from gpu_metrics.errors import failure_told
 from gpu_metrics.files import make_folder
 from gpu_metrics.finish.delivery import write_reports
 from gpu_metrics.finish.outcome import conclude, summarize
-from gpu_metrics.model.allocation import StoreSpec
+from gpu_metrics.model.allocation import StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import render
 from gpu_metrics.schedulers.command import become, exit_like, run_to_end
 from gpu_metrics.schedulers.flux.ids import decode
+from gpu_metrics.schedulers.slurm.numbering import given_by_slurm
+from gpu_metrics.schedulers.slurm.setup.paths import PROLOG
 from gpu_metrics.schedulers.standalone import (
     JOB_ID_VARIABLE,
     LocalSampler,
@@ -65,7 +67,11 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
             # Now, so that a home that cannot be written is told of before the command runs.
             make_folder(Path(personal_store()["root"]), 0o700)
             store = personal_store()
-        allocation = local_allocation(uuids, interval_s or settings.interval_s, store)
+        # So that inside a Slurm job this weighs the same GPUs as the job's own sampler.
+        given = given_by_slurm(uuids, environ, PROLOG)
+        allocation = local_allocation(given, interval_s or settings.interval_s, store)
+        if set(given) != set(uuids):
+            allocation["numbered_gpus"] = list(map(whole_gpu, uuids))
         sampler = LocalSampler(allocation)
     try:
         if sampler is None:

@@ -47,10 +47,16 @@ class Settings(NamedTuple):
 
     def why_unmeasured(self, spec: Spec | None, partition: str | None) -> str | None:
         """`spec` is None for a job without the flag."""
+        return self.why_unmeasured_by_site(partition) or self.why_unmeasured_by_owner(spec)
+
+    def why_unmeasured_by_site(self, partition: str | None) -> str | None:
         if self.mode == "off":
             return "this site has turned measuring off"
         if self.partitions is not None and partition not in self.partitions:
             return f"this site does not measure partition {partition}"
+        return None
+
+    def why_unmeasured_by_owner(self, spec: Spec | None) -> str | None:
         if spec and spec.off and self.mode != "always":
             return "it opted out"
         if spec is None and self.mode == "opt-in":

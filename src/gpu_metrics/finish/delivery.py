@@ -7,6 +7,7 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gpu_metrics.child import ChildDied, in_child
 from gpu_metrics.config.settings import Settings
@@ -16,6 +17,7 @@ from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.summary import Job
 from gpu_metrics.report.render import render
+from gpu_metrics.sampler.identity import Identity
 
 REPORT_MODE = 0o640
 TIMEOUT_S = 20
@@ -23,6 +25,21 @@ TIMEOUT_S = 20
 ATTEMPTS = 3
 # For etc/nhc.conf. An exemption for Python's own path would cover every `python` on the node.
 WRITER_NAME = b"gpu-metrics-writer"
+
+
+class Owner(NamedTuple):
+    """As whom, and where, a run's report files are written. Never on the store's word alone."""
+
+    job: JobRun
+    identity: Identity | None = None  # if its sampler saw a task
+
+    def report_folder(self) -> Path:
+        chosen = self.job["report_dir"] or ""
+        if not chosen.startswith("~"):
+            return Path(chosen)
+        if not (self.identity and self.identity.home):
+            raise Failure(f"{chosen}: this node does not know the home of {self.job['user']}")
+        return Path(self.identity.home + chosen[1:])
 
 
 def write_reports(
@@ -39,10 +56,14 @@ def report_names(job: Job) -> dict[str, str]:
     return {"text": f"{stem}.txt", "json": f"{stem}.json", "html": f"{stem}.html"}
 
 
-def deliver_reports(outcome: Outcome, settings: Settings, job: JobRun, folder: Path) -> list[str]:
+def deliver_reports(outcome: Outcome, settings: Settings, owner: Owner) -> list[str]:
     """Returns the names under which something other than a plain file was replaced."""
     files = _rendered(outcome, settings, report_names(outcome.summary["job"]))
-    groups = _groups(job["uid"], job["gid"])
+    job, folder, array_id = owner.job, owner.report_folder(), outcome.summary["job"]["array_id"]
+    # A sampler that began before an upgrade has no such key.
+    if array_id and job.get("array_folder"):
+        folder /= f"gpu-metrics-{array_id}"
+    groups = owner.identity.groups if owner.identity else _groups(job["uid"], job["gid"])
 
     def write() -> list[str]:
         _become(job["uid"], job["gid"], groups)

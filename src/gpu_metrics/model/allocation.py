@@ -61,6 +61,8 @@ class Allocation(TypedDict):
     started_at: float  # epoch seconds
     simulated: bool
     gpus: list[HeldGpu]
+    # Where the job's CUDA_VISIBLE_DEVICES leads, if that is to others than those it was given.
+    numbered_gpus: list[HeldGpu] | None
     owner: ProcessOwner
     notes: list[str]
     interval_s: float

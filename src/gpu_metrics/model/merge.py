@@ -37,8 +37,9 @@ def newest_per_node(parts: Iterable[NodePart]) -> list[NodePart]:
     return [by_node[node] for node in sorted(by_node, key=lambda n: (order.get(n, len(order)), n))]
 
 
-def _rank(part: NodePart) -> tuple[bool, float, str]:
-    return part["final"], part["updated_at"], part["node"]
+def _rank(part: NodePart) -> tuple[bool, bool, float, str]:
+    has_readings = part["updated_at"] > part["started_at"]
+    return has_readings, part["final"], part["updated_at"], part["node"]
 
 
 def _better(one: NodePart, other: NodePart) -> NodePart:

@@ -8,6 +8,7 @@ from gpu_metrics.devices.gpu import Gpu
 from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.sampler.candidates import candidates, watches_to_report
 from gpu_metrics.sampler.edges import Edge
 from gpu_metrics.sampler.watch import Watch
 
@@ -22,7 +23,8 @@ class Account:
     def __init__(self, allocation: Allocation, gpus_by_uuid: Mapping[str | None, Gpu]) -> None:
         self._allocation = allocation
         self._watches = [
-            Watch(allocation, held, gpus_by_uuid.get(held["uuid"])) for held in allocation["gpus"]
+            Watch(allocation, held, gpus_by_uuid.get(held["uuid"]))
+            for held in candidates(allocation)
         ]
         self._measured_from = time.time()
         self._origin_s = time.monotonic()
@@ -72,7 +74,8 @@ class Account:
 
     def part(self, *, final: bool) -> NodePart:
         allocation = self._allocation
-        notes = allocation["notes"] + [note for watch in self._watches for note in watch.notes()]
+        watches, notes = watches_to_report(allocation, self._watches)
+        notes = allocation["notes"] + notes + [note for watch in watches for note in watch.notes()]
         if step_s := self._clock_step_s:
             notes.append(f"The clock stepped by {step_s:+.0f} s. Durations here ignore that.")
         return NodePart(
@@ -86,14 +89,16 @@ class Account:
             updated_at=self._measured_from + self._last_reading_s,
             clock_step_s=self._clock_step_s,
             outlived_job=None,
-            gpus=[watch.part() for watch in self._watches],
+            gpus=[watch.part() for watch in watches],
             notes=notes,
         )
 
 
-def unmeasured_part(allocation: Allocation) -> NodePart:
-    """The part of a node whose sampler left no checkpoint."""
-    problem = "the sampler hung or died before its first reading"
+def unmeasured_part(
+    allocation: Allocation, problem: str = "the sampler hung or died before its first reading"
+) -> NodePart:
+    """The part of a node whose sampler left no checkpoint, or never ran."""
+    allocation["numbered_gpus"] = None
     for held in allocation["gpus"]:
         held["problem"] = held["problem"] or problem
     part = Account(allocation, {}).part(final=False)

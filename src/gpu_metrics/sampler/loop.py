@@ -11,9 +11,11 @@ from gpu_metrics.devices.simulated import SimulatedGpu
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler import mps
 from gpu_metrics.sampler.account import Account
+from gpu_metrics.sampler.candidates import candidates
 from gpu_metrics.sampler.checkpoints import Checkpoints
 from gpu_metrics.sampler.control import Control
 from gpu_metrics.sampler.folder import SamplerFolder
+from gpu_metrics.sampler.identity import watch_for_identity
 from gpu_metrics.sampler.lifeline import watch_for_job_end
 from gpu_metrics.sampler.share import until_next_window_s
 
@@ -25,6 +27,7 @@ _GOLDEN_RATIO = 0.6180339887
 def sample(folder: SamplerFolder, control: Control) -> None:
     allocation = folder.read_allocation()
     checkpoints = Checkpoints(allocation, folder)
+    watch_for_identity(allocation, folder)
     with ExitStack() as stack:
         account = Account(allocation, open_gpus(allocation, stack))
         first_edge, now_s = account.read_first(), account.age_s()
@@ -58,7 +61,7 @@ def _sleep_s(allocation: Allocation, account: Account, age_s: float, wakes: int)
 
 def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, Gpu]:
     """Open what can be opened, and note the problem on the rest."""
-    wanted = {held["uuid"]: held for held in allocation["gpus"] if held["uuid"]}
+    wanted = {held["uuid"]: held for held in candidates(allocation) if held["uuid"]}
     if allocation["simulated"]:
         return {uuid: SimulatedGpu(uuid) for uuid in wanted}
     gpus: dict[str | None, Gpu] = {}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -59,6 +60,19 @@ def slurm_job_of(pid: int) -> str | None:
     return next(names, "").removeprefix("job_") or _step_daemons_job(pid)
 
 
+def first_task_of(job: JobRun) -> int | None:
+    """A process that one of the job's slurmstepds has started, and that runs as the owner."""
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with suppress(OSError):
+            status = status_of(pid)
+            if not status or status.name == "slurmstepd" or uid_of(pid) != job["uid"]:
+                continue
+            parent = status_of(status.parent_pid)
+            if parent and _job_of_step_daemon(status.parent_pid, parent) == job["id"]:
+                return pid
+    return None
+
+
 def _by_step_daemon(pid: int, job: JobRun) -> Whose:
     if job_id := _step_daemons_job(pid):
         return "job" if job_id == job["id"] else "other"
@@ -66,13 +80,16 @@ def _by_step_daemon(pid: int, job: JobRun) -> Whose:
 
 
 def _step_daemons_job(pid: int) -> str | None:
-    for ancestor, status in line_of(pid).items():
-        # Only root's: anybody can take the name, and reading a command line can hang.
-        if status.name == "slurmstepd" and uid_of(ancestor) == 0:
-            title = _STEP_DAEMON.match(Path(f"/proc/{ancestor}/cmdline").read_bytes())
-            if title:
-                return title[1].decode()
-    return None
+    jobs = (_job_of_step_daemon(*ancestor) for ancestor in line_of(pid).items())
+    return next(filter(None, jobs), None)
+
+
+def _job_of_step_daemon(pid: int, status: Status) -> str | None:
+    # Only root's: anybody can take the name, and reading a command line can hang.
+    if status.name != "slurmstepd" or uid_of(pid) != 0:
+        return None
+    title = _STEP_DAEMON.match(Path(f"/proc/{pid}/cmdline").read_bytes())
+    return title[1].decode() if title else None
 
 
 def _cgroups_of(pid: int) -> str:

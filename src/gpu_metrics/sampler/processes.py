@@ -83,6 +83,9 @@ class ProcessTable:
         self._known[pid] = _Known(status.started_ticks, status.name, belongs, now_s)
         return self._known[pid]
 
+    def has_seen_job(self) -> bool:
+        return bool(self._kept)
+
     def credit(self, pid: int, busy_pct_s: float) -> None:
         key = pid, self._known[pid].started_ticks
         if key in self._kept:

@@ -52,6 +52,17 @@ class Watch:
         elif self._table.is_due(now_s, held_mib):
             self._table.look(self.gpu, now_s, held_mib)
 
+    @property
+    def uuid(self) -> str | None:
+        return self._held["uuid"]
+
+    def has_seen_job(self) -> bool:
+        return self._table.has_seen_job()
+
+    def has_seen_others(self) -> bool:
+        """Where they have no business to be."""
+        return "other" in self._table.outsiders and not self.share
+
     def part(self) -> GpuPart:
         readings_s = self._first_s or 0.0, self._last_s
         part = gpu_part(self._held, self.gpu, self.totals(), readings_s, self.share)
@@ -65,7 +76,7 @@ class Watch:
         gap = self.share.problems.get("util_pct") if self.share else None
         if gap and self.share and self.share.totals.levels["util_pct"].covered_s:
             yield f"{uuid}: part of the time is not measured: {gap}"
-        if "other" in outsiders and not self.share:
+        if self.has_seen_others():
             yield f"{uuid}: processes outside the job used it too, and the figures include theirs"
         if "unknown" in outsiders:
             yield f"{uuid}: a process on it could not be tied to a job, and is not listed"

@@ -72,6 +72,7 @@ def local_allocation(
         notes=[],
         interval_s=interval_s,
         store=store,
+        numbered_gpus=None,
         spare_folder=None,
         slurmd=None,
     )

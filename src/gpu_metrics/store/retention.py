@@ -11,6 +11,7 @@ from gpu_metrics.files import names_in
 from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.archive import read_run
+from gpu_metrics.store.declined import declined_runs
 from gpu_metrics.store.inbox import inboxes_in
 from gpu_metrics.store.layout import UserFolder, file_name
 
@@ -46,7 +47,10 @@ def _remove_from_job(user: UserFolder, job: Path, cutoff: float) -> int:
             links.add(user.path / file_name(run.summary["job"]["display_id"]))
             removed += 1
         shutil.rmtree(job / name)
-    if removed:
+    declined = [run for run in declined_runs(user, job.name) if run.started_at < cutoff]
+    for declined_run in declined:
+        declined_run.file.unlink()
+    if removed or declined:
         with suppress(OSError):
             job.rmdir()
     for link in links:

@@ -9,6 +9,7 @@ from gpu_metrics.devices.amd import kfd, sysfs
 from gpu_metrics.devices.gpu import DriverError
 
 _VENDOR = "0x1002"
+_FIRST_RENDER_MINOR = 128
 MI250_MODELS = ("0x7408", "0x740c")
 MI200_MODELS = (*MI250_MODELS, "0x740f", "0x7410")
 MI300A_MODEL = "0x74a0"
@@ -38,6 +39,14 @@ class Device(NamedTuple):
     def is_instinct(self) -> bool:
         version = self.node.gfx_version if self.node else 0
         return version in (90008, 90010) or 90400 <= version < 90600
+
+
+def render_minor_of(drm_minor: int) -> int | None:
+    """The minor itself if it is a render node's, else that of its card's render node."""
+    if drm_minor >= _FIRST_RENDER_MINOR:
+        return drm_minor
+    card = (sysfs.DRM / f"card{drm_minor}/device").resolve()
+    return next((minor for minor, other in cards().items() if other == card), None)
 
 
 def uuid_of_render_minor(minor: int) -> str | None:

@@ -19,6 +19,11 @@ class Card(NamedTuple):
     slice_uuids: list[str]
     slice_ids: list[tuple[int, int]]  # of each: its GPU instance and compute instance
 
+    def slices_by_name(self) -> dict[str, str]:
+        """Each slice's UUID, by itself and by the name that drivers before 470 gave it."""
+        names = [f"MIG-{self.uuid}/{instance}/{compute}" for instance, compute in self.slice_ids]
+        return dict(zip([*names, *self.slice_uuids], self.slice_uuids * 2, strict=True))
+
 
 def list_cards() -> list[Card | None]:
     """The cards in PCI order, then a None for each that the driver counts but cannot open."""
@@ -67,12 +72,15 @@ def visible_uuids(listed: list[Card | None], environ: Mapping[str, str]) -> list
 
     by_uuid = {card.uuid: card.slice_uuids or [card.uuid] for card in cards}
     by_uuid |= {uuid: [uuid] for card in cards for uuid in card.slice_uuids}
+    slices = {name: uuid for card in cards for name, uuid in card.slices_by_name().items()}
     chosen: dict[str, None] = {}
     by_index = False
     for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
         if re.fullmatch("[0-9]{1,9}", entry):
             matches = [card.uuid for card in cards[int(entry) : int(entry) + 1]]
             by_index |= bool(matches)
+        elif entry in slices:
+            matches = [slices[entry]]
         else:
             matches = [uuid for uuid in by_uuid if entry[4:] and uuid.startswith(entry)]
         if len(matches) != 1:

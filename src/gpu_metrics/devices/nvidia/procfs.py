@@ -2,18 +2,30 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 DEVICE_MAJOR = 195
+_CARDS = Path("/proc/driver/nvidia/gpus")
+
+
+class SlicePlace(NamedTuple):
+    card_minor: int
+    gpu_instance: int
+    compute_instance: int | None
 
 
 def device_files() -> list[Path]:
     return sorted(Path("/dev").glob("nvidia[0-9]*"))
 
 
+def card_count() -> int:
+    return len(list(_CARDS.glob("*/information")))
+
+
 def uuids_by_minor() -> dict[int, str]:
-    """A GPU that nothing has opened yet shows question marks, and is left out."""
+    """In PCI order. A GPU that nothing has opened yet shows question marks, and is left out."""
     uuids = {}
-    for file in Path("/proc/driver/nvidia/gpus").glob("*/information"):
+    for file in sorted(_CARDS.glob("*/information")):
         information = file.read_text(errors="replace")
         minor = re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE)
         uuid = re.search(r"^GPU UUID:\s*(GPU-[\w-]+)\s*$", information, re.MULTILINE)
@@ -22,8 +34,16 @@ def uuids_by_minor() -> dict[int, str]:
     return uuids
 
 
-def slice_of_capability(minor: int) -> tuple[int, int, int] | None:
-    """The card's minor, GPU instance and compute instance behind a file in /dev/nvidia-caps."""
+def slice_of_capability(minor: int) -> SlicePlace | None:
+    """What a file in /dev/nvidia-caps gives access to. None for MIG's config and monitor."""
     listed = Path("/proc/driver/nvidia-caps/mig-minors").read_text()
-    found = re.search(rf"^gpu(\d+)/gi(\d+)/ci(\d+)/access {minor}$", listed, re.MULTILINE)
-    return (int(found[1]), int(found[2]), int(found[3])) if found else None
+    found = re.search(rf"^(\S+) {minor}$", listed, re.MULTILINE)
+    return slice_in(found[1]) if found else None
+
+
+def slice_in(capability: str) -> SlicePlace | None:
+    """From a capability's name, or its path in /proc."""
+    found = re.search(r"gpu(\d+)/(?:mig/)?gi(\d+)/(?:ci(\d+)/)?access$", capability)
+    if not found:
+        return None
+    return SlicePlace(int(found[1]), int(found[2]), None if found[3] is None else int(found[3]))

@@ -118,6 +118,7 @@ def _without_figures(run: JobRun, node: Node, job: FluxJob) -> NodePart:
         notes=[],
         interval_s=0,
         store=None,
+        numbered_gpus=None,
         spare_folder=None,
         slurmd=None,
     )

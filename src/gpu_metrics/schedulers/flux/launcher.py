@@ -90,6 +90,7 @@ def _decide(
         notes=notes,
         interval_s=(spec and spec.interval_s) or settings.interval_s,
         store=personal_store(),
+        numbered_gpus=None,
         spare_folder=None,
         slurmd=None,
     )

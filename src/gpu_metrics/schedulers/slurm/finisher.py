@@ -1,6 +1,7 @@
 """Started by the Epilog: drops this node's part in the store and, on the first node, merges.
 
-python -m gpu_metrics.schedulers.slurm.finisher RUN_FOLDER
+python -m gpu_metrics.schedulers.slurm.finisher [RUN_FOLDER]
+    It goes on to the rest of the node's queue. Without RUN_FOLDER it begins there.
 """
 
 import os
@@ -14,16 +15,19 @@ from gpu_metrics import heap, log
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import describe
-from gpu_metrics.files import to_json
+from gpu_metrics.files import names_in, to_json
+from gpu_metrics.finish.delivery import Owner
 from gpu_metrics.finish.sweep import Attempt, one_run_at_most
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import accounts_for_all_gpus, newest_per_node
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.sampler.identity import Identity, read_identity
 from gpu_metrics.schedulers.slurm.last_part import last_part
 from gpu_metrics.schedulers.slurm.lookup import gpu_count
 from gpu_metrics.schedulers.slurm.merger import complete
 from gpu_metrics.schedulers.slurm.node_state import (
     DISK_TIMEOUT_S,
+    MISSED_RUNS,
     RunFolder,
     locked,
     queued_in_memory,
@@ -57,6 +61,11 @@ def finish_each(runs: Iterable[RunFolder], settings: Callable[[], Settings]) -> 
 
 
 def queue(settings: Settings) -> Iterator[RunFolder]:
+    if names_in(MISSED_RUNS):
+        # Imported only now: with it comes the binding, which no other run's end needs.
+        from gpu_metrics.schedulers.slurm.missed import queue_missed
+
+        queue_missed(settings)
     yield from queued_in_memory()
     yield from queued_on_disk(settings.state_dir)
 
@@ -77,22 +86,43 @@ def _finish(run: RunFolder, settings: Callable[[], Settings]) -> bool:
             elif is_first_try:
                 log.warn(f"job {run.job_id} is not measured: its launcher died or hung")
             return False
-        allocation = run.read_allocation()
+        allocation, is_news = run.read_allocation(), True
         if not run.done_mark.exists():
             part = last_part(run, allocation, log.warn if is_first_try else lambda _: None)
             site = settings()
             with one_run_at_most(run.job_id, site):
-                inbox = Inbox.of(part["job"], allocation["store"] or site.store_spec())
-                _hand_in(part, inbox, site, ended_s)
+                # As the config is now, which may have been mended since the Prolog.
+                inbox = Inbox.of(part["job"], site.store_spec())
+                if is_news := _is_news(run, part, inbox):
+                    _hand_in(part, inbox, site, ended_s, read_identity(run))
             run.done_mark.touch()
         # A sampler that began before an upgrade has no such key.
         if spare := allocation.get("spare_folder"):
             in_time(RunFolder(Path(spare)).remove, DISK_TIMEOUT_S, spare)
         run.remove()
+    return is_news
+
+
+def _is_news(run: RunFolder, part: NodePart, inbox: Inbox) -> bool:
+    """An Epilog also finds no sampler after a reboot, or where the sampler had given up on it."""
+    if not run.missed_file.exists() or run.logged_mark.exists():
+        return True
+
+    def is_in_store() -> bool:
+        earlier = archived_run_of(inbox.user, part, submit=None)
+        merged = [gpu["node"] for gpu in earlier.summary["gpus"]] if earlier else []
+        return part["node"] in merged or not inbox.lacking([part["node"]], (PART, CHECKPOINT))
+
+    if in_time(is_in_store, STORE_TIMEOUT_S, f"the store {inbox.user.store['root']}"):
+        return False
+    log.warn(f"job {run.job_id} was not measured: {run.missed_file.read_text()}")
+    run.logged_mark.touch()
     return True
 
 
-def _hand_in(part: NodePart, inbox: Inbox, settings: Settings, ended_s: float) -> None:
+def _hand_in(
+    part: NodePart, inbox: Inbox, settings: Settings, ended_s: float, identity: Identity | None
+) -> None:
     job, store = part["job"], f"the store {inbox.user.store['root']}"
     in_time(lambda: inbox.put(part["node"], PART, to_json(part)), STORE_TIMEOUT_S, store)
 
@@ -105,7 +135,7 @@ def _hand_in(part: NodePart, inbox: Inbox, settings: Settings, ended_s: float) -
         _wait_for_parts(inbox, part["node"], nodes, ended_s, settings.merge_wait_s)
     else:
         return
-    if problem := complete(inbox, settings, job):
+    if problem := complete(inbox, settings, Owner(job, identity)):
         log.warn(f"job {job['id']}: {problem}; `gpu-metrics sweep` tries it again")
 
 
@@ -144,10 +174,10 @@ def _wait_for_parts(
     wait_until(is_over, ended_s + merge_wait_s)
 
 
-def finish_and_retry_others(run: RunFolder) -> None:
+def finish_and_retry_others(*runs: RunFolder) -> None:
     heap.collect_seldom()
     # What failed for this run would fail for the others.
-    if any(attempt.problem for attempt in finish_each([run], load_settings)):
+    if any(attempt.problem for attempt in finish_each(runs, load_settings)):
         return
     with log.failure_logged("this node's queue was not retried"):
         settings, failures = load_settings(), 0
@@ -158,4 +188,4 @@ def finish_and_retry_others(run: RunFolder) -> None:
 
 
 if __name__ == "__main__":
-    finish_and_retry_others(RunFolder(Path(sys.argv[1])))
+    finish_and_retry_others(*(RunFolder(Path(name)) for name in sys.argv[1:]))

@@ -28,6 +28,7 @@ class Lookup(NamedTuple):
     facts: JobFacts
     record_row: JobRow | None = None  # the row that may take this run's token
     problem: str | None = None  # why it is worth asking again later
+    gid: int | None = None  # the group that it ran as, if Slurm knows this run
 
 
 def look_up_ended(part: NodePart) -> Lookup:
@@ -38,7 +39,7 @@ def look_up_ended(part: NodePart) -> Lookup:
     except SlurmError as error:
         problem = str(error)
     is_current = live is not None and live.restart == part["job"]["restart"]
-    facts = JobFacts()
+    facts, gid = JobFacts(), live.gid if live else None
     if live and is_current:
         facts = live.facts
     elif live:
@@ -49,17 +50,17 @@ def look_up_ended(part: NodePart) -> Lookup:
     except SlurmError as error:
         if not isinstance(error, AccountingDisabled):
             problem = str(error)
-        return Lookup(_with_final_state(facts, part), None, problem)
+        return Lookup(_with_final_state(facts, part), None, problem, gid)
     if row is None:
         if time.time() - part["updated_at"] < LOST_ROW_AFTER_S:
             problem = problem or "accounting does not show the job as ended"
-        return Lookup(_with_final_state(facts, part), None, problem)
+        return Lookup(_with_final_state(facts, part), None, problem, gid)
 
     # A token would land on a requeued job's next row, which can appear at any moment.
     is_requeued = row.facts.state == "REQUEUED" or (live is not None and not is_current)
     # Accounting may have replaced some characters of the name.
     facts = with_usage(row, wait=True)._replace(name=facts.name or row.facts.name)
-    return Lookup(facts, None if is_requeued else row, problem)
+    return Lookup(facts, None if is_requeued else row, problem, row.gid)
 
 
 def _controller_facts(part: NodePart) -> JobFacts:

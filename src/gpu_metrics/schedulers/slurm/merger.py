@@ -1,21 +1,15 @@
 """Completes one run: merge its parts, store them, deliver the reports and write the record."""
 
-import os
-import pwd
-from contextlib import suppress
-from pathlib import Path
-
 from gpu_metrics import log
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure
 from gpu_metrics.files import Damaged
-from gpu_metrics.finish.delivery import deliver_reports
+from gpu_metrics.finish.delivery import Owner, deliver_reports
 from gpu_metrics.finish.handover import hand_over, note_if_news
 from gpu_metrics.finish.outcome import Outcome, conclude
 from gpu_metrics.model import hostlist
-from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.model.summary import JobFacts, from_rfc3339
+from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.model.token import format_token
 from gpu_metrics.report.units import some_of
@@ -30,10 +24,10 @@ from gpu_metrics.store.turns import turn
 from gpu_metrics.text import readable
 
 
-def complete(inbox: Inbox, settings: Settings, own_job: JobRun | None = None) -> str | None:
+def complete(inbox: Inbox, settings: Settings, own: Owner | None = None) -> str | None:
     """Safe to repeat. If this raises, the parts stay in the inbox for another try.
 
-    `own_job` is the job as this node's Prolog saw it, which is trusted above the store's copy.
+    `own` has the job as this node's Prolog saw it, which is trusted above the store's copy.
     Returns the problem if only the site's command failed, which is for `sweep` to try again.
     """
 
@@ -43,19 +37,19 @@ def complete(inbox: Inbox, settings: Settings, own_job: JobRun | None = None) ->
 
     user = inbox.user
     with claimed(inbox), commands.accounting_paced_by(lambda: turn(user.store, user.cluster)):
-        nodes = hostlist.expand(own_job["nodes"]) if own_job else []
+        nodes = hostlist.expand(own.job["nodes"]) if own else []
         if files := inbox.read(nodes, set_aside):
-            inbox.remove(_complete_claimed(inbox, files, settings, own_job))
+            inbox.remove(_complete_claimed(inbox, files, settings, own))
         inbox.clear_marks()
         return hand_over(inbox, settings)
 
 
 def _complete_claimed(
-    inbox: Inbox, files: dict[str, NodePart], settings: Settings, own_job: JobRun | None
+    inbox: Inbox, files: dict[str, NodePart], settings: Settings, own: Owner | None
 ) -> list[str]:
     """Returns the files that are done with, in the order in which they may go."""
     newest = max(files.values(), key=lambda part: part["started_at"])
-    facts, record_row, problem = look_up_ended(newest)
+    facts, record_row, problem, gid = look_up_ended(newest)
     # Leftovers of an earlier job with this id wait for a turn of their own.
     not_before = min(facts.submit or 0, newest["started_at"]) - MAX_CLOCK_SKEW_S
     files = {name: part for name, part in files.items() if part["updated_at"] >= not_before}
@@ -66,7 +60,7 @@ def _complete_claimed(
         facts = facts._replace(gpu_count=gpu_count(inbox.job_id))
 
     earlier = archived_run_of(inbox.user, newest, facts.submit)
-    if own_job is None and _is_alone_and_not_first(parts, earlier):
+    if own is None and _is_alone_and_not_first(parts, earlier):
         conclude(inbox.user, parts, facts, settings)
         log.inform(
             f"job {inbox.job_id}: only {newest['node']} is in this store, which may not be shared; "
@@ -78,8 +72,8 @@ def _complete_claimed(
     outcome = conclude(inbox.user, parts, facts, settings)
     if earlier is None:
         _log_gaps(outcome, {part["node"] for name, part in files.items() if name.endswith(PART)})
-    job = own_job or _confirmed_job(inbox, newest, facts)
-    if job and (note := _deliver_once(inbox, outcome, job, settings)):
+    owner = own or _confirmed_owner(inbox, newest, gid)
+    if owner and (note := _deliver_once(inbox, outcome, owner, settings)):
         conclude(inbox.user, parts, facts, settings, [note])
     if problem:
         raise Failure(problem)
@@ -121,16 +115,12 @@ def _log_gaps(outcome: Outcome, handed_in: set[str]) -> None:
         log.inform(f"{job} was suspended for {suspended_s:.0f} s; its figures include that time")
 
 
-def _confirmed_job(inbox: Inbox, part: NodePart, facts: JobFacts) -> JobRun | None:
+def _confirmed_owner(inbox: Inbox, part: NodePart, slurms_gid: int | None) -> Owner | None:
     """The store's owner is not root, so its word alone must not choose whom we write files as."""
     job = part["job"]
-    if facts.state is None or job["uid"] != inbox.user.uid:
+    if slurms_gid is None or job["uid"] != inbox.user.uid:
         return None
-    with suppress(KeyError):
-        account = pwd.getpwuid(job["uid"])
-        is_member = job["gid"] in os.getgrouplist(account.pw_name, account.pw_gid)
-        return job if is_member else {**job, "gid": account.pw_gid}
-    return None
+    return Owner({**job, "gid": slurms_gid})
 
 
 def _delivery_mark(outcome: Outcome) -> str:
@@ -138,17 +128,13 @@ def _delivery_mark(outcome: Outcome) -> str:
     return f"{DELIVERED}{len(outcome.parts)}-{sum(part['final'] for part in outcome.parts)}"
 
 
-def _deliver_once(inbox: Inbox, outcome: Outcome, job: JobRun, settings: Settings) -> str | None:
+def _deliver_once(inbox: Inbox, outcome: Outcome, owner: Owner, settings: Settings) -> str | None:
     """A note for the summary, if the files could not be written."""
-    marker = _delivery_mark(outcome)
+    job, marker = owner.job, _delivery_mark(outcome)
     if job["report_dir"] is None or inbox.has(marker):
         return None
-    folder, array_id = Path(job["report_dir"]), outcome.summary["job"]["array_id"]
-    # A sampler that began before an upgrade has no such key.
-    if array_id and job.get("array_folder"):
-        folder /= f"gpu-metrics-{array_id}"
     try:
-        replaced = deliver_reports(outcome, settings, job, folder)
+        replaced = deliver_reports(outcome, settings, owner)
     except Failure as error:
         log.warn(f"job {job['id']}: no report files: {error}")
         return f"The report files could not be written: {readable(str(error))}"

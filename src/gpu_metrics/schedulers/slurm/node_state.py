@@ -24,6 +24,7 @@ from gpu_metrics.waiting import in_time, wait_until
 HOOK_ROOT = Path("/run/gpu-metrics")
 NODE_FOLDER = HOOK_ROOT / "node"
 RUNS_IN_MEMORY = NODE_FOLDER / "runs"
+MISSED_RUNS = NODE_FOLDER / "missed"
 SAMPLER_EXIT_TIMEOUT_S = 10
 DISK_TIMEOUT_S = 3
 
@@ -33,7 +34,9 @@ class HookFolder:
         self.path = path
         self.job_id = path.name.partition(".")[0]
         self.state_link = path / "state"
-        self.declined_file = path / "declined"
+        self.declined_file = path / "declined"  # why the job gets no sampler
+        self.broken_mark = path / "broken"  # that is for a fault of ours
+        self.gpuless_mark = path / "gpuless"  # nothing has shown that the job has GPUs
 
     def run(self) -> "RunFolder | None":
         with suppress(FileNotFoundError):
@@ -53,7 +56,13 @@ class HookFolder:
 
 
 def hook_folders() -> list[HookFolder]:
-    return [HookFolder(HOOK_ROOT / name) for name in names_in(HOOK_ROOT) if name[0].isdecimal()]
+    """Of the jobs that have GPUs here."""
+    hooks = [HookFolder(HOOK_ROOT / name) for name in names_in(HOOK_ROOT) if name[0].isdecimal()]
+    return [hook for hook in hooks if not hook.gpuless_mark.exists()]
+
+
+def run_name(job_id: str, node: str, at_s: float) -> str:
+    return f"{job_id}.{node}.{at_s:.3f}"
 
 
 class RunFolder(SamplerFolder):
@@ -65,6 +74,8 @@ class RunFolder(SamplerFolder):
         self.overdue_mark = path / "overdue"  # the Epilog had to kill the sampler
         self.ended_mark = path / "ended"  # a finisher has come; its time says when
         self.done_mark = path / "done"  # all that is left is to remove it
+        self.logged_mark = path / "logged"  # a missed run has had its line
+        self.missed_file = path / "missed"  # why it had no sampler
         self._problem_file = path / "problem.json"
 
     def note_own_process(self) -> None:
@@ -135,9 +146,9 @@ def _queued_in(folder: Path) -> list[RunFolder]:
 
 
 @contextmanager
-def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """For node-local folders only. Raises BlockingIOError if it is taken and `wait` is false."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
+    """For node-local paths only. Raises BlockingIOError if it is taken and `wait` is false."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield

@@ -1,36 +1,43 @@
 """Finds a Slurm job for `show`: in the site's store, or else on the job's record."""
 
 import os
-import re
 from contextlib import suppress
 from functools import cache
 
 from gpu_metrics.config.settings import Settings, user_name
-from gpu_metrics.config.spec import Spec
 from gpu_metrics.errors import Failure
 from gpu_metrics.finish.find import find_run, outcome_of
 from gpu_metrics.finish.outcome import Outcome
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.summary import Job, JobFacts, from_rfc3339
 from gpu_metrics.report.footprint import footprint_of
 from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.bookings import blind_spots
+from gpu_metrics.schedulers.slurm.absence import why_no_figures
 from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.job_rows import JobRow, accounting_rows, controller_rows
+from gpu_metrics.schedulers.slurm.job_rows import (
+    JobRow,
+    accounting_rows,
+    ask_accounting,
+    controller_rows,
+    is_federated,
+)
 from gpu_metrics.schedulers.slurm.lookup import facts_so_far
 from gpu_metrics.schedulers.slurm.record import summary_on_record
-from gpu_metrics.schedulers.slurm.usage import submit_line
 from gpu_metrics.store.layout import UserFolder, clusters_in, is_flux_instance, user_folders
-
-_FIRST_FIGURES_S = 15
 
 
 class NoReport(Failure):
     pass
 
 
-def folders_to_search(settings: Settings, *, own_only: bool = False) -> list[UserFolder]:
+def folders_to_search(
+    settings: Settings, *, own_only: bool = False, any_cluster: bool = False
+) -> list[UserFolder]:
     store = settings.store_for_reading()
     clusters = [cluster for cluster in clusters_in(store) if not is_flux_instance(cluster)]
-    if len(clusters) > 1 and (local := _local_cluster()):
+    if not any_cluster and (chosen := commands.chosen_cluster()):
+        clusters = [chosen]
+    elif not any_cluster and len(clusters) > 1 and (local := _local_cluster()):
         clusters = [local]
     if own_only or not settings.caller_reads_all_jobs():
         return [UserFolder(store, cluster, os.getuid()) for cluster in clusters]
@@ -38,17 +45,22 @@ def folders_to_search(settings: Settings, *, own_only: bool = False) -> list[Use
 
 
 def find_job(settings: Settings, job_id: str, restart: int | None) -> Outcome:
-    wanted = folders_to_search(settings)
+    wanted = folders_to_search(settings, any_cluster=is_federated(job_id))
     folders = [user for user in wanted if not user.is_closed()]
     run = find_run(folders, job_id, restart)
     if run:
-        return outcome_of(run, facts_so_far, settings)
+        outcome = outcome_of(run, _facts_from_its_cluster, settings)
+        job = outcome.summary["job"]
+        if restart is None and job["state"] == "REQUEUED":
+            note = _why_last_run_is_missing(job_id, job, settings)
+            outcome.summary["notes"] += [note] if note else []
+        return outcome
     row, slurm_problem = _newest_row(job_id)
     # Until its first run is merged, an array task is filed under its raw id alone.
     if row and row.raw_id != job_id and row.facts.start:
         run = find_run([user for user in folders if user.uid == row.uid], row.raw_id, restart)
         if run:
-            return outcome_of(run, facts_so_far, settings)
+            return outcome_of(run, _facts_from_its_cluster, settings)
 
     if row and row.uid != os.getuid() and not settings.caller_reads_all_jobs():
         reason = f"it is {user_name(row.uid)}'s, and you may read only your own"
@@ -60,10 +72,16 @@ def find_job(settings: Settings, job_id: str, restart: int | None) -> Outcome:
     elif len(folders) < len(wanted):
         reason = "the store is closed to you"
     elif row:
-        reason = _why_not(row, settings)
+        reason = why_no_figures(row, settings)
     else:
         reason = slurm_problem or "Slurm knows no such job, or does not let you see it"
     raise NoReport(f"no report for job {job_id} in {settings.store} or in sacct: {reason}")
+
+
+def _facts_from_its_cluster(part: NodePart) -> JobFacts:
+    if is_federated(part["job"]["id"]):
+        commands.use_cluster(part["job"]["cluster"])
+    return facts_so_far(part)
 
 
 @cache
@@ -74,10 +92,14 @@ def _local_cluster() -> str | None:
     return None
 
 
+def _federation_rows(job_id: str) -> list[JobRow]:
+    return ask_accounting("--federation", f"--jobs={job_id}")
+
+
 def _newest_row(job_id: str) -> tuple[JobRow | None, str | None]:
     """With the problem, if Slurm could not be asked."""
     problem = None
-    for ask in (accounting_rows, controller_rows):
+    for ask in (_federation_rows if is_federated(job_id) else accounting_rows, controller_rows):
         try:
             rows = [row for row in ask(job_id) if job_id in (row.raw_id, row.facts.display_id)]
         except SlurmError as error:
@@ -88,20 +110,10 @@ def _newest_row(job_id: str) -> tuple[JobRow | None, str | None]:
     return None, problem
 
 
-def _why_not(row: JobRow, settings: Settings) -> str:
-    if row.facts.state == "PENDING":
-        return "it is still pending"
-    if row.facts.start is None or not row.facts.cpus:
-        return "it never started"
-    asked = submit_line(row)
-    is_sure_of_gpus = row.gpus or not ("shard" in asked or any(blind_spots(of_others=False)))
-    if not row.gpus and is_sure_of_gpus:
-        return "it had no GPUs"
-    spec = Spec(off=bool(re.search(r" --gpu-metrics=(interval=[^, ]*,)?off\b", asked)))
-    if reason := settings.why_unmeasured(spec, row.partition):
-        return reason
-    if not row.has_ended and row.elapsed_s < _FIRST_FIGURES_S:
-        return f"it has only just started; the first figures come within {_FIRST_FIGURES_S} s"
-    likely = {"opt-in": ["did not ask with --gpu-metrics"], "opt-out": ["opted out in its script"]}
-    reasons = [*([] if row.gpus else ["had no GPUs"]), *likely.get(settings.mode, [])]
-    return f"it probably {', or '.join([*reasons, 'ran where gpu-metrics was not working'])}"
+def _why_last_run_is_missing(job_id: str, requeued: Job, settings: Settings) -> str | None:
+    row, _ = _newest_row(job_id)
+    is_later = row and (row.facts.start or 0) > from_rfc3339(requeued["start"])
+    if not (row and is_later and row.uid == requeued["uid"]):
+        return None
+    reason = why_no_figures(row, settings)
+    return f"This run was requeued. The job's last run has no figures: {reason}."

@@ -33,7 +33,8 @@ def uninstall(site: Site, root: Path) -> Iterator[str]:
         hook.close()
         yield f"stopped measuring job {hook.job_id}"
     files = (paths.PLUGSTACK, paths.PLUGIN, paths.CLOSING, paths.PROLOG, paths.EPILOG)
-    yield from remove_files((*files, timer.ENABLING_LINK, timer.TIMER, timer.SERVICE), root)
+    timer_files = (timer.ENABLING_LINK, timer.TIMER, timer.SERVICE)
+    yield from remove_files((*files, paths.DETACHED, *timer_files), root)
     with suppress(OSError):
         staged(root, paths.PLUGIN.parent).rmdir()
     yield f"kept the store, and {staged(root, CONFIG)}, which `show` needs to find it"

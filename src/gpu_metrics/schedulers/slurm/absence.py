@@ -1,0 +1,49 @@
+"""Why a run that Slurm knows has no figures in the store."""
+
+import math
+import time
+
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
+from gpu_metrics.schedulers.slurm.bookings import blind_spots
+from gpu_metrics.schedulers.slurm.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.usage import submit_line
+from gpu_metrics.store.declined import declined_runs
+from gpu_metrics.store.layout import UserFolder, file_name
+
+FIRST_FIGURES_S = 15
+
+
+def owners_choice(row: JobRow, user: UserFolder) -> str | None:
+    """As the job's own node noted it. Nothing in the job's text counts."""
+    earliest = (row.facts.start or math.inf) - MAX_CLOCK_SKEW_S
+    latest = (row.facts.end or math.inf) + MAX_CLOCK_SKEW_S
+    runs = declined_runs(user, file_name(row.raw_id))
+    return next((run.reason for run in runs if earliest <= run.started_at <= latest), None)
+
+
+def why_no_figures(row: JobRow, settings: Settings) -> str:
+    if row.facts.state == "PENDING":
+        return "it is still pending"
+    if row.facts.start is None or not row.facts.cpus:
+        return "it never started"
+    user = UserFolder(settings.store_for_reading(), row.cluster, row.uid)
+    if choice := owners_choice(row, user):
+        return choice
+    may_have_gpus = row.gpus or "shard" in submit_line(row) or any(blind_spots(of_others=False))
+    if not may_have_gpus:
+        return "it had no GPUs"
+    if reason := settings.why_unmeasured_by_site(row.partition):
+        return reason
+    if not row.has_ended and row.elapsed_s < FIRST_FIGURES_S:
+        return f"it has only just started; the first figures come within {FIRST_FIGURES_S} s"
+    if not settings.store.is_dir():
+        return "the store is not there on this host"
+    age_s = time.time() - (row.facts.end or time.time())
+    if settings.retention_s and age_s > settings.retention_s:
+        return "the site does not keep runs that old"
+    reason = (
+        "nothing has come from its nodes: gpu-metrics was not working there, or could not reach "
+        "the store; `gpu-metrics doctor` on a node tells which"
+    )
+    return reason if row.gpus else f"either it had no GPUs, or {reason}"

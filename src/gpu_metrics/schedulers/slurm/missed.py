@@ -1,0 +1,128 @@
+"""Runs that had GPUs here and no sampler. They are stored all the same, with the cause.
+
+The Epilog leaves a file for each in node/missed: its variables, with a NUL after each.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gpu_metrics import log
+from gpu_metrics.child import in_child
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.errors import Failure
+from gpu_metrics.files import SCHEMA, make_folder, names_in, to_json
+from gpu_metrics.model.allocation import HeldGpu, JobRun
+from gpu_metrics.sampler.account import unmeasured_part
+from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
+from gpu_metrics.schedulers.slurm.commands import SlurmError
+from gpu_metrics.schedulers.slurm.gres import job_gres
+from gpu_metrics.schedulers.slurm.hook_run import read_flag, unbound_allocation
+from gpu_metrics.schedulers.slurm.job_rows import JobRow, controller_rows
+from gpu_metrics.schedulers.slurm.node_state import (
+    MISSED_RUNS,
+    RUNS_IN_MEMORY,
+    RunFolder,
+    locked,
+    run_name,
+)
+from gpu_metrics.store.declined import note_declined
+from gpu_metrics.store.layout import STORE_TIMEOUT_S
+from gpu_metrics.waiting import in_time, wait_until
+
+REASONS = {
+    "no-prolog": "the Prolog of gpu-metrics did not run for it",
+    "untold": "Slurm did not tell the Prolog that it had GPUs",
+    "launcher": "the launcher of gpu-metrics died or hung",
+    "broken": "the config or the installation of gpu-metrics had a fault when it began",
+}
+BIND_TIMEOUT_S = 45
+# A job is COMPLETING until all its Epilogs are done.
+COMPLETING_WAIT_S = 10
+
+
+def queue_missed(settings: Settings) -> None:
+    """Turns each into a run of the node's queue, unless it was not to be measured anyway."""
+    for name in names_in(MISSED_RUNS):
+        file = MISSED_RUNS / name
+        with (
+            log.failure_logged(f"job {name.partition('.')[0]} stays queued"),
+            # Another finisher has it, or has had it.
+            suppress(BlockingIOError, FileNotFoundError),
+            locked(file),
+        ):
+            _queue(_variables_in(file), file.stat().st_mtime, settings)
+            file.unlink()
+
+
+def _variables_in(file: Path) -> dict[str, str]:
+    entries = [entry.partition("=") for entry in os.fsdecode(file.read_bytes()).split("\0")]
+    variables = {name: value for name, _, value in entries}
+    if variables.get("schema") != str(SCHEMA):
+        raise Failure(f"{file} has another format: upgrade gpu-metrics to read it")
+    return variables
+
+
+def _queue(environ: Mapping[str, str], ended_at: float, settings: Settings) -> None:
+    spec, notes = read_flag(environ)
+    if settings.why_unmeasured_by_site(environ.get("SLURM_JOB_PARTITION")):
+        return
+    allocation = unbound_allocation(environ, settings, spec, ended_at)
+    job = allocation["job"]
+    if choice := settings.why_unmeasured_by_owner(spec):
+        store = settings.store_spec()
+        in_time(lambda: note_declined(job, store, ended_at, choice), STORE_TIMEOUT_S, store["root"])
+        return
+
+    allocation["gpus"] = _gpus(job, allocation["node"], environ)
+    row = _settled_row(job)
+    if row and row.facts.start and row.facts.start <= ended_at:
+        if row.facts.state in ("RUNNING", "SUSPENDED"):
+            return  # The job goes on without this node, whose part would pass for its end.
+        allocation["started_at"] = row.facts.start
+    elif row and job["restart"]:
+        # The Epilog of a run that is requeued has the next run's restart count.
+        job["restart"] -= 1
+    reason = REASONS[environ["cause"]]
+    part = unmeasured_part(allocation, reason)
+    part["final"] = True
+    part["notes"] = [*notes, f"The job was not measured: {reason}."]
+    run = RunFolder(RUNS_IN_MEMORY / run_name(job["id"], allocation["node"], ended_at))
+    draft = RunFolder(run.path.with_name(f".draft-{run.path.name}"))
+    make_folder(draft.path, 0o700)
+    draft.write_allocation(allocation)
+    draft.write_checkpoint(to_json(part))
+    draft.missed_file.write_text(reason)
+    if not run.path.exists():
+        draft.path.rename(run.path)
+
+
+def _gpus(job: JobRun, node: str, environ: Mapping[str, str]) -> list[HeldGpu]:
+    """In a child, since the driver may be what hung the launcher."""
+
+    def bound() -> list[HeldGpu]:
+        gres = None if is_told_of_gpus(environ) else job_gres(job["id"])
+        return bind(job, node, environ, gres).gpus
+
+    with suppress(Failure):
+        return list(in_child(bound, BIND_TIMEOUT_S, "the driver"))
+    return []
+
+
+def _settled_row(job: JobRun) -> JobRow | None:
+    """The controller's, with this restart count, once it shows whether the job was requeued."""
+    rows: list[JobRow] = []
+
+    def is_settled() -> bool:
+        rows[:] = [
+            row
+            for row in controller_rows(job["id"])
+            if (row.raw_id, row.uid, row.restart) == (job["id"], job["uid"], job["restart"])
+        ]
+        return not (job["restart"] and rows and rows[0].facts.state == "COMPLETING")
+
+    with suppress(SlurmError):
+        wait_until(is_settled, time.monotonic() + COMPLETING_WAIT_S)
+    return rows[0] if rows else None
