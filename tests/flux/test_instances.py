@@ -123,6 +123,20 @@ subprocess.run(["flux", "kvs", "put", "gpu_metrics.rank0=" + json.dumps(entry)],
 """
 
 
+def test_install_names_the_older_script_that_hides_our_housekeeping(user):
+    install = "gpu-metrics install flux --housekeeping --root image"
+    assert "in place of housekeeping.d" not in " ".join(user.run(install).split())
+    (folder,) = (user.home / "image").rglob("housekeeping.d")
+    folder.with_suffix("").touch(0o755)
+    assert "in place of housekeeping.d" in " ".join(user.run(install).split())
+
+
+def test_install_prints_no_list_that_would_replace_the_sites_plugins(user):
+    printed = user.run("gpu-metrics install flux --root image")
+    assert '{load = "gpu-metrics.so"}' in printed
+    assert "plugins =" not in printed
+
+
 def test_housekeeping_fills_the_sites_store_and_trusts_flux_alone_for_what_was_held(user):
     user.run("mkdir site; gpu-metrics install flux --housekeeping --root image")
     (script,) = (user.home / "image").rglob("housekeeping.d/gpu-metrics")

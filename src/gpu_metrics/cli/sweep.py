@@ -12,7 +12,7 @@ from gpu_metrics.finish.sweep import Attempt, apply_retention
 from gpu_metrics.report.units import count
 from gpu_metrics.schedulers.flux import sweep as flux
 from gpu_metrics.schedulers.slurm import sweep as slurm
-from gpu_metrics.schedulers.slurm.setup.site import local_cluster
+from gpu_metrics.schedulers.slurm.setup.site import local_cluster, use_installed_slurm
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, clusters_in, is_flux_instance
 from gpu_metrics.store.turns import is_due
 from gpu_metrics.waiting import in_time
@@ -37,6 +37,7 @@ def sweep(is_timer: bool) -> None:
     `readers` to every user's folder. It exits 1 if work remains.
     """
     require_root("sweep")
+    use_installed_slurm()
     settings = load_settings()
     has_slurm = bool(shutil.which("scontrol") or not shutil.which("flux"))
     failed: set[str] = set()

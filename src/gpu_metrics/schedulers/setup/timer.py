@@ -1,6 +1,8 @@
 """The systemd timer that runs `gpu-metrics sweep`."""
 
 import os
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics.deployables import DEPLOYABLES
@@ -17,14 +19,27 @@ ENABLE = Step(
 )
 
 
-def timer_files(python: Path) -> list[File]:
-    escaped = str(python).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
-    command = os.fsencode(f'"{escaped}" -I -m gpu_metrics')
+def timer_files(python: Path, variables: dict[str, str]) -> list[File]:
+    lines = [f"Environment={_quoted(f'{name}={value}')}" for name, value in variables.items()]
+    lines.append(f"ExecStart={_quoted(str(python))} -I -m gpu_metrics")
+    start = os.fsencode("\n".join(lines))
     files = []
     for unit in (SERVICE, TIMER):
         content = (DEPLOYABLES / "etc/systemd" / unit.name).read_bytes()
-        files.append(File(unit, content.replace(b"/usr/local/bin/gpu-metrics", command), 0o644))
+        content = content.replace(b"ExecStart=/usr/local/bin/gpu-metrics", start)
+        files.append(File(unit, content, 0o644))
     return files
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def has_failed() -> bool:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command = ["systemctl", "is-failed", SERVICE.name]
+        return subprocess.run(command, capture_output=True, timeout=10).returncode == 0
+    return False
 
 
 def is_enabled(root: Path) -> bool:

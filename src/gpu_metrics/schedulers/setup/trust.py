@@ -33,6 +33,12 @@ def trust_warnings(scheduler_prefix: Path, settings: Settings) -> Iterator[str]:
             break
 
 
+def is_beyond_users(path: Path) -> bool:
+    """Not so under a sticky folder, where another user could make it anew once it has gone."""
+    is_open = any(status.st_mode & stat.S_IWOTH for _, status in _steps([path]))
+    return not is_open and _first_changeable([path], {"root", "slurm"}) is None
+
+
 def _first_changeable(paths: Iterable[Path], trusted_users: set[str]) -> Path | None:
     for path, status in _steps(paths):
         writers = stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)

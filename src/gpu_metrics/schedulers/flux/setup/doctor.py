@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics.config.settings import personal_store
@@ -15,6 +16,7 @@ from gpu_metrics.schedulers.flux.setup.site import (
     find_site,
     flux_output,
     own_places,
+    script_hiding,
 )
 from gpu_metrics.schedulers.setup.files import is_current
 from gpu_metrics.schedulers.setup.finding import Finding, failed, noted, passed
@@ -37,6 +39,15 @@ def check_flux() -> Iterator[Finding]:
     yield from _instance()
 
 
+def check_flux_if_installed() -> Iterator[Finding]:
+    with suppress(Failure, OSError):
+        if find_site().places.installed() or own_places().installed():
+            yield from check_flux()
+            return
+    text = "there is a `flux` on PATH, which gpu-metrics is not installed for"
+    yield noted("flux", text, "If it should be, run `gpu-metrics install flux`.")
+
+
 def _plugins(site: Site) -> Iterator[Finding]:
     is_own = not site.places.shell_plugin.exists() and own_places().shell_plugin.exists()
     install = f"Run `gpu-metrics install flux{' --user' * is_own}`."
@@ -56,6 +67,9 @@ def _plugins(site: Site) -> Iterator[Finding]:
             yield failed(check, f"{file.path} is of another release or installation", install)
         elif is_own and variable and folder not in os.environ.get(variable, "").split(":"):
             yield failed(check, f"Flux does not look in {folder}", f"Add it to {variable}.")
+        elif file.path == site.places.housekeeping and (older := script_hiding(file.path)):
+            text = f"Flux runs {older}, and so nothing in {folder}"
+            yield failed(check, text, f"Have {older} run {file.path}.")
         else:
             yield passed(check, str(file.path))
 

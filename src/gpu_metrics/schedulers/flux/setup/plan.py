@@ -10,7 +10,13 @@ from typing import NamedTuple
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.deployables import DEPLOYABLES
 from gpu_metrics.errors import Failure
-from gpu_metrics.schedulers.flux.setup.site import OLDEST_RELEASE, Places, Site, own_places
+from gpu_metrics.schedulers.flux.setup.site import (
+    OLDEST_RELEASE,
+    Places,
+    Site,
+    own_places,
+    script_hiding,
+)
 from gpu_metrics.schedulers.setup.compiler import compile_plugin, find_compiler
 from gpu_metrics.schedulers.setup.config import planned_config
 from gpu_metrics.schedulers.setup.files import File, Step, filled, on_node, staged
@@ -33,14 +39,18 @@ def site_plan(site: Site, root: Path, chosen: dict[str, str], *, housekeeping: b
     spread = f"Put these files and this package ({sys.prefix}) on every node of the instance"
     steps = [Step(f"{spread}. Jobs that start from then on are measured.", "")]
     if places.jobtap_plugin in (file.path for file in files):
-        load = f'plugins = [{{load = "{places.jobtap_plugin.name}"}}]'
         steps += [
             Step(
                 "Optional: to check the option for any client, and mark jobs that end with no "
                 "summary, run as the instance's owner",
                 f"flux jobtap load {places.jobtap_plugin.name}",
             ),
-            Step("To have that outlast a restart, add under [job-manager] in Flux's config", load),
+            Step(
+                "To have that outlast a restart, add this entry to the `plugins` list under "
+                "[job-manager] in Flux's config. Start a list only if no file there has one: a "
+                "second list replaces the first, and with it perilog.so",
+                f'{{load = "{places.jobtap_plugin.name}"}}',
+            ),
         ]
     # The owner of a private Flux has no /etc to write, and gets the defaults.
     if root == Path("/") and os.geteuid() != 0 and not (housekeeping or chosen):
@@ -53,6 +63,9 @@ def site_plan(site: Site, root: Path, chosen: dict[str, str], *, housekeeping: b
         return Plan(files, None, warnings, steps)
     files.append(housekeeping_file(site, root))
     warnings += trust_warnings(site.prefix, settings)
+    if older := script_hiding(staged(root, places.housekeeping)):
+        instruction = f"Flux runs {on_node(root, older)} in place of housekeeping.d. Have that run"
+        steps.append(Step(instruction, str(places.housekeeping)))
     steps.append(
         Step(
             "Flux's own housekeeping service runs our script, if it is set up. Where "

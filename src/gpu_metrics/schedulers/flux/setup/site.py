@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,3 +88,14 @@ def own_places() -> Places:
         jobtap_plugin=folder / JOBTAP_NAME,
         housekeeping=None,
     )
+
+
+def script_hiding(housekeeping: Path) -> Path | None:
+    """Flux skips housekeeping.d where the older single script is there, unless that runs ours."""
+    older = housekeeping.parent.with_suffix("")
+    if not (older.is_file() and older.stat().st_mode & 0o111):
+        return None
+    with suppress(OSError):
+        if re.search(rb"(?m)^[^#\n]*housekeeping\.d", older.read_bytes()):
+            return None
+    return older

@@ -5,25 +5,28 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure, describe
-from gpu_metrics.files import make_folder
-from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.schedulers.setup import timer
 from gpu_metrics.schedulers.setup.doctor import check_store
 from gpu_metrics.schedulers.setup.files import is_current
 from gpu_metrics.schedulers.setup.finding import Finding, failed, noted, passed
 from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.binding import gpu_behind
 from gpu_metrics.schedulers.slurm.commands import SlurmError
 from gpu_metrics.schedulers.slurm.conf import SlurmConf
-from gpu_metrics.schedulers.slurm.device_list import SlurmGpu, device_list
-from gpu_metrics.schedulers.slurm.node_state import HOOK_ROOT, NODE_FOLDER
+from gpu_metrics.schedulers.slurm.node_gres import configured_gres, registered_gres
 from gpu_metrics.schedulers.slurm.setup import paths
-from gpu_metrics.schedulers.slurm.setup.edits import flags_edit, includes_plugin, plugstack_file
+from gpu_metrics.schedulers.slurm.setup.edits import (
+    PROLOG_LINE,
+    flags_edit,
+    includes_plugin,
+    is_call_unreached,
+    plugstack_file,
+)
+from gpu_metrics.schedulers.slurm.setup.history import check_history
+from gpu_metrics.schedulers.slurm.setup.map_checks import check_map
 from gpu_metrics.schedulers.slurm.setup.node_checks import check_node
 from gpu_metrics.schedulers.slurm.setup.plan import make_plan
 from gpu_metrics.schedulers.slurm.setup.record_checks import check_record
@@ -34,7 +37,6 @@ from gpu_metrics.schedulers.slurm.setup.site import (
     script_text,
     scripts_naming_hooks,
 )
-from gpu_metrics.waiting import in_time
 
 TIMEOUT_S = 10
 _HERE = Path("/")
@@ -56,13 +58,16 @@ def check_slurm(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
         yield from _check_controller(site.conf)
         yield from _check_plugin(site.conf)
         yield from _check_partitions(site.conf, settings)
+        yield from _check_power_saving(site.conf)
         if has_gpus and os.geteuid() == 0:
-            yield from _check_map(site.conf)
+            yield from _check_gpu_node(site.conf, settings)
     yield from check_record(site.conf, settings)
     yield from check_store(settings, has_gpus=has_gpus)
     yield from check_node(settings)
     if not timer.is_enabled(_HERE):
         yield noted("timer", "nothing here runs `gpu-metrics sweep`", f"Run: {timer.ENABLE.line}")
+    elif timer.has_failed():
+        yield noted("timer", "its last sweep failed", f"See `journalctl -u {timer.SERVICE.name}`.")
 
 
 def _check_installation(site: Site) -> Iterator[Finding]:
@@ -104,6 +109,9 @@ def _check_order(site: Site, conf: SlurmConf) -> Iterator[Finding]:
             yield failed("hook-order", f"our {key} runs twice: by {ours[0]} and {ours[1]}", remedy)
         elif ours[0] != outermost:
             yield failed("hook-order", f"{outermost} runs {side} our {key}", remedy)
+        elif is_call_unreached(outermost, hook):
+            text = f"{outermost} names our {key}, but its own trap, exec or exit passes over it"
+            yield failed("hook-order", text, _INSTALL)
         elif line := _line_out_of_order(outermost, hook):
             yield noted("hook-order", f"{outermost} runs `{line}` {side} our {key}", remedy)
         else:
@@ -114,7 +122,7 @@ def _line_out_of_order(script: Path, hook: Path) -> str | None:
     """In a site's script that calls our hook."""
     lines = script_text(script).splitlines()
     at = next((number for number, line in enumerate(lines) if str(hook) in line), None)
-    if at is None or "trap" in lines[at]:
+    if at is None or "trap" in lines[at] or lines[at].strip() == PROLOG_LINE:
         return None
     beyond = lines[at + 1 :] if hook == paths.PROLOG else lines[:at]
     others = (line.strip() for line in beyond if not _HARMLESS_LINE.match(line))
@@ -163,30 +171,33 @@ def _check_partitions(conf: SlurmConf, settings: Settings) -> Iterator[Finding]:
         yield noted("config", text, f"Spell it as `sinfo` does, in {settings.file}.")
 
 
-def _check_map(conf: SlurmConf) -> Iterator[Finding]:
-    host = socket.gethostname().partition(".")[0]
-    nodes = [host]
-    with suppress(SlurmError):
-        nodes = commands.output("scontrol", "show", "aliases", host, timeout_s=TIMEOUT_S).split()
+def _check_gpu_node(conf: SlurmConf, settings: Settings) -> Iterator[Finding]:
+    nodes = _nodes_here(conf)
     if not nodes:
-        yield noted("map", f"slurm.conf has no node on {host}", None)
-    remedy = "Give each GPU its File= in gres.conf, or use AutoDetect. `slurmd -G` shows the list."
+        yield noted("map", f"Slurm has no node on {socket.gethostname()}", None)
     for node in nodes:
-        try:
-            make_folder(HOOK_ROOT, 0o700)
-            make_folder(NODE_FOLDER, 0o700)
-            listed = device_list(conf.file, node, keep=False)
-            held = in_time(partial(_bind_all, listed), TIMEOUT_S, "the driver")
-        except (Failure, OSError) as error:
-            yield failed("map", describe(error), remedy)
-            continue
-        for position, (gpu, bound) in enumerate(zip(listed, held, strict=True)):
-            text = f"Slurm's GPU {position} on {node} is {','.join(gpu['files'])}"
-            if bound["uuid"]:
-                yield passed("map", f"{text}: {bound['uuid']}")
-            else:
-                yield failed("map", f"{text}: {bound['problem']}", remedy)
+        yield from check_map(conf, node)
+        yield from check_history(conf, node, settings)
 
 
-def _bind_all(listed: list[SlurmGpu]) -> list[HeldGpu]:
-    return [gpu_behind(gpu["files"]) for gpu in listed]
+def _check_power_saving(conf: SlurmConf) -> Iterator[Finding]:
+    if any(
+        setting.value.lower() in ("yes", "true", "1") for setting in conf.all("PowerDownOnIdle")
+    ):
+        text = "PowerDownOnIdle can stop a node before it has finished its last job's summary"
+        yield noted("power", text, "Run the sweep timer on a host that is always up, too.")
+
+
+def _nodes_here(conf: SlurmConf) -> list[str]:
+    host = socket.gethostname().partition(".")[0]
+    with suppress(SlurmError):
+        if nodes := commands.output("scontrol", "show", "aliases", host, timeout_s=TIMEOUT_S):
+            return nodes.split() or _dynamic_node(host)
+    return [host] if configured_gres(conf, host) is not None else _dynamic_node(host)
+
+
+def _dynamic_node(host: str) -> list[str]:
+    with suppress(Failure):
+        registered_gres(host)
+        return [host]
+    return []

@@ -17,6 +17,12 @@ from gpu_metrics.schedulers.slurm.setup.site import Site, script_text, scripts_n
 
 _FLAGS_WITH_ALLOC = {"alloc", "contain", "nohold", "runinjob", "x11", "forcerequeueonfail"}
 
+# It runs the rest of the site's script as a child, whose traps, execs and exits cannot reach it.
+PROLOG_LINE = (
+    '[ "${GPU_METRICS_IN-}" = "$0" ] || '
+    f'{{ GPU_METRICS_IN=$0 "$0" "$@" || exit; {PROLOG} || true; exit 0; }}'
+)
+
 
 def needed_edits(site: Site, *, has_plugin: bool) -> list[Step]:
     return [
@@ -50,7 +56,12 @@ def _hook_edit(site: Site, key: str, hook: Path) -> Iterator[Step]:
     if conf is None or not settings:
         yield Step(f"In {conf.file if conf else 'slurm.conf'}, add", f"{key}={hook}")
         return
-    if any(scripts_naming_hooks(conf, key, setting.value) for setting in settings):
+    callers = [script for one in settings for script in scripts_naming_hooks(conf, key, one.value)]
+    for script in callers:
+        if is_call_unreached(script, hook):
+            instruction = f"In {script} on every node, take out the line that names {hook}, and add"
+            yield Step(f"{instruction} after the #! line", _line_for(hook))
+    if callers:
         return
     if not site.runs_several_lines:
         yield _link_edit(conf, settings[-1], hook) or _call_edit(conf, settings[-1], hook)
@@ -91,17 +102,24 @@ def _call_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Step:
             "and without changing its own exit status",
             str(hook),
         )
-    if hook == EPILOG:
-        return Step(f"In {script} on every node, add after the #! line", f"{hook} || true")
-    if re.search(r"\btrap\b|\bexec +[^\s\d<>&]", text):
-        return Step(
-            f"In {script} on every node, add just before it exits with success or execs",
-            f"(status=$?; {hook}; exit $status)",
-        )
-    return Step(
-        f"In {script} on every node, add after the #! line, to run the hook as the script exits",
-        f"trap '{hook} || true' EXIT",
-    )
+    return Step(f"In {script} on every node, add after the #! line", _line_for(hook))
+
+
+def _line_for(hook: Path) -> str:
+    return PROLOG_LINE if hook == PROLOG else f"{hook} || true"
+
+
+def is_call_unreached(script: Path, hook: Path) -> bool:
+    """In a site's script. A trap is lost to any later one, and to an exec."""
+    lines = [] if script.resolve() == hook.resolve() else script_text(script).splitlines()
+    at = next((number for number, line in enumerate(lines) if str(hook) in line), None)
+    if at is None:
+        return False
+    execs = r"exec +[^\s\d<>&{]"
+    if re.match(r"\s*trap\b", lines[at]):
+        undoing = re.compile(rf"\btrap\b.*\s(EXIT|0)\b|\b{execs}")
+        return any(map(undoing.search, lines[at + 1 :]))
+    return any(re.match(rf"exit\b|{execs}", line) for line in lines[:at])
 
 
 def flags_edit(conf: SlurmConf | None) -> Iterator[Step]:

@@ -8,12 +8,14 @@ from pathlib import Path
 from gpu_metrics import log
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.errors import Failure, describe
+from gpu_metrics.files import names_in
 from gpu_metrics.report.units import count, some_of
 from gpu_metrics.schedulers.setup.doctor import SWEEP, why_unwritable
 from gpu_metrics.schedulers.setup.finding import Finding, failed, noted, passed
 from gpu_metrics.schedulers.slurm.node_state import (
     DISK_TIMEOUT_S,
     HOOK_ROOT,
+    MISSED_RUNS,
     queued_in_memory,
     queued_on_disk,
 )
@@ -64,8 +66,10 @@ def _check_queue(settings: Settings) -> Iterator[Finding]:
     jobs_by_problem: dict[str, list[str]] = {}
     for run in runs:
         jobs_by_problem.setdefault(run.problem() or "not finished yet", []).append(run.job_id)
+    if missed := [name.partition(".")[0] for name in names_in(MISSED_RUNS)]:
+        jobs_by_problem["not measured, and not yet stored as such"] = missed
     for problem, jobs in list(jobs_by_problem.items())[:LAST_WARNINGS]:
         text = f"{count(len(jobs), 'run')} queued on this node ({some_of(jobs)}): {problem}"
         yield noted("queue", text, SWEEP)
-    if not runs:
+    if not jobs_by_problem:
         yield passed("queue", "nothing waits on this node")

@@ -10,7 +10,7 @@ from gpu_metrics.errors import Failure
 from gpu_metrics.schedulers.setup.config import CONFIG, planned_config
 from gpu_metrics.schedulers.setup.files import File, Step, filled, on_node, staged
 from gpu_metrics.schedulers.setup.timer import timer_files
-from gpu_metrics.schedulers.setup.trust import trust_warnings
+from gpu_metrics.schedulers.setup.trust import is_beyond_users, trust_warnings
 from gpu_metrics.schedulers.slurm.setup import paths
 from gpu_metrics.schedulers.slurm.setup.edits import needed_edits
 from gpu_metrics.schedulers.slurm.setup.plugin import SOURCE, build_plugin
@@ -34,13 +34,16 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
         )
     config, settings = _config(site, root, chosen, warnings)
     python, prefix = (on_node(root, path) for path in (Path(sys.executable), site.prefix))
+    slurm_path = f"{prefix / 'sbin'}:{prefix / 'bin'}"
     values = {
         "PYTHON": shlex.quote(str(python)),
-        "SLURM_PATH": shlex.quote(f"{prefix / 'sbin'}:{prefix / 'bin'}"),
+        "SLURM_PATH": shlex.quote(slurm_path),
+        "DETACHED": str(paths.DETACHED),
     }
     files = [
         File(hook, filled(f"hooks/{hook.name}", values), 0o755)
-        for hook in (paths.PROLOG, paths.EPILOG, paths.CLOSING)
+        # The first is in place before the hooks that run it.
+        for hook in (paths.DETACHED, paths.PROLOG, paths.EPILOG, paths.CLOSING)
     ]
     try:
         files.append(File(paths.PLUGIN, build_plugin(site), 0o755))
@@ -57,9 +60,18 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
     plugstack = filled("etc/plugstack.conf", values)
     if not has_plugin:
         plugstack = plugstack.replace(b"\noptional ", b"\n# optional ")
-    files += [File(paths.PLUGSTACK, plugstack, 0o644), config, *timer_files(python)]
+    timer = timer_files(python, _timer_variables(site, root, slurm_path))
+    files += [File(paths.PLUGSTACK, plugstack, 0o644), config, *timer]
     warnings += trust_warnings(site.prefix, settings)
     return Plan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
+
+
+def _timer_variables(site: Site, root: Path, slurm_path: str) -> dict[str, str]:
+    """What the hooks have: our PATH, and the SLURM_CONF that Slurm gives them."""
+    variables = {"PATH": f"{slurm_path}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+    if site.conf and site.is_conf_unusual and is_beyond_users(site.conf.file):
+        variables["SLURM_CONF"] = str(on_node(root, site.conf.file))
+    return variables
 
 
 def _config(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +13,16 @@ from gpu_metrics.schedulers.setup.files import staged
 from gpu_metrics.schedulers.slurm import commands
 from gpu_metrics.schedulers.slurm.commands import SlurmError
 from gpu_metrics.schedulers.slurm.conf import Setting, SlurmConf
-from gpu_metrics.schedulers.slurm.setup.paths import EPILOG, PROLOG
+from gpu_metrics.schedulers.slurm.setup.paths import DETACHED, EPILOG, PROLOG
 
 _CONF_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
 _SCRIPT_KEYS = ("Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld", "MailProg")
 _MAX_SCRIPT_BYTES = 1 << 20
+# The second of each is in the hooks of earlier releases.
+_SIGNS_OF_A_COPY = {
+    PROLOG: ('"$detached" "$task"', "gpu_metrics.schedulers.slurm.launcher"),
+    EPILOG: ('"$detached" finish', "gpu_metrics.schedulers.slurm.finisher"),
+}
 
 
 class Site(NamedTuple):
@@ -28,6 +34,11 @@ class Site(NamedTuple):
     def runs_several_lines(self) -> bool:
         """Before 24.05 only the last Prolog= or Epilog= line counts."""
         return self.release is not None and self.release >= (24, 5)
+
+    @property
+    def is_conf_unusual(self) -> bool:
+        """Whether Slurm's commands may need to be told where it is."""
+        return self.conf is not None and self.conf.file not in _usual_confs(self.prefix)
 
     def in_force(self, key: str) -> list[Setting]:
         settings = self.conf.all(key) if self.conf else []
@@ -42,6 +53,17 @@ def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> Site:
     return Site(prefix, SlurmConf(conf_file) if conf_file else None, _release(prefix, conf_file))
 
 
+def use_installed_slurm() -> None:
+    """Lets this process find the Slurm that the hooks use, wherever its caller's PATH leads."""
+    # The Prolog has that line if `install slurm` has not been run since an upgrade.
+    found = re.search(r"(?m)^slurm_path=(.*)", script_text(DETACHED) + script_text(PROLOG))
+    if found and not shutil.which("scontrol"):
+        os.environ["PATH"] = ":".join([*shlex.split(found[1]), *os.get_exec_path()])
+    # The timer may name a file that only the installing host has. Slurm would wait a minute for it.
+    if not os.path.exists(os.environ.get("SLURM_CONF", "/")):
+        del os.environ["SLURM_CONF"]
+
+
 def local_cluster() -> str:
     """From slurm.conf where there is one, so that a timer on every node spares the controller."""
     file = _find_conf(Path("/"), _find_prefix())
@@ -54,8 +76,12 @@ def _find_prefix() -> Path:
     return Path(program).resolve().parent.parent
 
 
+def _usual_confs(prefix: Path) -> list[Path]:
+    return [Path(folder, "slurm.conf") for folder in (prefix / "etc", *_CONF_FOLDERS)]
+
+
 def _find_conf(root: Path, prefix: Path) -> Path | None:
-    usual = [Path(folder, "slurm.conf") for folder in (prefix / "etc", *_CONF_FOLDERS)]
+    usual = _usual_confs(prefix)
     named = [Path(name)] if (name := os.environ.get("SLURM_CONF")) else []
     candidates = [*named, *(staged(root, file) for file in usual), *usual]
     return next((file for file in candidates if file.is_file()), None)
@@ -73,8 +99,7 @@ def runs_hook(script: Path, hook: Path) -> bool:
     if script.resolve() == hook.resolve():
         return True
     text = script_text(script)
-    module = "launcher" if hook == PROLOG else "finisher"
-    return str(hook) in text or f"gpu_metrics.schedulers.slurm.{module}" in text
+    return str(hook) in text or any(sign in text for sign in _SIGNS_OF_A_COPY[hook])
 
 
 def scripts_naming_hooks(conf: SlurmConf, key: str, pattern: str) -> list[Path]:
