@@ -21,6 +21,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--thorough", action="store_true", help="the full size of the tests that take minutes"
     )
+    parser.addoption("--guest", metavar="DIR", help="a virtual machine from scripts/build-guest")
+    parser.addoption(
+        "--recordings",
+        metavar="DIR",
+        default=os.environ.get("GPU_METRICS_RECORDINGS"),
+        help="recordings of real GPUs; by default $GPU_METRICS_RECORDINGS",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,6 +55,14 @@ def _share_of_cores():
 @pytest.fixture(scope="session")
 def real_flux():
     return Path(shutil.which("flux")).resolve()
+
+
+@pytest.fixture(scope="session")
+def recordings_folder(request):
+    folder = request.config.getoption("--recordings")
+    if not folder:
+        pytest.skip("there are no recordings of real GPUs: give --recordings=DIR")
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -5,19 +5,21 @@ Only the GPUs are stand-ins.
 """
 
 import importlib.util
-import json
 import os
 import re
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.cluster.cgroups import Cgroups
+from tests.cluster.slurm_user import SlurmUser, wait_until
 from tests.standin import StandIn, build_library
 
 HERE = Path(__file__).parent
@@ -26,6 +28,7 @@ PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PROGRAMS = "slurmd slurmctld slurmdbd sbatch munged mariadbd cc ip strace unshare nsenter setpriv"
 STORE = "/srv/store"
 CONFIG = "/etc/gpu-metrics/config.yaml"
+_UNTIL_GONE = "while kill -0 $pid 2>/dev/null; do sleep 0.1; done"
 NVML_ORDER = {"cpu": (), "node1": (2, 3, 0, 1), "node2": (5, 4, 3, 2, 1, 0), "node3": (2, 1, 0)}
 NVML_ORDER["amd"] = ()
 # The device file at each of Slurm's positions, as ConstrainDevices enforces it for our gres.conf.
@@ -49,15 +52,7 @@ def why_unavailable():
     return None
 
 
-def wait_until(condition, what, timeout_s=40):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
-    return result
-
-
-class Cluster:
+class Cluster(SlurmUser):
     def __init__(self, *, may_constrain_devices=True):
         self.gpus = {}
         self._pids = {}
@@ -105,11 +100,7 @@ class Cluster:
         for package in ("aiosmtpd", "attr", "public"):
             (folder,) = importlib.util.find_spec(package).submodule_search_locations
             shutil.copytree(folder, setup / "mail" / package)
-        # The system's Python, because users cannot read one under root's home.
-        builder = self._scratch / "builder"
-        subprocess.run(["/usr/bin/python3", "-m", "venv", builder], check=True)
-        pip = [builder / "bin/pip", "--quiet", "--quiet"]
-        subprocess.run([*pip, "wheel", "--wheel-dir", setup / "wheels", REPOSITORY], check=True)
+        _build_wheels(setup / "wheels", REPOSITORY)
         release = subprocess.check_output(["slurmd", "-V"], env={"PATH": PATH}, text=True)
         self.release = tuple(int(n) for n in re.search(r"(\d+)\.(\d+)", release).groups())
         plugin = "disabled" if self.release >= (24, 5) else "cgroup/v1"
@@ -137,7 +128,12 @@ class Cluster:
 
     def _add_node(self, node, host_number):
         folder = self.path(f"/srv/gpus/{node}")
-        gpus = self.gpus[node] = StandIn(folder, NVML_ORDER[node], host_number)
+        order = NVML_ORDER[node]
+        if not self.constrains_devices:
+            # Then only a site that keeps to CUDA's order has its jobs on their own GPUs.
+            given = [minor for minor in MINOR_AT_POSITION[node] if minor in order]
+            order = dict.fromkeys([*given, *order])
+        gpus = self.gpus[node] = StandIn(folder, order, host_number)
         (folder / "positions").write_text(" ".join(map(str, MINOR_AT_POSITION[node])) + "\n")
         if node in ("node1", "wide1", "wide2"):
             # Not everywhere, so that node2 has to ask NVML which UUID a device file has.
@@ -165,17 +161,16 @@ class Cluster:
         wait_until(lambda: self.attempt("sacctmgr -n list cluster").returncode == 0, "slurmdbd")
 
     def stop(self, daemon, host="login"):
-        wait = "while kill -0 $pid 2>/dev/null; do sleep 0.1; done"
-        self.run(f"pid=$(cat /run/{daemon}.pid); kill $pid; {wait}", host=host)
+        self.run(f"pid=$(cat /run/{daemon}.pid); kill $pid; {_UNTIL_GONE}", host=host)
 
     def start_slurmds(self):
-        for node in NVML_ORDER:
-            self.start_slurmd(node, "-c")
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda node: self.start_slurmd(node, "-c"), NVML_ORDER))
         wait_until(self.is_idle, "idle nodes")
 
-    def start_slurmd(self, node, options="", prefix=""):
+    def start_slurmd(self, node, options="", prefix="", name=None):
         join = "echo $$ | tee /sys/fs/cgroup/*/cgroup.procs;" * self.constrains_devices
-        self.run(f"{join} {prefix} slurmd {options} -N {node}", host=node)
+        self.run(f"{join} {prefix} slurmd {options} -N {name or node}", host=node)
 
     def crash(self, node):
         keeper = self._pids[node]
@@ -194,12 +189,44 @@ class Cluster:
         self.run("rm -rf /run/gpu-metrics /run/slurmd.pid /var/spool/slurmd/*", host=node)
 
     def restart_slurmds(self):
-        for node in NVML_ORDER:
-            self.stop("slurmd", node)
+        pids = " ".join(
+            self.path("/run/slurmd.pid", node).read_text().strip() for node in NVML_ORDER
+        )
+        self.run(f"kill {pids}; for pid in {pids}; do {_UNTIL_GONE}; done")
         self.start_slurmds()
 
-    def is_idle(self):
-        return set(self.attempt("sinfo -h -N -o %t").stdout.split()) == {"idle"}
+    def restart_slurm(self):
+        """For a change that a reconfiguration does not take, such as one of GRES."""
+        self.stop("slurmctld")
+        self.run("rm -f /srv/slurmctld/node_state*; slurmctld -i")
+        self.restart_slurmds()
+
+    @contextmanager
+    def changed(self, *settings, gres=None):
+        """With other lines in slurm.conf, and for some nodes another Gres= and gres.conf."""
+        files = [self.path(f"/etc/slurm/{name}.conf") for name in ("slurm", "nodes", "gres")]
+        before = [file.read_text() for file in files]
+        slurm, nodes, gres_conf = before
+        for setting in settings:
+            slurm = re.sub(rf"(?m)^{setting.partition('=')[0]}=.*\n", "", slurm)
+        for node, (count, lines) in (gres or {}).items():
+            name = re.escape(node)
+            nodes = re.sub(rf"(?m)^(NodeName={name} .*)Gres=\S+", rf"\1Gres={count}", nodes)
+            gres_conf = re.sub(rf"(?m)^NodeName={name} .*\n", "", gres_conf)
+            gres_conf += "".join(f"NodeName={node} {line}\n" for line in lines)
+        slurm += "".join(f"{setting}\n" for setting in settings)
+
+        def restart_with(*texts):
+            self.reset()
+            for file, text in zip(files, texts, strict=True):
+                file.write_text(text)
+            self.restart_slurm()
+
+        try:
+            restart_with(slurm, nodes, gres_conf)
+            yield self
+        finally:
+            restart_with(*before)
 
     def path(self, path, host="login"):
         """Where a host's file is seen from outside."""
@@ -223,12 +250,6 @@ class Cluster:
         stdout, stderr = process.communicate(timeout=120)
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
-    def run(self, command, user="root", host="login"):
-        """Type a command that must succeed, and return its output."""
-        result = self.attempt(command, user, host)
-        assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
-        return result.stdout
-
     def install(self):
         """Do as an administrator does: run `install`, and make the edits that it prints."""
         printed = self.run(f"gpu-metrics install slurm --store {STORE}")
@@ -239,10 +260,9 @@ class Cluster:
         return printed
 
     def install_extra(self, extra):
-        pip = [self._scratch / "builder/bin/pip", "--quiet", "--quiet"]
         wheels = self.path("/srv/more-wheels")
         draft = self._scratch / f"{extra}-wheels"
-        subprocess.run([*pip, "wheel", "--wheel-dir", draft, f"{REPOSITORY}[{extra}]"], check=True)
+        _build_wheels(draft, f"{REPOSITORY}[{extra}]")
         shutil.copytree(draft, wheels, dirs_exist_ok=True)
         options = "--quiet --no-index --no-compile --find-links /srv/more-wheels"
         self.run(f"/opt/gpu-metrics/bin/pip install {options} 'gpu-metrics[{extra}]'")
@@ -263,48 +283,13 @@ class Cluster:
         keys = {"store": STORE, **keys}
         self.path(CONFIG).write_text("".join(f"{key}: {value}\n" for key, value in keys.items()))
 
-    def submit(self, options, script, user="alice"):
-        command = f"sbatch --parsable {options} --wrap {shlex.quote(script)}"
-        return self.run(command, user).strip()
-
-    def sacct(self, job, fields, options=""):
-        return self.run(f"sacct -nPX {options} -j {job} -o {fields}").splitlines()
-
-    def wait_running(self, job):
-        state = f"squeue -h -j {job} -o %T"
-        wait_until(lambda: set(self.run(state).split()) == {"RUNNING"}, f"job {job} to start")
-
-    def wait_ended(self, job, timeout_s=40):
-        wait_until(lambda: not self.run(f"squeue -h -j {job}"), f"job {job} to end", timeout_s)
-
-    def our_processes(self):
-        return self.attempt(
-            "pgrep -af 'python.* -m gpu_metrics[.]|-m gpu_metrics[.].*python|^gpu-metrics-[w]riter'"
-        ).stdout
-
-    def settle(self, job):
-        """Wait for a job to end, and for every sampler and finisher to be done."""
-        self.wait_ended(job)
-        wait_until(lambda: not self.our_processes(), "the finishers")
-
-    def finish(self, options, script, user="alice"):
-        job = self.submit(options, script, user)
-        self.settle(job)
-        return job
-
-    def summary(self, job, user="alice", options=""):
-        return json.loads(self.run(f"gpu-metrics show {job} --format json {options}", user))
-
-    def token(self, job, field="AdminComment"):
-        """The pairs of the one token on a job's newest row."""
-        (text,) = re.findall(r"gm1:(\S+)", self.sacct(job, field)[-1])
-        return dict(pair.split("=") for pair in text.split(","))
-
     def reset(self):
         """Back to a fresh installation with no jobs. The store and accounting keep theirs."""
         self.run("scancel --user alice; scancel --user bob")
         wait_until(lambda: not self.run("squeue -h") and not self.our_processes(), "quiet")
         self.configure()
+        for node in NVML_ORDER:
+            shutil.rmtree(self.path("/run/gpu-metrics/node/missed", node), ignore_errors=True)
         for gpus in self.gpus.values():
             gpus.reset()
         self.forget_syslog()
@@ -325,10 +310,16 @@ class Cluster:
         return "\n".join(
             f"{file.name}: {line}"
             for file in files
-            if file.name not in ("calls", "hooks")
+            if file.name not in ("calls", "hooks", "told")
             for line in file.read_text(errors="replace").splitlines()[-15:]
             if "pmix" not in line
         )
+
+
+def _build_wheels(folder, requirement):
+    """For the system's Python, because users cannot read one under root's home."""
+    pip = [sys.executable, "-m", "pip", "--python", "/usr/bin/python3", "--quiet", "--quiet"]
+    subprocess.run([*pip, "wheel", "--wheel-dir", folder, requirement], check=True)
 
 
 def _child_of(process):

@@ -30,8 +30,10 @@ for minor in {0..5} {10..109}; do
     mknod -m 666 "/dev/nvidia$minor" c 195 "$minor"
 done
 mkdir /dev/nvidia-caps /dev/dri
-for minor in 128 129 130; do
-    mknod -m 666 "/dev/dri/renderD$minor" c 226 "$minor"
+mknod -m 666 /dev/nvidiactl c 195 255
+for card in {0..15}; do
+    mknod -m 666 "/dev/dri/card$card" c 226 "$card"
+    mknod -m 666 "/dev/dri/renderD$((128 + card))" c 226 $((128 + card))
 done
 for minor in 147 148 165 166; do
     mknod -m 444 "/dev/nvidia-caps/nvidia-cap$minor" c 508 "$minor"
@@ -45,7 +47,7 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
 hostname login
-printf '127.0.0.1 localhost login cpu node1 node2 node3 amd wide1 wide2\n' >/etc/hosts
+printf '127.0.0.1 localhost login cpu node1 node2 node3 amd wide1 wide2 dyn\n' >/etc/hosts
 ip link set lo up
 # getaddrinfo resolves nothing while loopback is the only interface.
 ip link add dummy type bridge

@@ -114,6 +114,13 @@ def test_a_busy_mig_slice_is_not_called_idle(gpu_metrics, gpus, tmp_path):
     assert summary["advice"] == []
 
 
+def test_a_slice_can_be_named_by_its_place_on_its_card(gpu_metrics, gpus, tmp_path):
+    gpus.set_traits(2, "mig")
+    visible = f"MIG-{gpus.uuid(2)}/3/0"
+    (gpu,) = summary_of(gpu_metrics, tmp_path, "true", CUDA_VISIBLE_DEVICES=visible)["gpus"]
+    assert gpu["uuid"].startswith("MIG-20b2")
+
+
 def assert_runs_unmeasured(gpu_metrics, reason, **variables):
     done = gpu_metrics("run", "sh", "-c", "echo ran; exit 3", **variables)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (3, "ran\n", 1)

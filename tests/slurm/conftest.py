@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster import Cluster, wait_until
+from tests.slurm.extras import SHARDS, SLICES_AND_MPS, TYPES
 from tests.slurm.site import Site, SlurmCalls
 
 
@@ -39,6 +40,24 @@ def with_site_hooks(installed_cluster):
     yield
     conf.write_text(before)
     installed_cluster.reconfigure()
+
+
+@pytest.fixture(scope="module")
+def with_types(installed_cluster):
+    with installed_cluster.changed(gres=TYPES):
+        yield
+
+
+@pytest.fixture(scope="module")
+def with_shared_gpus(installed_cluster):
+    with installed_cluster.changed("GresTypes=gpu,shard,mps", gres=SHARDS | SLICES_AND_MPS):
+        yield
+
+
+@pytest.fixture
+def constrained(cluster):
+    if not cluster.constrains_devices:
+        pytest.skip("this machine has no version 1 cgroups for devices and freezer")
 
 
 @pytest.fixture

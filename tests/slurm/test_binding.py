@@ -7,46 +7,9 @@ import shlex
 import pytest
 
 from tests.amd.sysfs import FakeSysfs, Load
-from tests.cluster import MINOR_AT_POSITION
 from tests.slurm.by_hand import part_after_prolog
+from tests.slurm.site import Site
 from tests.truth import window
-
-
-def uuids(summary):
-    return sorted(gpu["uuid"] for gpu in summary["gpus"])
-
-
-def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
-    a100 = cluster.submit("-w node2 --gres=gpu:a100:2", "sleep 1")
-    h100 = cluster.submit("-w node2 --gres=gpu:h100:2", "sleep 1")
-    cluster.settle(f"{a100},{h100}")
-    gpus = cluster.gpus["node2"]
-    assert uuids(cluster.summary(a100)) == [gpus.uuid(1), gpus.uuid(4)]
-    assert uuids(cluster.summary(h100)) == [gpus.uuid(3), gpus.uuid(5)]
-
-
-def test_a_jobs_gpus_are_those_that_its_device_cgroup_lets_it_open(cluster):
-    if not cluster.constrains_devices:
-        pytest.skip("this machine has no version 1 cgroups for devices and freezer")
-    script = "for n in 0 1 2 3 4 5; do test -r /dev/nvidia$n && echo $n; done; gpu-await-sampler"
-    wanted = [("node1", "1"), ("node1", "2"), ("node2", "h100:1"), ("node2", "a100:2,gpu:h100:1")]
-    jobs = {cluster.submit(f"-w {node} --gres=gpu:{gres}", script): node for node, gres in wanted}
-    cluster.settle(",".join(jobs))
-    for job, node in jobs.items():
-        # Slurm denies only the files that it knows.
-        opened = set(map(int, cluster.run(f"cat slurm-{job}.out", "alice").split()))
-        minors = sorted(opened & set(MINOR_AT_POSITION[node]))
-        assert 0 < len(minors) < 4
-        assert uuids(cluster.summary(job)) == list(map(cluster.gpus[node].uuid, minors))
-
-
-def test_a_job_with_two_types_gets_all_its_gpus(cluster):
-    # The last task has the array's id, for which scontrol prints every task.
-    options = "-w node2 --array=1-2 --gres=gpu:a100:1,gpu:h100:2"
-    job = cluster.finish(options, "gpu-load 2 50")
-    gpus = cluster.summary(job)["gpus"]
-    assert sorted(gpu["name"].split()[1][:4] for gpu in gpus) == ["A100", "H100", "H100"]
-    assert [gpu["util_p95_pct"] for gpu in gpus] == pytest.approx([50] * 3, abs=3)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +70,7 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     ]
     assert changes, "the trace should at least show its private log being opened"
     for call in changes:
-        assert re.search(r'["<](/run/gpu-metrics/node/slurmd-G\.|/dev/null)', call), call
+        assert re.search(r'["<](/run/spool/|/dev/null)', call), call
     assert not [call for call in calls if re.search("/var/spool/slurmd|^open.*cgroup_v2", call)]
     connections = [call for call in calls if call.startswith("connect") and call.endswith("= 0")]
     assert all(re.search('"/dev/log"|/munge[.]socket', call) for call in connections), connections
@@ -118,9 +81,43 @@ def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     assert cluster.attempt(f"grep -qE {is_slurmd_g} /tmp/calls.*").returncode == 1
 
 
-def test_a_job_with_two_types_that_ends_at_once_gets_them_all_or_a_note(cluster):
-    summary = cluster.summary(cluster.finish("-w node2 --gres=gpu:a100:1,gpu:h100:1", "true"))
-    assert len(summary["gpus"]) == 2 or "only one Type was measured" in summary["notes"][0]
+def test_whatever_slurmd_g_tries_it_can_change_no_file(cluster):
+    places = "/run/slurmd.pid /etc/slurm/gres.conf /var/spool/slurmd/x /srv/x /tmp/x /dev/shm/x"
+    vandal = f"""#!/bin/sh
+        [ "$1" = -G ] && {{ touch {places}; rm /run/munge/munge.socket.2; }}
+        exec /usr/libexec/slurmd "$@"
+    """
+    cluster.path("/srv/vandal").write_text(vandal)
+    look = f"stat -c '%n %y' {places} /run/munge/munge.socket.2"
+    before = cluster.attempt(look, host="node1").stdout
+    with Site(cluster) as site:
+        site.do(
+            "chmod +x /srv/vandal; cp /usr/sbin/slurmd /usr/libexec; "
+            "mount --bind /srv/vandal /usr/sbin/slurmd; rm -f /run/gpu-metrics/node/devices.*",
+            "umount /usr/sbin/slurmd",
+        )
+        (gpu,) = part_after_prolog(cluster, "SLURM_JOB_GPUS=1")["gpus"]
+    assert gpu["figures"]["uuid"] == cluster.gpus["node1"].uuid(1)
+    assert cluster.attempt(look, host="node1").stdout == before
+
+
+def test_a_kernel_without_mount_setattr_gets_every_mount_read_only_too(cluster):
+    program = (
+        "import os; from gpu_metrics import sealed; "
+        "assert sealed.leave_mount_namespace(); sealed.remount_each_read_only(); "
+        "print([os.access(p, os.W_OK) for p in ('/', '/etc', '/run', '/srv', '/var/spool/slurmd')])"
+    )
+    printed = cluster.run(f"/opt/gpu-metrics/bin/python -c {shlex.quote(program)}", host="node1")
+    assert printed == f"{[False] * 5}\n"
+    cluster.run("test -w /srv", host="node1")
+
+
+def test_a_slice_by_the_name_that_old_drivers_give_it(cluster):
+    gpus = cluster.gpus["node1"]
+    gpus.set_traits(1, "mig")
+    variables = f"SLURM_JOB_GPUS=0 CUDA_VISIBLE_DEVICES=MIG-{gpus.uuid(1)}/3/0"
+    (gpu,) = part_after_prolog(cluster, variables)["gpus"]
+    assert gpu["figures"]["uuid"] == f"MIG-2{gpus.uuid(1)[5:]}"
 
 
 def test_an_amd_job_gets_the_render_nodes_that_gres_conf_gives_it(cluster):
@@ -143,3 +140,32 @@ def test_an_amd_job_gets_the_render_nodes_that_gres_conf_gives_it(cluster):
     assert card["energy_j"] == pytest.approx(mi300.true_energy_j(*window(card)), rel=0.05)
     assert die["energy_j"] == pytest.approx(first_die.true_energy_j(*window(die)) / 2, rel=0.05)
     assert cluster.token(job)["gpus"] == "2"
+
+
+def test_an_amd_gpu_by_its_card_with_or_without_its_render_node(cluster):
+    tree = FakeSysfs(cluster.path("/srv/amd-cards"))
+    cards = [tree.add_mi300([Load(60)]) for _ in range(3)]
+    files = ["File=/dev/dri/card2", "MultipleFiles=/dev/dri/renderD128,/dev/dri/card0"]
+    gres = {"amd": ("gpu:2", [f"Name=gpu {named}" for named in files])}
+    with cluster.changed(gres=gres), Site(cluster) as site, tree.running():
+        site.do(
+            "cd /srv/amd-cards; mkdir -p fs; mount --rbind /sys/fs fs; mount --rbind . /sys",
+            "umount -l /sys /srv/amd-cards/fs",
+            "amd",
+        )
+        job = cluster.finish("-p amd --gres=gpu:2", "sleep 1")
+    measured = [gpu["uuid"] for gpu in cluster.summary(job)["gpus"]]
+    assert measured == [cards[2].gpus[0].uuid, cards[0].gpus[0].uuid]
+
+
+def test_under_run_in_job_the_sampler_leaves_the_jobs_version_1_cgroups(cluster, constrained):
+    if cluster.release < (24, 5):
+        pytest.skip("this release of Slurm has no RunInJob")
+    with cluster.changed("PrologFlags=RunInJob", "ProctrackType=proctrack/cgroup"):
+        site = Site(cluster)
+        neighbour, job = site.start(), site.start("-w node1 --gres=gpu:2")
+        cgroups = cluster.run("cat /proc/$(pgrep -nf 'gpu_metrics[.]sampler')/cgroup")
+        cluster.run(f"scancel {neighbour}")
+        site.end(job)
+        assert "/job_" not in cgroups
+        assert site.assert_true_figures(job, ["node1"] * 2)["nodes"]["partial"] == []

@@ -105,7 +105,7 @@ def test_the_queue_the_load_and_a_nodes_gpus(cluster):
         "jobs_pending": 1,
         "gpus_pending": 2,
         "runaway_jobs": 0,
-        "total_gpus_avail": 214,
+        "total_gpus_avail": 212,
         "total_gpus_down": 2,
         "total_gpus_alloc": 6,
         "nodes_total": 7,

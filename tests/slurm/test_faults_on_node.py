@@ -160,7 +160,7 @@ def test_with_run_full_the_job_goes_unmeasured(cluster, site):
 
 
 @pytest.mark.parametrize("broken", ["config", "python"])
-def test_a_broken_installation_keeps_a_running_job_queued_and_skips_a_new_one(
+def test_a_broken_installation_keeps_a_running_job_queued_and_a_new_one_unmeasured(
     cluster, site, broken
 ):
     running = site.start()
@@ -177,8 +177,10 @@ def test_a_broken_installation_keeps_a_running_job_queued_and_skips_a_new_one(
     site.end(new)
     site.assert_unharmed(new, f"is not measured: .*{cause}")
     site.mend()
-    site.assert_swept_once(running)
+    swept = cluster.run("gpu-metrics sweep", host="node1")
+    assert swept == f"finished job {running}\nfinished job {new}\n"
     site.assert_true_figures(running)
+    assert "had a fault when it began" in cluster.summary(new)["notes"][0]
 
 
 def test_a_python_that_has_lost_the_package_is_logged(cluster, site):
@@ -186,7 +188,10 @@ def test_a_python_that_has_lost_the_package_is_logged(cluster, site):
     site.do(f"mount -t tmpfs none {package}", f"umount {package}")
     job = site.start(measured_s=0)
     site.end(job)
-    site.assert_unharmed(job, "was not measured: the launcher under .* died")
+    site.assert_unharmed(job, "stays queued: the finisher under .* ended with status 1")
+    site.mend()
+    site.assert_swept_once(job)
+    assert "the launcher of gpu-metrics died" in cluster.summary(job)["notes"][0]
 
 
 @pytest.mark.parametrize("step_s", [3600, -3600])

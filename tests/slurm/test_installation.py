@@ -1,10 +1,11 @@
 """install and uninstall, against the running cluster."""
 
 import re
+import subprocess
 
 import pytest
 
-from tests.cluster import CONFIG, STORE
+from tests.cluster import CONFIG, REPOSITORY, STORE
 
 SLURM_CONF = "/etc/slurm/slurm.conf"
 INSTALL = f"gpu-metrics install slurm --store {STORE}"
@@ -15,8 +16,9 @@ FINGERPRINT = (
 SITE_SCRIPT = """\
 #!/bin/sh
 PATH=/usr/bin:/bin
-echo "$SLURM_SCRIPT_CONTEXT" >>/tmp/site.log
-! pgrep -f 'gpu_metrics[.](sampler|.*launcher)' && [ ! -e /tmp/unhealthy ]
+trap 'echo "$SLURM_SCRIPT_CONTEXT" >>/tmp/site.log' EXIT
+! pgrep -f 'gpu_metrics[.](sampler|.*launcher)' && [ ! -e /tmp/unhealthy ] || exit 1
+exit 0
 """
 
 
@@ -75,6 +77,40 @@ def test_a_sites_own_scripts_keep_their_place_and_their_power_to_drain(cluster, 
     cluster.run("touch /tmp/unhealthy")
     cluster.attempt("srun -w node1 --gres=gpu:1 true", "alice")
     assert "drain" in cluster.run("sinfo -h -n node1 -o %T")
+
+
+@pytest.mark.usefixtures("without_our_lines")
+def test_doctor_fails_a_trap_of_ours_that_the_sites_own_replaces(cluster):
+    script = cluster.path("/srv/trapped.sh")
+    script.write_text(
+        SITE_SCRIPT.replace("\n", "\ntrap '/etc/gpu-metrics/prolog || true' EXIT\n", 1)
+    )
+    cluster.run(f"echo Prolog=/srv/trapped.sh >>{SLURM_CONF}")
+    assert (
+        "fail  hook-order: /srv/trapped.sh names our"
+        in cluster.attempt("gpu-metrics doctor").stdout
+    )
+    assert "GPU_METRICS_IN" in cluster.run(INSTALL)
+
+
+def test_the_hooks_of_the_last_release_still_work(cluster):
+    values = {"@PYTHON@": "/opt/gpu-metrics/bin/python3", "@SLURM_PATH@": "/usr/sbin:/usr/bin"}
+    try:
+        for hook in ("prolog", "epilog", "closing"):
+            git = ["git", "-C", REPOSITORY, "show", f"6eace6c:hooks/{hook}"]
+            text = subprocess.run(git, capture_output=True, text=True).stdout
+            if not text:
+                pytest.skip("this checkout lacks the history")
+            text = re.sub("@[A-Z_]+@", lambda name: values[name[0]], text)
+            cluster.path(f"/etc/gpu-metrics/{hook}").write_text(text)
+        job = cluster.finish("-w node1 --gres=gpu:2 --gpu-metrics", "gpu-load 2 50")
+    finally:
+        cluster.run(INSTALL)
+    assert [gpu["util_p95_pct"] for gpu in cluster.summary(job)["gpus"]] == pytest.approx(
+        [50, 50], abs=3
+    )
+    assert "mean utilization" in cluster.run(f"cat slurm-{job}.out", "alice")
+    assert (cluster.token(job)["gpus"], cluster.syslog()) == ("2", [])
 
 
 def test_uninstall_refuses_until_slurm_has_let_go_and_keeps_the_store(cluster, request):

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cluster import MINOR_AT_POSITION, wait_until
@@ -23,6 +24,7 @@ def test_in_a_device_cgroup_the_snapshot_shows_the_jobs_own_gpus(cluster):
     }
 
 
+@pytest.mark.usefixtures("with_shared_gpus")
 def test_jobs_that_share_a_gpu_each_have_their_labels_until_they_end(cluster):
     cluster.install_extra("exporter")
     server = cluster.spawn("exec gpu-metrics exporter 2>/dev/null", host="node2")

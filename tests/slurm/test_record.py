@@ -53,7 +53,10 @@ def test_text_already_on_the_record_survives_byte_for_byte(cluster, way, account
         "gm1:gpus=99,util=1 after": True,
     }
     # What accounting makes of each text with no help from us.
-    jobs = {text: cluster.submit("-p wide --gres=gpu:1 --hold", "true") for text in gets_token}
+    jobs = {
+        text: cluster.submit("-p wide --gres=gpu:1 --hold", "gpu-await-sampler")
+        for text in gets_token
+    }
     controls = {text: cluster.submit("-p mixed -w cpu --hold", "true") for text in gets_token}
     for text, job in (*jobs.items(), *controls.items()):
         cluster.run(f"scontrol update job={job} AdminComment={shlex.quote(text)}")
@@ -87,7 +90,7 @@ def test_each_task_and_component_gets_its_own_token(cluster, way, accounting):
     array = cluster.finish(
         "-w node1 --gres=gpu:1 --array=1-3", "gpu-load 1 0 1 ${SLURM_ARRAY_TASK_ID}0000"
     )
-    het = cluster.finish("-w node2 --gres=gpu:a100:1 : -p wide --gres=gpu:3", "sleep 1")
+    het = cluster.finish("-w node2 --gres=gpu:1 : -p wide --gres=gpu:3", "sleep 1")
     assert [cluster.token(f"{array}_{n}")["mem_peak"] for n in (1, 2, 3)] == ["12", "24", "37"]
     assert [cluster.token(f"{het}+{n}")["gpus"] for n in (0, 1)] == ["1", "3"]
     if way == "pyslurm":

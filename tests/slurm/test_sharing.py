@@ -5,6 +5,7 @@ import pytest
 from tests.cluster import wait_until
 from tests.truth import window
 
+pytestmark = pytest.mark.usefixtures("with_shared_gpus")
 SHARD = "-w node2 --gres=shard:1 --export=ALL,GPU=1"
 
 

@@ -22,11 +22,12 @@ def test_configless_slurm_with_a_login_node_that_lacks_the_package(cluster, site
     # Slurm 22.05 does not send its clients an included file.
     site.do(
         "cd /etc/slurm; cp slurm.conf /tmp/conf; "
-        "sed -i -e '/^Include/{r nodes.conf' -e 'd}' slurm.conf",
+        "sed -i -e '/^Include/{r nodes.conf' -e 'd}' slurm.conf; "
+        "echo SlurmctldParameters=enable_configless >>slurm.conf",
         f"cp /tmp/conf {SLURM_CONF}",
         "login",
     )
-    cluster.reconfigure()
+    cluster.restart_slurm()
     cluster.stop("slurmd", "node1")
     site.callback(wait_until, cluster.is_idle, "node1")
     site.callback(cluster.start_slurmd, "node1")
