@@ -1,6 +1,7 @@
 # make demo        a report on simulated GPUs
 # make test        ruff, mypy, shellcheck, luacheck and every test
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
+# make test-site   systemd, cgroup v2, NFS and auth/slurm, in a virtual machine; needs root
 # make bench       what it costs, beside its peers; takes 20 to 25 minutes
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX; EXTRAS=[exporter] adds one
@@ -11,21 +12,24 @@ BINDIR ?= /usr/local/bin
 WORKERS ?= 4
 # Debian 13 has Slurm 24.11, and Debian 14 has 26.05.
 SUITES ?= trixie forky
+GUEST_SUITE ?= trixie
+GUEST ?= /var/tmp/gpu-metrics-guests/$(GUEST_SUITE)
 PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) --dist=loadfile \
 	$(if $(REQUIRE_CLUSTER),--require-cluster)
 SHELL_SCRIPTS = .ci/run hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
-	tests/cluster/site-hook tests/cluster/spy tests/amd/mount.sh tests/flux/gpu-load tests/flux/this-node
+	tests/cluster/site-hook tests/cluster/spy tests/amd/mount.sh tests/flux/gpu-load tests/flux/this-node \
+	tests/site/files/init.sh
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
-.PHONY: demo test test-cluster test-slurm-releases lint bench demo-slurm install packages clean
+.PHONY: demo test test-cluster test-slurm-releases test-site lint bench demo-slurm install packages clean
 .NOTPARALLEL:
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/gpu-metrics demo
 
 test: packages lint .kubernetes/ready
-	$(PYTEST) $(PYTEST_ARGS)
+	$(PYTEST) --ignore=tests/site $(PYTEST_ARGS)
 
 test-cluster: packages .venv/ready
 	@slurmd -V
@@ -34,6 +38,10 @@ test-cluster: packages .venv/ready
 
 test-slurm-releases:
 	for suite in $(SUITES); do scripts/test-on-debian $$suite $(PYTEST_ARGS) || exit; done
+
+test-site: .venv/ready
+	scripts/build-guest $(GUEST_SUITE) $(GUEST)
+	.venv/bin/pytest tests/site --guest=$(GUEST) $(PYTEST_ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

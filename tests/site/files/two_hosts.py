@@ -1,0 +1,77 @@
+"""In the guest: two mounts that share no cache stand for two hosts. Usage: two_hosts.py SCENE."""
+
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.files import read_json, to_json, write_atomically
+from gpu_metrics.store.access import as_store_owner, has_acl
+from gpu_metrics.store.inbox import PART, Inbox
+from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.setup import create_store
+
+ALICE = 1000
+
+
+def inboxes(store_name):
+    for host in ("one", "two"):
+        store = Settings(
+            store=Path(f"/mnt/{host}/{store_name}"), store_user="gpustore"
+        ).store_spec()
+        yield Inbox(UserFolder(store, "site", ALICE), str(os.getpid()), 0)
+
+
+def mark_made_elsewhere():
+    here, there = inboxes("scenes")
+    there.prepare()
+    before = here.has("unsent")
+    there.mark("unsent")
+    return before, here.has("unsent")
+
+
+def part_after_the_inbox_has_gone():
+    here, there = inboxes("scenes")
+    here.put("early", PART, b"{}")
+    there.remove(["early.part"])
+    there.remove_if_empty()
+    here.put("late", PART, b"{}")
+    return sorted(there.names())
+
+
+def file_replaced_as_it_is_read():
+    here, there = inboxes("scenes")
+    there.prepare()
+    replacements = [2]
+
+    def read_while_it_is_replaced(path):
+        with path.open("rb") as file:
+            if replacements:
+                record = {"schema": 1, "number": replacements.pop()}
+                write_atomically(there.path / "file", to_json(record))
+            return file.read()
+
+    with as_store_owner(here.user.store):
+        write_atomically(there.path / "file", to_json({"schema": 1, "number": 1}))
+        with mock.patch.object(Path, "read_bytes", read_while_it_is_replaced):
+            return read_json(here.path / "file")["number"] in (1, 2)
+
+
+def acl_and_none():
+    here, _ = inboxes("scenes")
+    here.prepare()
+    with as_store_owner(here.user.store):
+        return has_acl(here.user.path), has_acl(here.path)
+
+
+def groups_in_project_space():
+    here, _ = inboxes("project")
+    create_store(here.user.store, "gpustore")
+    here.put("node", PART, b"{}")
+    with as_store_owner(here.user.store):
+        return {path.group() for path in (here.user.path, here.path, here.path / "node.part")}
+
+
+os.umask(0o077)
+print(globals()[sys.argv[1]]())
