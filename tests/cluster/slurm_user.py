@@ -7,13 +7,14 @@ import time
 
 
 def wait_until(condition, what, timeout_s=40):
-    deadline, pause_s = time.monotonic() + timeout_s, 0.05
-    while not (result := condition()):
+    deadline = time.monotonic() + timeout_s
+    while True:
+        asked_at = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(pause_s)
-        # Most conditions run a command, and four workers' polling would take a whole core.
-        pause_s = min(pause_s * 1.3, 0.4)
-    return result
+        # Most conditions run a command, which must not take the cores from what is awaited.
+        time.sleep(min(max(4 * (time.monotonic() - asked_at), 0.1), 2))
 
 
 class SlurmUser:

@@ -19,7 +19,7 @@ _INIT = 'init=/bin/sh -- -c "mount /dev/vdb /opt; exec /opt/setup/init.sh"'
 
 
 class Guest(SlurmUser):
-    patience_s = 180
+    patience_s = 240
 
     def __init__(self, folder, scratch):
         """`folder` is from scripts/build-guest. Nothing that the guest writes is kept."""

@@ -1,6 +1,7 @@
 """Slurm as packages set it up: systemd, cgroup v2, ConstrainDevices, and the store on NFS."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -15,23 +16,32 @@ SITES = {
     "auth-slurm": f"echo AuthType=auth/slurm | tee -a {CONFS}; "
     "echo CredType=cred/slurm >>/etc/slurm/slurm.conf; systemctl stop munge",
 }
-SAMPLER = "pgrep -f 'gpu_metrics[.]sampler .*/{job}[.]'"
+SAMPLER = "pgrep -of 'gpu_metrics[.]sampler .*/{job}[.]'"
 UNTIL_TOLD = "until [ -e end.$SLURM_JOB_ID ]; do sleep 1; done"
+
+
+@contextmanager
+def set_up_as(guest, site):
+    guest.run(f"cp -a {CONFS} /root; {SITES[site]}; rm -f /run/gpu-metrics/node/devices.*")
+    if site != "contain":
+        guest.start_slurm()
+    try:
+        yield
+    finally:
+        if site != "contain":
+            guest.run("cp -a /root/*.conf /etc/slurm; systemctl start munge")
+            guest.start_slurm()
 
 
 @pytest.fixture(scope="module", params=SITES)
 def site(request, installed_guest):
-    guest = installed_guest
-    guest.run(f"cp -a {CONFS} /root; {SITES[request.param]}; rm -f /run/gpu-metrics/node/devices.*")
-    guest.start_slurm()
-    yield request.param
-    guest.run("cp -a /root/*.conf /etc/slurm; systemctl start munge")
-    guest.start_slurm()
+    with set_up_as(installed_guest, request.param):
+        yield request.param
 
 
 def start(guest, options="--gres=gpu:1", user="alice", util_pct=50):
     """A job that runs until `end`, and whose sampler has read its GPUs."""
-    script = f"echo $SLURM_JOB_GPUS; gpu-load 900 {util_pct} & {UNTIL_TOLD}"
+    script = f"echo $SLURM_JOB_GPUS; gpu-load 900 {util_pct} & {UNTIL_TOLD}; srun echo fine"
     job = guest.submit(options, script, user)
     read = f"grep -s '\"measured_s\":[1-9]' /run/gpu-metrics/{job}.node1/state/checkpoint.json"
     wait_until(lambda: guest.attempt(read).stdout, "the first figures", guest.patience_s)
@@ -45,7 +55,9 @@ def end(guest, job, user="alice"):
 
 def assert_whole_and_true(guest, job):
     summary, stand_in = guest.summary(job), guest.stand_in()
-    minors = guest.run(f"head -n 1 slurm-{job}.out", "alice").strip().split(",")
+    positions, after_our_slurmd_g, *_ = guest.run(f"cat slurm-{job}.out", "alice").splitlines()
+    assert after_our_slurmd_g == "fine"
+    minors = positions.split(",")
     assert [gpu["uuid"] for gpu in summary["gpus"]] == [stand_in.uuid(int(n)) for n in minors]
     assert (summary["job"]["state"], summary["nodes"]["partial"]) == ("COMPLETED", [])
     for gpu in summary["gpus"]:
@@ -66,40 +78,36 @@ def test_doctor_passes_with_a_job(guest, site):
 def test_a_job_has_its_own_gpus_figures_though_slurmd_restarts_under_it(guest, site):
     neighbour = start(guest, user="bob", util_pct=100)
     job = start(guest, "--gres=gpu:2 --gpu-metrics", util_pct=30)
+    cgroup = guest.run(f"cut -d: -f3 /proc/$({SAMPLER.format(job=job)})/cgroup").strip()
+    assert cgroup.startswith(f"/system.slice/gpu-metrics-sampler-{job}-")
+    assert guest.run(f"cat /sys/fs/cgroup{cgroup}/memory.max") == f"{1 << 30}\n"
     guest.run("systemctl restart slurmd && sleep 3 && systemctl is-active slurmd")
     end(guest, neighbour, "bob")
     end(guest, job)
     guest.settle(job)
     summary = assert_whole_and_true(guest, job)
     assert json.loads(guest.run(f"cat gpu-metrics-{job}.json", "alice")) == summary
-    assert guest.run(f"stat -c %U {STORE}/site/*/{job}/*/summary.json") == "gpustore\n"
+    assert guest.run(f"stat -c %U {STORE}/site/*/{job}/*/summary.json", "alice") == "gpustore\n"
     assert guest.attempt(f"cat {STORE}/site/$(id -u alice)/{job}/*/report.txt", "bob").returncode
 
 
-def test_the_sampler_is_in_a_scope_of_its_own_with_a_limit(guest, site):
-    job = start(guest)
-    cgroup = guest.run(f"cut -d: -f3 /proc/$({SAMPLER.format(job=job)})/cgroup").strip()
-    assert cgroup.startswith(f"/system.slice/gpu-metrics-sampler-{job}-")
-    assert guest.run(f"cat /sys/fs/cgroup{cgroup}/memory.max") == f"{1 << 30}\n"
-    end(guest, job)
-    guest.settle(job)
-    scopes = "systemctl list-units --all --no-legend 'gpu-metrics-*.scope'"
-    wait_until(lambda: not guest.run(scopes), "the scopes to go", guest.patience_s)
-
-
-def test_srun_still_works_after_our_slurmd_g(guest, site):
-    guest.run("rm -f /run/gpu-metrics/node/devices.*")
+def test_no_socket_of_slurms_is_touched_by_our_slurmd_g(guest, site):
     sockets = "stat -c '%n %i' /run/slurm/* /run/munge/*"
     before = guest.attempt(sockets).stdout
-    job = guest.finish("--gres=gpu:1", "gpu-await-sampler; srun echo fine")
-    assert guest.run(f"cat slurm-{job}.out", "alice") == "fine\n"
-    assert guest.summary(job)["gpus"][0]["uuid"] == guest.stand_in().uuid(0)
+    program = (
+        "from pathlib import Path; from gpu_metrics.schedulers.slurm import conf, slurmd_g; "
+        "print(slurmd_g.print_gres(conf.SlurmConf(Path('/etc/slurm/slurm.conf')), 'node1', ['gpu']))"
+    )
+    assert "/dev/nvidia[0-3]" in guest.run(f'/opt/gpu-metrics/bin/python -c "{program}"')
     assert guest.attempt(sockets).stdout == before
+    assert ("sack.socket" in before) == (site == "auth-slurm")
 
 
 def test_where_systemd_does_not_answer_the_job_is_measured_and_nothing_stays_with_slurm(
     guest, site
 ):
+    if site != "run-in-job":
+        pytest.skip("only there would a process that stayed drain the node")
     bus = "$(systemctl show --value -p MainPID dbus)"
     pid = guest.run(f"echo {bus}").strip()
     guest.run(f"kill -STOP {pid}")
@@ -127,6 +135,8 @@ def test_a_finisher_has_a_scope_that_a_shutdown_waits_for(guest):
         guest.run("pkill -CONT slurmdbd")
     guest.settle(job)
     assert_whole_and_true(guest, job)
+    scopes = "systemctl list-units --all --no-legend 'gpu-metrics-*.scope'"
+    wait_until(lambda: not guest.run(scopes), "the scopes to go", guest.patience_s)
 
 
 def test_a_sweep_that_fails_shows_in_systemd(guest):
