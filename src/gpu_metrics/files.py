@@ -1,25 +1,19 @@
 """Files that a reader sees whole or not at all."""
 
-import errno
 import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from gpu_metrics.errors import Failure
-
-if TYPE_CHECKING:
-    import ctypes
-
-T = TypeVar("T")
+from gpu_metrics.libc import libc
+from gpu_metrics.nfs import despite_stale_handle
 
 SCHEMA = 1
-STALE_RETRIES = 5
 
 
 class Damaged(Failure):
@@ -87,38 +81,11 @@ def keeping_setgid(folder: Path) -> Iterator[int]:
     if not status.st_mode & stat.S_ISGID or os.geteuid() != 0:
         yield status.st_mode & stat.S_ISGID
         return
-    previous_gid = libc().setfsgid(status.st_gid)
+    previous_gid = libc.setfsgid(status.st_gid)
     try:
         yield stat.S_ISGID
     finally:
-        libc().setfsgid(previous_gid)
-
-
-@cache
-def libc() -> "ctypes.CDLL":
-    # Imported only now: most commands start faster without it.
-    import ctypes
-
-    return ctypes.CDLL(None)
-
-
-def revalidate(folder: Path) -> None:
-    """Opening a folder makes NFS ask its server, and forget names that have since come or gone."""
-    with suppress(OSError):
-        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-
-
-def despite_stale_handle(path: Path, read: Callable[[Path], T]) -> T:
-    """NFS gives ESTALE for what another host has replaced or removed while we were reading it."""
-    for _ in range(STALE_RETRIES):
-        try:
-            return read(path)
-        except OSError as error:
-            if error.errno != errno.ESTALE:
-                raise
-        revalidate(path.parent.parent)
-        revalidate(path.parent)
-    return read(path)
+        libc.setfsgid(previous_gid)
 
 
 def names_in(folder: Path) -> list[str]:

@@ -6,7 +6,8 @@ import os
 import re
 from pathlib import Path
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from gpu_metrics.libc import libc
+
 _CLONE_NEWNS = 0x20000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_PRIVATE = 1, 0x20, 0x1000, 0x4000, 0x40000
 _SYS_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
@@ -14,7 +15,7 @@ _SYS_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
 
 def leave_mount_namespace() -> bool:
     """False where even root may not, as in a container without CAP_SYS_ADMIN."""
-    if _libc.unshare(_CLONE_NEWNS):
+    if libc.unshare(_CLONE_NEWNS):
         return False
     _mount(None, b"/", _MS_REC | _MS_PRIVATE)
     return True
@@ -32,7 +33,7 @@ def seal(own_run: Path, sockets: list[Path]) -> None:
     # The fields of struct mount_attr, of which the first is the flags to set.
     read_only = (ctypes.c_uint64 * 4)(_MS_RDONLY)
     arguments = _AT_FDCWD, b"/", _AT_RECURSIVE, read_only, ctypes.c_size_t(ctypes.sizeof(read_only))
-    if _libc.syscall(_SYS_MOUNT_SETATTR, *arguments):
+    if libc.syscall(_SYS_MOUNT_SETATTR, *arguments):
         remount_each_read_only()
     _mount(None, b"/run", _MS_REMOUNT | _MS_BIND)
 
@@ -50,6 +51,6 @@ def remount_each_read_only() -> None:
 
 
 def _mount(source: bytes | None, point: bytes, flags: int) -> None:
-    if _libc.mount(source, point, None, ctypes.c_ulong(flags), None):
+    if libc.mount(source, point, None, ctypes.c_ulong(flags), None):
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), os.fsdecode(point))

@@ -96,7 +96,8 @@ def test_no_socket_of_slurms_is_touched_by_our_slurmd_g(guest, site):
     before = guest.attempt(sockets).stdout
     program = (
         "from pathlib import Path; from gpu_metrics.schedulers.slurm import conf, slurmd_g; "
-        "print(slurmd_g.print_gres(conf.SlurmConf(Path('/etc/slurm/slurm.conf')), 'node1', ['gpu']))"
+        "site = conf.SlurmConf(Path('/etc/slurm/slurm.conf')); "
+        "print(slurmd_g.print_gres(site, 'node1', ['gpu']))"
     )
     assert "/dev/nvidia[0-3]" in guest.run(f'/opt/gpu-metrics/bin/python -c "{program}"')
     assert guest.attempt(sockets).stdout == before

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.files import keeping_setgid, libc, set_mode
+from gpu_metrics.files import keeping_setgid, set_mode
+from gpu_metrics.libc import libc
 from gpu_metrics.model.allocation import StoreSpec
 
 _POSIX_ACL, _NFS4_ACL = "system.posix_acl_access", "system.nfs4_acl"
@@ -24,13 +25,13 @@ def as_store_owner(store: StoreSpec) -> Iterator[None]:
     if os.geteuid() != 0:
         yield
         return
-    previous_gid = libc().setfsgid(store["owner_gid"])
-    previous_uid = libc().setfsuid(store["owner_uid"])
+    previous_gid = libc.setfsgid(store["owner_gid"])
+    previous_uid = libc.setfsuid(store["owner_uid"])
     try:
         yield
     finally:
-        libc().setfsuid(previous_uid)
-        libc().setfsgid(previous_gid)
+        libc.setfsuid(previous_uid)
+        libc.setfsgid(previous_gid)
 
 
 def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:

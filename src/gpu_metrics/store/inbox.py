@@ -9,19 +9,17 @@ from pathlib import Path
 
 from gpu_metrics.files import (
     SCHEMA,
-    STALE_RETRIES,
     Damaged,
-    despite_stale_handle,
     from_json,
     make_folder,
     names_in,
     remove_drafts,
-    revalidate,
     to_json,
     write_atomically,
 )
 from gpu_metrics.model.allocation import JobRun, StoreSpec
 from gpu_metrics.model.part import MAX_PART_BYTES, NodePart
+from gpu_metrics.nfs import STALE_RETRIES, despite_stale_handle, revalidate
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
 

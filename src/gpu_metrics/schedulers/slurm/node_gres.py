@@ -17,14 +17,9 @@ def configured_gres(conf: SlurmConf, node: str) -> str | None:
         names = values.get("nodename", "")
         if names.upper() == "DEFAULT":
             default = values.get("gres", default)
-        elif _is_among(node, names):
+        elif node in hostlist.expand(names):
             return values.get("gres", default)
     return None
-
-
-def _is_among(node: str, names: str) -> bool:
-    # Slurm reads this name as the host's own.
-    return names == "localhost" or node in hostlist.expand(names)
 
 
 def registered_gres(node: str) -> str:

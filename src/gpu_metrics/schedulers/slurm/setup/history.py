@@ -26,6 +26,7 @@ from gpu_metrics.waiting import in_time
 
 PERIOD_S = 86400
 MOST_JOBS = 20
+MOST_OTHER_JOBS = 200
 # Up to this share of them may be lost for reasons of their own, such as a crash.
 TOLERATED_SHARE = 0.25
 TIMEOUT_S = 30
@@ -58,9 +59,9 @@ def _recent_rows(node: str, settings: Settings) -> list[JobRow]:
     rows = [
         row
         for row in ask_accounting(*options, timeout_s=TIMEOUT_S)
-        if row.gpus and row.facts.start and not settings.why_unmeasured_by_site(row.partition)
+        if row.facts.start and not settings.why_unmeasured_by_site(row.partition)
     ]
-    return sorted(rows, key=lambda row: (row.facts.start, int(row.raw_id)))[-MOST_JOBS:]
+    return sorted(rows, key=lambda row: (row.facts.start, int(row.raw_id)))
 
 
 def _faults(rows: list[JobRow], node: str, settings: Settings) -> list[tuple[JobRow, str | None]]:
@@ -68,16 +69,19 @@ def _faults(rows: list[JobRow], node: str, settings: Settings) -> list[tuple[Job
     in_hand = {hook.job_id for hook in hook_folders() if hook.run()}
     in_hand |= {run.job_id for run in queued_in_memory() if not run.missed_file.exists()}
     faults = []
-    for row in rows:
+    # Accounting may not count GPUs, and never counts shards as GPUs. Then only the store tells.
+    maybe = [row for row in rows if not row.gpus][-MOST_OTHER_JOBS:]
+    sure = [row for row in rows if row.gpus][-MOST_JOBS:]
+    for row in sorted(maybe + sure, key=lambda row: (row.facts.start, int(row.raw_id))):
         user = UserFolder(settings.store_spec(), row.cluster, row.uid)
         summary = _summary_of(row, user)
         is_young = not row.has_ended and row.elapsed_s < FIRST_FIGURES_S
         if summary and node not in summary["nodes"]["missing"]:
             if summary["final"] or not is_young:
                 faults.append((row, _problem_on(node, summary)))
-        elif not (is_young or row.raw_id in in_hand or owners_choice(row, user)):
+        elif row.gpus and not (is_young or row.raw_id in in_hand or owners_choice(row, user)):
             faults.append((row, "nothing from this node is in the store"))
-    return faults
+    return faults[-MOST_JOBS:]
 
 
 def _summary_of(row: JobRow, user: UserFolder) -> JobSummary | None:
