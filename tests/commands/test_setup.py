@@ -45,7 +45,7 @@ def test_installed_from_a_git_url_it_needs_no_checkout(tmp_path, environ):
 
     assert "SIMULATED" in output("demo", "--duration", "0.5")
     output("install", "slurm", "--root", tmp_path / "image")
-    assert f"python={venv}/bin/python" in (tmp_path / "image/etc/gpu-metrics/prolog").read_text()
+    assert f"python={venv}/bin/python" in (tmp_path / "image/etc/gpu-metrics/detached").read_text()
 
 
 def test_doctor_measures_the_drivers_buffers_and_each_call(gpus, gpu_metrics):

@@ -2,10 +2,10 @@
 
 import re
 
-from tests.cluster import NVML_ORDER
+from tests.cluster import NVML_ORDER, wait_until
 
 NODES = ("node1", "node2", "node3")
-OPENABLE = "for n in 0 1 2 3 4 5; do test -r /dev/nvidia$n && echo $n; done; gpu-await-sampler"
+OPENABLE = "for n in 0 1 2 3 4 5; do test -r /dev/nvidia$n && echo $n; done; true"
 
 
 def generated(node, random):
@@ -55,7 +55,7 @@ def opened_minors(cluster, job, user="alice"):
 
 def assert_each_job_has_what_it_could_open(cluster, wanted, hosts=None):
     """`wanted` has a node and a --gres for each job. They all run at once."""
-    script = f"{OPENABLE}; until [ -e go ]; do sleep 0.1; done"
+    script = f"{OPENABLE}; until [ -e go ]; do sleep 0.5; done"
     cluster.run("rm -f go", "alice")
     # Slurm denies only the files that it knows.
     without_gpus = {node: cluster.submit(f"-w {node} -p all", OPENABLE) for node, _ in wanted}
@@ -63,6 +63,7 @@ def assert_each_job_has_what_it_could_open(cluster, wanted, hosts=None):
         cluster.submit(f"-w {node} -p all --gres={gres}", script): node for node, gres in wanted
     }
     cluster.wait_running(",".join(jobs))
+    wait_until(lambda: _have_all_begun(cluster), "the samplers")
     cluster.run("touch go", "alice")
     cluster.settle(",".join([*jobs, *without_gpus.values()]))
     for job, node in jobs.items():
@@ -77,3 +78,11 @@ def assert_each_job_has_what_it_could_open(cluster, wanted, hosts=None):
         gpus = cluster.gpus[(hosts or {}).get(node, node)]
         assert sorted(measured) == sorted(map(gpus.uuid, minors)), (job, node)
     return list(jobs)
+
+
+def _have_all_begun(cluster):
+    """Each of our processes is a sampler that has read a GPU."""
+    readers = {
+        file.suffix[1:] for gpus in cluster.gpus.values() for file in gpus.folder.glob("reader.*")
+    }
+    return {line.split()[0] for line in cluster.our_processes().splitlines()} <= readers

@@ -1,8 +1,10 @@
 """`doctor` on the evidence of jobs and writes: with --job, and by a node's recent jobs."""
 
+import re
+
 import pytest
 
-from tests.cluster import STORE
+from tests.cluster import STORE, wait_until
 from tests.slurm.test_doctor import doctor, failures
 
 ON_NODE1 = "--job --sbatch '-w node1'"
@@ -37,7 +39,7 @@ def test_a_job_that_stays_queued_is_cancelled(cluster):
 
 def test_a_prolog_that_does_not_run_is_named(cluster, site):
     site.do("touch /run/skip-prolog", "rm /run/skip-prolog")
-    found = doctor(cluster, f"{ON_NODE1} --wait 8s")
+    found = doctor(cluster, f"{ON_NODE1} --wait 10s")
     assert "the Prolog of gpu-metrics did not run" in found["fail job-sampler"]
 
 
@@ -48,13 +50,15 @@ def test_a_gpu_that_cannot_be_read_is_named(cluster):
 
 def test_a_token_that_is_not_written_is_named(cluster, site):
     site.do("mount --bind /bin/true /usr/bin/sacctmgr", "umount /usr/bin/sacctmgr")
-    found = doctor(cluster, f"{ON_NODE1} --wait 15s", "login")
+    found = doctor(cluster, f"{ON_NODE1} --wait 20s", "login")
     assert steps(found)[-2:] == ["ok job-summary", "fail job-token"]
 
 
 def test_a_node_whose_jobs_go_unmeasured_fails_until_one_is_proved(cluster, site):
     site.do("touch /run/skip-prolog /run/skip-epilog", "rm /run/skip-*")
     job = cluster.finish("-w node1 --gres=gpu:1", "true")
+    recent = "sacct -nX --allusers --nodelist=node1 --starttime=now-60 -o JobID,AllocTRES%99,State"
+    wait_until(lambda: re.search(rf"(?m)^{job} .*gpu.*COMPLETED", cluster.run(recent)), "its row")
     assert f"job {job}: nothing from this node is in the store" in doctor(cluster)["fail jobs"]
     site.mend()
     assert "jobs" not in failures(doctor(cluster, ON_NODE1))

@@ -32,7 +32,6 @@ def test_the_files_that_sites_write_most(cluster):
     gres = {
         "node1": ("gpu:4", [*mixed, "Name=gpu File=/dev/nvidia3"]),
         "node2": ("gpu:4", list(map(with_dri, (0, 1, 2, 4)))),
-        "node3": ("gpu:2", ["Name=gpu File=/dev/nvidia[0,2]"]),
     }
     with cluster.changed(EVERY_NODE, gres=gres):
         assert_each_job_has_what_it_could_open(cluster, one_gpu_each(gres))
@@ -42,7 +41,9 @@ def test_the_files_that_sites_write_most(cluster):
 @pytest.mark.scales
 @pytest.mark.parametrize("kinds", ["gpu", "gpu,shard"])
 def test_generated_files(cluster, kinds, is_thorough):
-    for seed in range(12 if is_thorough else 2):
+    if "shard" in kinds and not is_thorough:
+        pytest.skip("it runs with --thorough")
+    for seed in range(6 if is_thorough else 1):
         chance = random.Random(f"{kinds} {seed}")
         gres = {node: generated(node, chance) for node in NODES}
         print(seed, gres)

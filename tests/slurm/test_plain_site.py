@@ -52,8 +52,13 @@ def test_doctor_explains_the_risk(cluster):
     assert "ConstrainDevices" in found
 
 
+@pytest.mark.scales
 @pytest.mark.parametrize("name", ["A100", "3090"])
-def test_a_real_gpus_recorded_load_comes_out_as_its_kernels_times(cluster, recordings_folder, name):
+def test_a_real_gpus_recorded_load_comes_out_as_its_kernels_times(
+    cluster, recordings_folder, name, is_thorough
+):
+    if name != "A100" and not is_thorough:
+        pytest.skip("it runs with --thorough")
     steps = recordings.utilization_steps(recordings_folder, name)
     cluster.path("/srv/steps").write_text("".join(f"{at_s} {pct}\n" for at_s, pct in steps))
     job = cluster.finish("-w node1 --gres=gpu:1 --gpu-metrics", "gpu-replay /srv/steps")

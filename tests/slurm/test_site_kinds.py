@@ -12,7 +12,7 @@ from tests.cluster import REPOSITORY, STORE, wait_until
 from tests.slurm.site import STATE_DIR
 
 # The last commit of the release before this one.
-RELEASED = "21d34de"
+RELEASED = "6eace6c"
 TWO_NODES = "-N2 --gres=gpu:1 --gpu-metrics"
 SLURM_CONF = "/etc/slurm/slurm.conf"
 
@@ -115,18 +115,24 @@ def released_wheel(cluster, tmp_path):
     return f"/srv/{wheel.name}"
 
 
+@pytest.fixture
+def with_shard_plugin(cluster):
+    """Without it, the last release cannot bind a range of GPUs."""
+    with cluster.changed("GresTypes=gpu,shard"):
+        yield
+
+
+@pytest.mark.usefixtures("with_shard_plugin")
 def test_the_package_is_rolled_back_and_upgraded_under_two_node_jobs(cluster, site, released_wheel):
     def install(wheel):
         pip = "/opt/gpu-metrics/bin/pip install --quiet --no-index --no-deps --force-reinstall"
         cluster.run(f"{pip} {wheel} && gpu-metrics install slurm")
 
-    # The older release takes the spare on disk for a second run, and merges that too.
-    cluster.configure(merge_wait="2s")
     present_wheel = "/srv/setup/wheels/gpu_metrics-*.whl"
     rolled_back = site.start(TWO_NODES)
     site.callback(install, present_wheel)
     install(released_wheel)
-    assert cluster.attempt("gpu-metrics doctor --node").returncode == 2
+    assert cluster.attempt("gpu-metrics doctor --job").returncode == 2
     site.end(rolled_back)
     site.assert_true_figures(rolled_back, ["node1", "node2"])
 

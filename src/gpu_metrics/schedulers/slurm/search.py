@@ -105,7 +105,8 @@ def _newest_row(job_id: str) -> tuple[JobRow | None, str | None]:
         except SlurmError as error:
             problem = problem or str(error)
         else:
-            if rows:
+            # For some seconds, accounting may know of a job only by its steps, and as root's.
+            if rows and (rows[-1].uid or rows[-1].partition):
                 return rows[-1], None
     return None, problem
 
