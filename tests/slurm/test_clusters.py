@@ -102,3 +102,9 @@ def test_jobs_lists_a_week_where_a_user_may_ask_for_six_hours(cluster):
         restart_slurmdbd("/MaxQueryTimeRange/d")
     assert done.stderr == ""
     assert [row["id"] for row in json.loads(done.stdout)].count(job) == 1
+
+
+def test_a_misspelt_cluster_does_not_pass_for_one_without_jobs(cluster):
+    assert (
+        "no cluster named tseting" in cluster.attempt("gpu-metrics jobs -M tseting", "alice").stderr
+    )

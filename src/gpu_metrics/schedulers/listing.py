@@ -14,8 +14,10 @@ from gpu_metrics.sampler.publisher import period_s
 from gpu_metrics.schedulers.flux import ledger as flux_ledger
 from gpu_metrics.schedulers.search import personal_folders
 from gpu_metrics.schedulers.slurm import ledger
+from gpu_metrics.schedulers.slurm.commands import chosen_cluster
 from gpu_metrics.schedulers.slurm.search import folders_to_search
 from gpu_metrics.store.archive import summaries_stored_since
+from gpu_metrics.store.layout import clusters_in
 
 # On top of a node's period: file systems cache what they know of a file for up to a minute.
 _FRESH_MARGIN_S = 90
@@ -37,6 +39,8 @@ def list_runs(
             raise Failure(f"you may read only your own jobs, not {user_name(uids[0])}'s")
         gaps.append("you may read only your own jobs; the site's `readers` may read all")
         uids = own
+    if (cluster := chosen_cluster()) and cluster not in clusters_in(settings.store_for_reading()):
+        gaps.append(f"the store {settings.store} has no cluster named {cluster}")
     users = folders_to_search(settings, own_only=uids == own)
     users = [user for user in users if uids is None or user.uid in uids]
     runs, here = flux_ledger.runs_of(settings, uids, None if running else since, gaps.append)
