@@ -99,11 +99,13 @@ class Site(ExitStack):
         busy_s, all_s = true_times_s(gpu, self.cluster.gpus[gpu["node"]])
         return 100 * busy_s / all_s, None, 1 + 50 / 3 / all_s
 
-    def assert_swept_once(self, job, host="node1"):
-        assert self.cluster.run("gpu-metrics sweep", host=host) == f"finished job {job}\n"
+    def assert_swept_once(self, *jobs, host="node1"):
+        finished = "".join(f"finished job {job}\n" for job in jobs)
+        assert self.cluster.run("gpu-metrics sweep", host=host) == finished
         assert self.cluster.run("gpu-metrics sweep", host=host) == ""
-        left = f"find /run/gpu-metrics {STATE_DIR} {STORE}/*/*/open -name '{job}.*'"
-        assert self.cluster.attempt(left, host=host).stdout == ""
+        for job in jobs:
+            left = f"find /run/gpu-metrics {STATE_DIR} {STORE}/*/*/open -name '{job}.*'"
+            assert self.cluster.attempt(left, host=host).stdout == ""
 
     @contextmanager
     def node_down(self, node):

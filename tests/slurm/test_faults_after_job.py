@@ -25,12 +25,12 @@ def test_a_dead_nodes_copy_in_the_store_stands_in_until_it_comes_back(cluster, s
         cluster.settle(job)
         if dead == "node1":
             time.sleep(1)
-            site.assert_swept_once(job, "login")
+            site.assert_swept_once(job, host="login")
         site.assert_unharmed(job, f"without the last figures of {dead}", ending="NODE_FAIL")
         summary = site.assert_true_figures(job, ["node1", "node2"])
         assert (summary["final"], summary["nodes"]["partial"]) == (True, [dead])
         cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
-    site.assert_swept_once(job, dead)
+    site.assert_swept_once(job, host=dead)
     assert "this node went down" in cluster.syslog()[-1]
     site.assert_true_figures(job, ["node1", "node2"])
 
@@ -48,7 +48,7 @@ def test_a_silent_node_is_named_and_its_late_part_is_merged(cluster, site):
     assert [cluster.token(job)[key] for key in ("gpus", "nodes", "nodes_seen")] == ["2", "2", "1"]
 
     site.mend()
-    site.assert_swept_once(job, "node2")
+    site.assert_swept_once(job, host="node2")
     site.assert_true_figures(job, ["node1", "node2"])
     assert cluster.token(job)["nodes_seen"] == "2"
     assert "No figures" not in cluster.run(f"cat gpu-metrics-{job}.txt", "alice")

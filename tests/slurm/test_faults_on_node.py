@@ -177,8 +177,7 @@ def test_a_broken_installation_keeps_a_running_job_queued_and_a_new_one_unmeasur
     site.end(new)
     site.assert_unharmed(new, f"is not measured: .*{cause}")
     site.mend()
-    swept = cluster.run("gpu-metrics sweep", host="node1")
-    assert swept == f"finished job {running}\nfinished job {new}\n"
+    site.assert_swept_once(running, new)
     site.assert_true_figures(running)
     assert "had a fault when it began" in cluster.summary(new)["notes"][0]
 
