@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import Row, compared, medians, wall_s
-from gpu_metrics.files import to_json
+from gpu_metrics.base.files import to_json
 from tests import scenes
 
 USERS = 100

@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks.measuring import PROGRAMS, Row, compared
-from gpu_metrics.files import to_json
+from gpu_metrics.base.files import to_json
 from tests import scenes
 
 NODES = (410, 4096)

@@ -4,13 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from gpu_metrics import heap
+from gpu_metrics.base import heap
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.delivery import report_names, write_reports
 from gpu_metrics.finish.outcome import conclude
 from gpu_metrics.model.summary import JobFacts
-from gpu_metrics.store.inbox import Inbox
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.open_runs import Inbox
 
 heap.collect_seldom()
 settings = Settings(store=Path(sys.argv[1]))

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.collectors.rendezvous import Client
-from gpu_metrics.errors import Failure
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gpu_metrics.schedulers.slurm.setup.edits import PROLOG_LINE
+from gpu_metrics.admin.install.slurm.edits import PROLOG_LINE
 
 
 @pytest.fixture

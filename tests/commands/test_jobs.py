@@ -185,7 +185,7 @@ def test_compare_names_a_bad_file(listed, gpu_metrics, tmp_path, name, content, 
 
 def test_slow_work_shows_a_bar_on_a_terminal_and_nowhere_else():
     program = (
-        "import time; from gpu_metrics.progress import tracked\n"
+        "import time; from gpu_metrics.base.progress import tracked\n"
         "print(sum(time.sleep(0.1) or n for n in tracked(range(15), 'Reading jobs')))"
     )
     command = [sys.executable, "-c", program]

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.config.spec import Spec
-from gpu_metrics.errors import Failure
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import merge
 from gpu_metrics.schedulers.flux import ids

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpu_metrics.schedulers.flux.setup import plan
-from gpu_metrics.schedulers.flux.setup.site import Site, own_places
+from gpu_metrics.admin.install.flux import plan
+from gpu_metrics.admin.install.flux.site import Site, own_places
 
 pytestmark = pytest.mark.skipif(not shutil.which("lua5.1"), reason="there is no lua5.1")
 

@@ -5,11 +5,11 @@ import statistics
 
 import pytest
 
+from gpu_metrics.advice import figures
+from gpu_metrics.advice.rule_reader import read_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize_array
 from gpu_metrics.model.row import Run
-from gpu_metrics.report.advice import figures
-from gpu_metrics.report.advice.rule_reader import read_rules
 from tests.cluster import REPOSITORY
 from tests.scenes import HOUR, MIB, gpu, outcome_of
 

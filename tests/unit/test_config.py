@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
 from tests.cluster import REPOSITORY
 
 FILE = Path("/etc/gpu-metrics/config.yaml")

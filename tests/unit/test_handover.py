@@ -5,8 +5,8 @@ import time
 
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish import handover
-from gpu_metrics.store.inbox import Inbox
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.open_runs import Inbox
 from tests.scenes import gpu, store
 
 

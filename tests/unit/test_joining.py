@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from gpu_metrics.schedulers.slurm.setup.edits import PROLOG_LINE, is_call_unreached
-from gpu_metrics.schedulers.slurm.setup.paths import PROLOG
+from gpu_metrics.admin.install.slurm.edits import PROLOG_LINE, is_call_unreached
+from gpu_metrics.schedulers.slurm.paths import PROLOG
 
 OUR_TRAP = f"trap '{PROLOG} || true' EXIT"
 

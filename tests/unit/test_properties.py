@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.spec import parse_spec
 from gpu_metrics.devices.gpu import Reading, Span
-from gpu_metrics.errors import Failure
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts
@@ -24,7 +24,7 @@ from gpu_metrics.sampler.lifeline import seems_revoked
 from gpu_metrics.sampler.timeline import STEPS, TimelineBuilder
 from gpu_metrics.sampler.totals import GpuTotals
 from gpu_metrics.schedulers.flux import ids
-from gpu_metrics.schedulers.slurm.record import FieldInUse, with_token
+from gpu_metrics.schedulers.slurm.client.record import FieldInUse, with_token
 from tests.parts import START, part_of, totals_of
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

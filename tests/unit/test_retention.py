@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
 from gpu_metrics.finish.outcome import conclude
 from gpu_metrics.finish.sweep import apply_retention
 from gpu_metrics.model.summary import JobFacts
-from gpu_metrics.store.inbox import Inbox
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.open_runs import Inbox
 from tests.parts import START, part_of, totals_of
 
 DAY_S = 86400

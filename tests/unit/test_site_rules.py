@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpu_metrics.advice.rule_reader import BUILT_IN, read_rules
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.report.advice.rule_reader import BUILT_IN, read_rules
 from tests.scenes import HOUR, gpu, outcome_of
 
 SITE = """\

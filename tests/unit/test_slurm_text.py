@@ -2,10 +2,10 @@
 
 import pytest
 
+from gpu_metrics.schedulers.slurm.client.gres import parse_job_gres
+from gpu_metrics.schedulers.slurm.client.record import FieldInUse, with_token
 from gpu_metrics.schedulers.slurm.device_list import parse_gpus, parse_shared
-from gpu_metrics.schedulers.slurm.gres import parse_job_gres
 from gpu_metrics.schedulers.slurm.node_gres import counts_in
-from gpu_metrics.schedulers.slurm.record import FieldInUse, with_token
 
 MARK = "@5eed"
 ROWS = (

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.spec import Spec, parse_spec
-from gpu_metrics.errors import Failure
 from tests.cluster import REPOSITORY
 
 INVALID, ON, OFF = range(3)

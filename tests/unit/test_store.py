@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import pytest
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import to_json
 from gpu_metrics.config.settings import personal_store
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import to_json
 from gpu_metrics.store.claim import ClaimHeld, claimed
-from gpu_metrics.store.inbox import PART, Inbox
 from gpu_metrics.store.layout import UserFolder, clusters_in
+from gpu_metrics.store.open_runs import PART, Inbox
 from tests.cluster import wait_until
 from tests.parts import part_of
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import absolute_path, positive_duration, tell
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.bridge import MAX_DEVICES, MAX_POLL_INTERVAL_S, PIN_DIR, pinned, write
-from gpu_metrics.ticker import Ticker
 
 
 @click.command()

@@ -10,14 +10,14 @@ from typing import Any
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.text import printable
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import choose_cluster
 from gpu_metrics.cli.sacct_tools import sacct_backfill_server, sacct_wrapper
 from gpu_metrics.collectors import loop, registry
 from gpu_metrics.collectors.api import Collector, Context, log
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
-from gpu_metrics.errors import Failure
-from gpu_metrics.text import printable
-from gpu_metrics.ticker import Ticker
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.text import printable
 from gpu_metrics.config.duration import parse_positive_duration_s
-from gpu_metrics.errors import Failure
-from gpu_metrics.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -52,7 +52,7 @@ def cluster_option(command: Command) -> Command:
 def choose_cluster(name: str | None = None) -> None:
     """By default as Slurm's own commands do, unless that would be several."""
     # Imported only now: most commands never ask Slurm.
-    from gpu_metrics.schedulers.slurm.commands import use_cluster
+    from gpu_metrics.schedulers.slurm.client.commands import use_cluster
 
     name = name or os.environ.get("SLURM_CLUSTERS", "")
     use_cluster(name.lower() if _is_one_cluster(name) else None)

@@ -2,21 +2,21 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import read_json
 from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import read_json
 from gpu_metrics.live.recording import Group, Groups, add_file
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
+from gpu_metrics.query.flux.search import parse_name
+from gpu_metrics.query.show import find_job_or_array
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.comparison import compared, side_by_side
 from gpu_metrics.report.render import as_json
 from gpu_metrics.report.tables import TABLE_FORMATS, Record, as_csv
-from gpu_metrics.schedulers.flux.search import parse_name
-from gpu_metrics.schedulers.search import find_job_or_array
-from gpu_metrics.schedulers.slurm.job_rows import JOB_ID
+from gpu_metrics.schedulers.slurm.client.job_rows import JOB_ID
 
 
 @click.command()

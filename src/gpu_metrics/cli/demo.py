@@ -2,12 +2,12 @@ import time
 
 import click
 
+from gpu_metrics.base.errors import failure_told
 from gpu_metrics.cli.common import parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.devices.simulated import PROFILES
-from gpu_metrics.errors import failure_told
 from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.columns import terminal_is_ascii

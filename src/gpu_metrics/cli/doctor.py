@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import click
 
+from gpu_metrics.admin.doctor.finding import Finding, failed, noted
+from gpu_metrics.admin.doctor.flux import check_flux, check_flux_if_installed
+from gpu_metrics.admin.doctor.gpu_checks import Gpus
+from gpu_metrics.admin.doctor.site_checks import check_config
+from gpu_metrics.admin.doctor.slurm.checks import check_slurm
+from gpu_metrics.admin.doctor.slurm.node_checks import check_node
+from gpu_metrics.admin.doctor.slurm.trial_job import check_with_job
+from gpu_metrics.admin.install.slurm.site import use_installed_slurm
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import positive_duration
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure, describe
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.report.render import as_json
-from gpu_metrics.schedulers.flux.setup.doctor import check_flux, check_flux_if_installed
-from gpu_metrics.schedulers.setup.doctor import check_config
-from gpu_metrics.schedulers.setup.finding import Finding, failed, noted
-from gpu_metrics.schedulers.setup.gpu_checks import Gpus
-from gpu_metrics.schedulers.slurm.setup.doctor import check_slurm
-from gpu_metrics.schedulers.slurm.setup.node_checks import check_node
-from gpu_metrics.schedulers.slurm.setup.site import use_installed_slurm
-from gpu_metrics.schedulers.slurm.setup.trial_job import check_with_job
-from gpu_metrics.text import printable
 
 DEFAULT_WAIT_S = 300
 # Any other fault may be on every node at once, and harms no job.

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.base.errors import needing_extra
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import absolute_path, tell
-from gpu_metrics.errors import needing_extra
-from gpu_metrics.ticker import Ticker
 
 KUBELET_SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
 _RELOAD_EVERY_S = 1

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.admin.install import timer
+from gpu_metrics.admin.install.files import Step, install_store, write_files
+from gpu_metrics.admin.install.flux import plan as flux_plan
+from gpu_metrics.admin.install.flux import site as flux_site
+from gpu_metrics.admin.install.slurm.plan import Plan, make_plan
+from gpu_metrics.admin.install.slurm.site import find_site
+from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import Command, absolute_path, require_root, root_option, site_options
 from gpu_metrics.config.settings import CONFIG_DIR
-from gpu_metrics.schedulers.flux.setup import plan as flux_plan
-from gpu_metrics.schedulers.flux.setup import site as flux_site
-from gpu_metrics.schedulers.setup import timer
-from gpu_metrics.schedulers.setup.files import Step, install_store, write_files
-from gpu_metrics.schedulers.slurm.setup.paths import PLUGIN
-from gpu_metrics.schedulers.slurm.setup.plan import Plan, make_plan
-from gpu_metrics.schedulers.slurm.setup.site import find_site
-from gpu_metrics.text import printable
+from gpu_metrics.schedulers.slurm.paths import PLUGIN
 
 WIDTH = 80
 

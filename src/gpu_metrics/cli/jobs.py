@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.cli.common import cluster_option, parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.row import Row, Sums, summed
+from gpu_metrics.query.jobs import list_runs
 from gpu_metrics.report import tables
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import as_json
-from gpu_metrics.schedulers.listing import list_runs
 
 DEFAULT_PERIOD_S = 7 * 86400
 STATES = (

@@ -11,10 +11,11 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from gpu_metrics import __version__, heap, log
+from gpu_metrics import __version__
+from gpu_metrics.base import heap, log
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.cli.common import parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
-from gpu_metrics.errors import Failure, describe
 
 COMMANDS = (
     "bridge",

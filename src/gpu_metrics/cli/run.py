@@ -6,12 +6,13 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.files import make_folder
+from gpu_metrics.base.text import readable
 from gpu_metrics.cli.common import absolute_path, parsed_by, tell
 from gpu_metrics.config.duration import parse_interval_s
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
-from gpu_metrics.errors import failure_told
-from gpu_metrics.files import make_folder
 from gpu_metrics.finish.delivery import write_reports
 from gpu_metrics.finish.outcome import conclude, summarize
 from gpu_metrics.model.allocation import StoreSpec, whole_gpu
@@ -22,15 +23,14 @@ from gpu_metrics.report.render import render
 from gpu_metrics.schedulers.command import become, exit_like, run_to_end
 from gpu_metrics.schedulers.flux.ids import decode
 from gpu_metrics.schedulers.slurm.numbering import given_by_slurm
-from gpu_metrics.schedulers.slurm.setup.paths import PROLOG
+from gpu_metrics.schedulers.slurm.paths import PROLOG
 from gpu_metrics.schedulers.standalone import (
     JOB_ID_VARIABLE,
     LocalSampler,
     find_visible_gpus,
     local_allocation,
 )
-from gpu_metrics.store.inbox import Inbox
-from gpu_metrics.text import readable
+from gpu_metrics.store.open_runs import Inbox
 
 OUTPUT_NAMES = {"json": "summary.json", "text": "report.txt", "html": "report.html"}
 MAX_NAME_LENGTH = 120

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import tell
 from gpu_metrics.collectors import rendezvous
 from gpu_metrics.collectors.sacct_text import DELIMITER, as_lines
 from gpu_metrics.collectors.times import MOMENT, moment_s
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.ended import END_STATES, ended_between
-from gpu_metrics.ticker import Ticker
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.ended import END_STATES, ended_between
 
 _USUAL_COLUMNS = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 # sacct's other short options that take a value, which must not be read as more options.

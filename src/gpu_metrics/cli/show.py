@@ -2,15 +2,15 @@ import os
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.finish.outcome import ArrayOutcome
+from gpu_metrics.query.show import current_job, find_job_or_array, find_one, whole_array
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import FORMATS, as_json, render, render_array
-from gpu_metrics.schedulers.search import current_job, find_job_or_array, find_one, whole_array
 
 
 @click.command()

@@ -4,13 +4,13 @@ import os
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import tell
-from gpu_metrics.errors import Failure
 from gpu_metrics.live import snapshot
 from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.environment import detect, own_uuids
 from gpu_metrics.report.columns import terminal_is_ascii
-from gpu_metrics.ticker import Ticker
 
 
 def print_snapshots(

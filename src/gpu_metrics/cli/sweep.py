@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 
 import click
 
+from gpu_metrics.admin.install.slurm.site import local_cluster, use_installed_slurm
+from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.units import count
+from gpu_metrics.base.waiting import in_time
 from gpu_metrics.cli.common import require_root, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import failure_told
 from gpu_metrics.finish.sweep import Attempt, apply_retention
-from gpu_metrics.report.units import count
 from gpu_metrics.schedulers.flux import sweep as flux
 from gpu_metrics.schedulers.slurm import sweep as slurm
-from gpu_metrics.schedulers.slurm.setup.site import local_cluster, use_installed_slurm
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, clusters_in, is_flux_instance
 from gpu_metrics.store.turns import is_due
-from gpu_metrics.waiting import in_time
 
 # For --timer: how often one host, of all that run it, does each chore.
 STORE_EVERY_S = 240

@@ -11,14 +11,14 @@ from rich.console import Console
 from rich.control import Control
 from rich.text import Text
 
+from gpu_metrics.base.text import printable
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import absolute_path, positive_duration
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.live import bridge
 from gpu_metrics.live import top as view
 from gpu_metrics.live.board import Board
 from gpu_metrics.report.columns import terminal_is_ascii
-from gpu_metrics.text import printable
-from gpu_metrics.ticker import Ticker
 
 Frame = tuple[list[GpuNow], int]
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.admin.install.files import staged
+from gpu_metrics.admin.install.flux import site as flux_site
+from gpu_metrics.admin.install.flux import uninstall as flux_setup
+from gpu_metrics.admin.install.slurm import uninstall as slurm_setup
+from gpu_metrics.admin.install.slurm.site import find_site
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import require_root, site_options
-from gpu_metrics.errors import Failure
-from gpu_metrics.schedulers.flux.setup import site as flux_site
-from gpu_metrics.schedulers.flux.setup import uninstall as flux_setup
-from gpu_metrics.schedulers.setup.files import staged
-from gpu_metrics.schedulers.slurm.setup import uninstall as slurm_setup
-from gpu_metrics.schedulers.slurm.setup.paths import PROLOG
-from gpu_metrics.schedulers.slurm.setup.site import find_site
-from gpu_metrics.text import printable
+from gpu_metrics.schedulers.slurm.paths import PROLOG
 
 
 @click.command()

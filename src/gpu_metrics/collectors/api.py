@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import click
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.ticker import Ticker
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.ticker import Ticker
+from gpu_metrics.schedulers.slurm.client import commands
 
 __all__ = ["Context", "Failure", "Payload", "ResumePoint", "Sink", "collector", "label"]
 

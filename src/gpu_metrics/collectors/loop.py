@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.collectors.api import Context, Fatal, Payload, ResumePoint, Sink, log
-from gpu_metrics.errors import Failure, describe
-from gpu_metrics.ticker import Ticker
 
 _LONGEST_WAIT_S = 600
 

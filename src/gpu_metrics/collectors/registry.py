@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from gpu_metrics.base.errors import Failure, describe, needing_extra
 from gpu_metrics.collectors.api import Collector, Sink
-from gpu_metrics.errors import Failure, describe, needing_extra
 
 _COLLECTOR_MODULES = {
     "gpu_jobs": "gpu_jobs",

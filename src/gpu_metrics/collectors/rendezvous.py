@@ -16,9 +16,9 @@ from typing import Any, cast
 
 import click
 
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.collectors.api import Context, Fatal, log
 from gpu_metrics.collectors.times import POSITIVE_DURATION
-from gpu_metrics.errors import Failure, describe
 
 PORT = 50000
 KEY_VARIABLE = "GPU_METRICS_AUTHKEY"

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, make_folder, read_json, to_json, write_atomically
 from gpu_metrics.collectors.api import Context, Fatal, ResumePoint
 from gpu_metrics.config.settings import personal_store
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, make_folder, read_json, to_json, write_atomically
 from gpu_metrics.store.layout import file_name
 
 STATE_FILE_OPTION = click.Option(

@@ -13,7 +13,7 @@ import click
 
 from gpu_metrics.config.duration import parse_duration_s, parse_positive_duration_s
 from gpu_metrics.config.moment import MOMENT_FORMS, parse_moment
-from gpu_metrics.schedulers.slurm import fields
+from gpu_metrics.schedulers.slurm.client import fields
 
 # In the order in which they happen.
 SACCT_TIMES = ("Submit", "Eligible", "Start", "End")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config import yaml_tree
 from gpu_metrics.config.duration import (
     DURATION_FORMS,
@@ -15,7 +16,6 @@ from gpu_metrics.config.duration import (
     parse_interval_s,
 )
 from gpu_metrics.config.settings import EVERYONE, Settings
-from gpu_metrics.errors import Failure
 
 CONFIG_VARIABLE = "GPU_METRICS_CONFIG"
 _LIST_JOINERS: dict[str, Callable[[list[str]], str]] = {

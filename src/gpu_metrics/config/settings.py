@@ -6,8 +6,8 @@ import pwd
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.spec import Spec
-from gpu_metrics.errors import Failure
 from gpu_metrics.model.allocation import StoreSpec
 
 CONFIG_DIR = Path("/etc/gpu-metrics")

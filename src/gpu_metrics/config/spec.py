@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.duration import parse_interval_s
-from gpu_metrics.errors import Failure
 
 MAX_SPEC_BYTES = 4096
 SPEC_FORMS = "a comma list of off, interval=DURATION (1s to 10s) and, last, report=DIR"

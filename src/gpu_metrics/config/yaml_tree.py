@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 
 NULLS = ("", "~", "null")
 _MAX_DEPTH = 8

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 
 MIB = 1 << 20
 # No GPU reaches these, so a figure above them is garbage.

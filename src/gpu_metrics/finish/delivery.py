@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_metrics.child import ChildDied, in_child
+from gpu_metrics.base.child import ChildDied, in_child
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import write_atomically
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import write_atomically
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.summary import Job

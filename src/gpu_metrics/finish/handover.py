@@ -9,13 +9,13 @@ import signal
 import subprocess
 import tempfile
 
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import to_json
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure, describe
-from gpu_metrics.files import to_json
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, from_rfc3339
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of, archived_runs
-from gpu_metrics.store.inbox import Inbox
+from gpu_metrics.store.open_runs import Inbox
 
 UNSENT = "unsent"
 TIMEOUT_S = 30

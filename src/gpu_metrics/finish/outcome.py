@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpu_metrics.advice.array import add_array_advice
+from gpu_metrics.advice.job import add_advice
+from gpu_metrics.advice.rule_reader import site_rules
+from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.overrun import within_job
 from gpu_metrics.model.array import ArraySummary, merge_array
@@ -10,12 +14,8 @@ from gpu_metrics.model.merge import merge, newest_per_node
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import Run
 from gpu_metrics.model.summary import JobFacts, JobSummary
-from gpu_metrics.report.advice.array import add_array_advice
-from gpu_metrics.report.advice.job import add_advice
-from gpu_metrics.report.advice.rule_reader import site_rules
 from gpu_metrics.report.footprint import footprint_of
 from gpu_metrics.report.render import render
-from gpu_metrics.report.units import some_of
 from gpu_metrics.store.archive import archive, archived_run_of
 from gpu_metrics.store.layout import UserFolder
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import describe
+from gpu_metrics.base.waiting import exit_if_stuck
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import describe
 from gpu_metrics.finish.handover import UNSENT, hand_over
 from gpu_metrics.store.claim import HOLDER_DEADLINE_S, ClaimHeld, claimed
-from gpu_metrics.store.inbox import Inbox, inboxes_in
 from gpu_metrics.store.layout import user_folders
+from gpu_metrics.store.open_runs import Inbox, inboxes_in
 from gpu_metrics.store.retention import remove_runs_ended_before
-from gpu_metrics.waiting import exit_if_stuck
 
 # A command that hangs would otherwise take its whole time limit for each job.
 MAX_HANDOVER_FAILURES_IN_A_ROW = 5

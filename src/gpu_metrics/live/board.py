@@ -3,14 +3,14 @@
 import threading
 import time
 
+from gpu_metrics.base.errors import describe
+from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.devices.amd.meter import AmdMeter
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.meter import GpuNow, Meter
 from gpu_metrics.devices.nvidia import driver
 from gpu_metrics.devices.nvidia.meter import NvidiaMeter
 from gpu_metrics.devices.vendors import nvidia_and_amd
-from gpu_metrics.errors import describe
-from gpu_metrics.waiting import NoAnswer, in_time
 
 # A driver without persistence mode takes seconds to start, and to open each GPU.
 START_TIMEOUT_S = 10

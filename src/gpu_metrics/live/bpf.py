@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 
 ARRAY, LRU_HASH = 2, 9
 # The start of the kernel's bpf_map_info: type, id, key size, value size and entries.

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.devices.meter import Figures, GpuNow, Identity, ProcessNow, scaled, whole
-from gpu_metrics.errors import Failure
 from gpu_metrics.live.bpf import ARRAY, LRU_HASH, Map, Shape
 from gpu_metrics.live.top import by_pid, device_figures, process_figures
 from gpu_metrics.schedulers.slurm.node_state import locked

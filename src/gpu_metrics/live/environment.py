@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gpu_metrics.base.text import readable
 from gpu_metrics.devices.amd.inventory import Device
 from gpu_metrics.devices.amd.visibility import visible
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.devices.nvidia.inventory import Card, visible_uuids
-from gpu_metrics.text import readable
 
 # In the order of detection, so Flux inside a Slurm job counts as Slurm.
 _MARKS = {"slurm": "SLURM_JOB_ID", "flux": "FLUX_JOB_ID", "k8s": "KUBERNETES_SERVICE_HOST"}

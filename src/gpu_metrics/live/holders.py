@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.devices.meter import GpuNow
-from gpu_metrics.errors import Failure, describe
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler import ownership
 from gpu_metrics.schedulers.flux import ids

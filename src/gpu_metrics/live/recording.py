@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.model.summary import to_rfc3339
 from gpu_metrics.report.tables import Record
 

@@ -4,10 +4,10 @@ import json
 from datetime import datetime, timezone
 from typing import Any
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.devices.gpu import MIB
 from gpu_metrics.devices.meter import GpuNow, whole
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.live.environment import Environment
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TypedDict
 
-from gpu_metrics.files import SCHEMA
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.model.row import Row, Run, Spread, Sums, row_of, spread_of, summed
 from gpu_metrics.model.summary import Advice, AdviceBasis, Footprint, Job, Timestamp, from_rfc3339
 

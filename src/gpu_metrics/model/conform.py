@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from gpu_metrics.files import Damaged
+from gpu_metrics.base.files import Damaged
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.part import GpuFigures, NodePart
 from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339

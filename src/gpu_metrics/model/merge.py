@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from gpu_metrics.files import SCHEMA
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.steps import step_figures

@@ -3,7 +3,7 @@
 import math
 import re
 
-from gpu_metrics.files import SCHEMA
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.model.summary import Job, JobSummary, Nodes, Totals
 
 TOKEN = re.compile(r"(?<!\S)gm1:(?:\w+=[\w.+-]*,?)+", re.ASCII)

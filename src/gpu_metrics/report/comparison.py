@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from gpu_metrics.base import units
 from gpu_metrics.model.comparable import Comparable, mean_sm_active_pct
 from gpu_metrics.model.summary import Totals
-from gpu_metrics.report import units
 from gpu_metrics.report.columns import WIDTH, aligned, fit
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.tables import Record

@@ -8,7 +8,7 @@ import io
 import re
 from typing import Any
 
-from gpu_metrics.text import printable
+from gpu_metrics.base.text import printable
 
 
 class Verbatim(str):

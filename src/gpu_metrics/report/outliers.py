@@ -2,8 +2,8 @@
 
 from statistics import median
 
+from gpu_metrics.base import units
 from gpu_metrics.model.summary import Gpu
-from gpu_metrics.report import units
 
 FAR_POINTS = 15
 HOT_SHARE = 0.05

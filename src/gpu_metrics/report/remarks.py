@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from gpu_metrics.base import units
 from gpu_metrics.model.summary import Gpu, JobSummary
-from gpu_metrics.report import units
 
 _HEADLINE_FIELDS = {
     "util_mean_pct": "utilization",

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gpu_metrics.base import units
 from gpu_metrics.model.row import Row, Sums, summed
 from gpu_metrics.model.summary import from_rfc3339
-from gpu_metrics.report import units
 from gpu_metrics.report.columns import aligned, fit
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
 

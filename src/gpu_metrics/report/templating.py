@@ -10,10 +10,10 @@ import jinja2
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gpu_metrics import log
-from gpu_metrics.deployables import DEPLOYABLES
-from gpu_metrics.errors import describe
-from gpu_metrics.report import columns, escapes, grid, units
+from gpu_metrics.base import log, units
+from gpu_metrics.base.deployables import DEPLOYABLES
+from gpu_metrics.base.errors import describe
+from gpu_metrics.report import columns, escapes, grid
 
 BUILT_IN = DEPLOYABLES / "templates"
 _FILTERS: tuple[Callable[..., Any], ...] = (

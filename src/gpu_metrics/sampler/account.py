@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.devices.gpu import Gpu
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.candidates import candidates, watches_to_report

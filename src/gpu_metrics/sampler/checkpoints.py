@@ -7,16 +7,16 @@ for a node that never comes back.
 from functools import partial
 from pathlib import Path
 
-from gpu_metrics import log
-from gpu_metrics.errors import describe
-from gpu_metrics.files import make_folder
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import describe
+from gpu_metrics.base.files import make_folder
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.account import Account
 from gpu_metrics.sampler.encoding import PartEncoder
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.publisher import PERIOD_S, Publisher, period_s
-from gpu_metrics.store.inbox import CHECKPOINT, Inbox
+from gpu_metrics.store.open_runs import CHECKPOINT, Inbox
 
 LAST_COPY_TIMEOUT_S = 0.5
 

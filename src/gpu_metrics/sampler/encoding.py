@@ -3,7 +3,7 @@
 import json
 from typing import cast
 
-from gpu_metrics.files import to_json
+from gpu_metrics.base.files import to_json
 from gpu_metrics.model.part import NodePart, Timeline
 
 # Where a timeline goes. No text can look like this: in a JSON string the quotes are escaped.

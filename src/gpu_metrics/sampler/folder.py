@@ -4,10 +4,10 @@ import sys
 import time
 from pathlib import Path
 
-from gpu_metrics.files import read_json, to_json, write_atomically
+from gpu_metrics.base.files import read_json, to_json, write_atomically
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.waiting import wait_until
 
 # Lines on the sampler's standard input. End of file and SIGTERM stop it too.
 STOP = b"stop\n"

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.lifeline import has_steps

@@ -3,7 +3,7 @@
 import itertools
 from contextlib import ExitStack
 
-from gpu_metrics import log
+from gpu_metrics.base import log
 from gpu_metrics.devices.gpu import DriverError, Gpu
 from gpu_metrics.devices.nvidia import driver
 from gpu_metrics.devices.nvidia.card import NvidiaGpu

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
-from gpu_metrics import log
-from gpu_metrics.errors import Failure, describe
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure, describe
 
 FIRST_FIGURES_AFTER_S = 6.0
 # With the longest interval on top, the copy is still under a minute old.

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
-from gpu_metrics import log
+from gpu_metrics.base import log
 
 
 def main(folder: str) -> NoReturn:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpu_metrics import log
+from gpu_metrics.base import log
 from gpu_metrics.devices.gpu import Gpu, Reading
 from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.model.part import GpuPart

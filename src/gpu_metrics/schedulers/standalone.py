@@ -7,17 +7,17 @@ import tempfile
 import time
 from pathlib import Path
 
+from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.devices.amd.visibility import visible
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia.inventory import Card, list_cards, visible_uuids
 from gpu_metrics.devices.vendors import nvidia_and_amd
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
-from gpu_metrics.waiting import NoAnswer, in_time
 
 JOB_ID_VARIABLE = "GPU_METRICS_JOB_ID"
 # A driver without persistence mode takes seconds to start, and a broken one never answers.

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.files import keeping_setgid, set_mode
-from gpu_metrics.libc import libc
+from gpu_metrics.base.files import keeping_setgid, set_mode
+from gpu_metrics.base.libc import libc
 from gpu_metrics.model.allocation import StoreSpec
 
 _POSIX_ACL, _NFS4_ACL = "system.posix_acl_access", "system.nfs4_acl"

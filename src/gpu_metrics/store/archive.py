@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_metrics.errors import Failure, describe, failure_told
-from gpu_metrics.files import (
+from gpu_metrics.base.errors import Failure, describe, failure_told
+from gpu_metrics.base.files import (
     SCHEMA,
     from_json,
     link_atomically,
@@ -21,11 +21,11 @@ from gpu_metrics.files import (
     to_json,
     write_atomically,
 )
+from gpu_metrics.base.nfs import despite_stale_handle, revalidate
+from gpu_metrics.base.progress import tracked
 from gpu_metrics.model.conform import conformed, conformed_part, conformed_summary
 from gpu_metrics.model.part import NodePart, Timeline
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
-from gpu_metrics.nfs import despite_stale_handle, revalidate
-from gpu_metrics.progress import tracked
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
 

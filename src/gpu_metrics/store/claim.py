@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
-from gpu_metrics.host import pid_space
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.proc import pid_space
 from gpu_metrics.store.access import as_store_owner
-from gpu_metrics.store.inbox import Inbox
+from gpu_metrics.store.open_runs import Inbox
 
 HOLDER_DEADLINE_S = 240
 STALE_AFTER_S = 900

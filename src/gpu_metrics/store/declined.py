@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_metrics.files import (
+from gpu_metrics.base.files import (
     SCHEMA,
     Damaged,
     make_folder,

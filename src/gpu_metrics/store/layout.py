@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import make_folder, names_in
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import make_folder, names_in
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner, grant_reading
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.errors import failure_told
-from gpu_metrics.files import names_in
+from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.files import names_in
 from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.archive import read_run
 from gpu_metrics.store.declined import declined_runs
-from gpu_metrics.store.inbox import inboxes_in
 from gpu_metrics.store.layout import UserFolder, file_name
+from gpu_metrics.store.open_runs import inboxes_in
 
 
 def remove_runs_ended_before(

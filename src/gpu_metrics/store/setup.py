@@ -7,8 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import make_folder, set_mode, write_atomically
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import make_folder, set_mode, write_atomically
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner, grant_reading
 

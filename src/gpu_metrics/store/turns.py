@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, make_folder
-from gpu_metrics.host import pid_space
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, make_folder
+from gpu_metrics.base.proc import pid_space
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import file_name

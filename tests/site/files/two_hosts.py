@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+from gpu_metrics.base.files import read_json, to_json, write_atomically
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.files import read_json, to_json, write_atomically
 from gpu_metrics.store.access import as_store_owner, has_acl
-from gpu_metrics.store.inbox import PART, Inbox
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.open_runs import PART, Inbox
 from gpu_metrics.store.setup import create_store
 
 ALICE = 1000

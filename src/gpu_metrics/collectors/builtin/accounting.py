@@ -13,12 +13,12 @@ from zoneinfo import ZoneInfo
 
 import click
 
+from gpu_metrics.base.errors import describe
+from gpu_metrics.base.text import readable
+from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.collectors.api import SPREAD, Context, Fatal, Payload, collector, log
 from gpu_metrics.collectors.times import SACCT_TIMES, as_epochs, pacific_date, with_offset
-from gpu_metrics.errors import describe
-from gpu_metrics.schedulers.slurm import commands, fields, parsable
-from gpu_metrics.text import readable
-from gpu_metrics.ticker import Ticker
+from gpu_metrics.schedulers.slurm.client import commands, fields, parsable
 
 EVERYTHING = ("--allusers", "--format=all", "--duplicates", "--noconvert")
 SACCT_TIMEOUT_S = 600

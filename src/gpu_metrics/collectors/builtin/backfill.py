@@ -11,6 +11,8 @@ from typing import IO, Any
 
 import click
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.progress import tracked
 from gpu_metrics.collectors import rendezvous
 from gpu_metrics.collectors.api import Context, Fatal, Payload, ResumePoint, collector, log
 from gpu_metrics.collectors.builtin.accounting import EVERYTHING, Partitions, sacct_row
@@ -19,10 +21,8 @@ from gpu_metrics.collectors.resume import STATE_FILE_OPTION, Cursor, cursor_of
 from gpu_metrics.collectors.sacct_text import DELIMITER, as_lines
 from gpu_metrics.collectors.times import DURATION, MOMENT, POSITIVE_DURATION, moment_s, with_offset
 from gpu_metrics.config.duration import parse_duration_s
-from gpu_metrics.errors import Failure
-from gpu_metrics.progress import tracked
-from gpu_metrics.schedulers.slurm.cluster_state import accounted_clusters
-from gpu_metrics.schedulers.slurm.ended import EndedJob, ended_between
+from gpu_metrics.schedulers.slurm.client.cluster_state import accounted_clusters
+from gpu_metrics.schedulers.slurm.client.ended import EndedJob, ended_between
 
 MAX_CHUNKS = 1_000_000
 _MOST_AT_ONCE = 16

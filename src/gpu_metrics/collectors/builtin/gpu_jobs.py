@@ -10,18 +10,18 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import Damaged
+from gpu_metrics.base.progress import tracked
 from gpu_metrics.collectors.api import Context, Fatal, Payload, ResumePoint, collector, log
 from gpu_metrics.collectors.builtin.accounting import EVERYTHING, SACCT_TIMEOUT_S, as_published
 from gpu_metrics.collectors.resume import STATE_FILE_OPTION, cursor_of
 from gpu_metrics.collectors.times import MOMENT, moment_s, pacific_date
 from gpu_metrics.config.reader import load_settings
-from gpu_metrics.errors import Failure, describe
-from gpu_metrics.files import Damaged
 from gpu_metrics.model.summary import Job, JobSummary, from_rfc3339
-from gpu_metrics.progress import tracked
-from gpu_metrics.schedulers.slurm import commands, fields
-from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.job_rows import NOT_ENDED
+from gpu_metrics.schedulers.slurm.client import commands, fields
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.job_rows import NOT_ENDED
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.archive import StoredRun, read_run, runs_stored_since
 from gpu_metrics.store.layout import check_mounted, clusters_in, user_folders

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from gpu_metrics.base.text import readable
 from gpu_metrics.collectors.api import Context, Fatal, Payload, collector, label, log
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
 from gpu_metrics.devices.gpu import DriverError
@@ -20,9 +21,8 @@ from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.holders import Holder, Holders
 from gpu_metrics.model import hostlist
 from gpu_metrics.schedulers.flux import ids
-from gpu_metrics.schedulers.slurm import commands, fields
-from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.text import readable
+from gpu_metrics.schedulers.slurm.client import commands, fields
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 
 Peaks = dict[str, Any]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpu_metrics.collectors.api import SPREAD, Context, Payload, collector
 from gpu_metrics.collectors.builtin.accounting import SACCT_TIMEOUT_S
-from gpu_metrics.schedulers.slurm import cluster_state, commands, fields
+from gpu_metrics.schedulers.slurm.client import cluster_state, commands, fields
 
 Printed = dict[str, str]
 

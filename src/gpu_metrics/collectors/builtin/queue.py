@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpu_metrics.collectors.api import Context, Payload, collector
 from gpu_metrics.collectors.times import with_offset
-from gpu_metrics.schedulers.slurm import cluster_state, commands, fields
+from gpu_metrics.schedulers.slurm.client import cluster_state, commands, fields
 
 _JOB_FIELDS = (
     "tres-per-node MinCpus JobArrayID JobID Name TimeLimit MinMemory Command Priority State "

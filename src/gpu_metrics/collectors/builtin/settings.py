@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpu_metrics.base.text import readable
 from gpu_metrics.collectors.api import SPREAD, Context, Payload, collector
 from gpu_metrics.collectors.times import pacific_date, with_offset
-from gpu_metrics.schedulers.slurm import cluster_state, commands, fields
-from gpu_metrics.text import readable
+from gpu_metrics.schedulers.slurm.client import cluster_state, commands, fields
 
 _DAY_S = 86400
 _WHOLE_NUMBERS = re.compile(

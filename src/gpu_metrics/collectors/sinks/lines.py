@@ -6,9 +6,9 @@ import stat
 import sys
 from collections.abc import Sequence
 
+from gpu_metrics.base.errors import describe
 from gpu_metrics.collectors.api import Fatal, Payload
 from gpu_metrics.collectors.builtin.queue import NodeData, QueuedJob
-from gpu_metrics.errors import describe
 
 
 def _lines(records: Sequence[Payload]) -> bytes:

@@ -23,8 +23,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from gpu_metrics import __version__
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.collectors.api import Fatal, Payload
-from gpu_metrics.errors import Failure
 
 _NAME = "gpu-metrics"
 # By default the SDK keeps 128 attributes of a record, and drops the rest.

@@ -10,7 +10,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from gpu_metrics import __version__
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.exporter.config import Config
 from gpu_metrics.live.exporter.pods import Container, containers_by_device

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.live.exporter.names import (
     FIXED_LABELS,
     KNOWN_FIELDS,

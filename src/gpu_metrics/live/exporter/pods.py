@@ -9,7 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 
 TIMEOUT_S = 2
 _OPTIONS = [

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from prometheus_client.metrics_core import Metric
 
+from gpu_metrics.base.text import printable
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.live.exporter import names
 from gpu_metrics.live.exporter.config import Config
 from gpu_metrics.live.exporter.pods import Container
 from gpu_metrics.live.holders import Holder, Holders, holder_of
-from gpu_metrics.text import printable
 
 Labels = Mapping[str, object]
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 
-from gpu_metrics.errors import Failure, describe
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.live.exporter.collector import GpuCollector
 from gpu_metrics.live.exporter.config import Config, parse
 

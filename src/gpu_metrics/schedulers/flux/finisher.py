@@ -11,8 +11,9 @@ import sys
 import time
 from pathlib import Path
 
-from gpu_metrics import log
-from gpu_metrics.files import SCHEMA
+from gpu_metrics.base import log
+from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.schedulers.flux import ids
@@ -20,9 +21,8 @@ from gpu_metrics.schedulers.flux.folder import NodeFolder
 from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob
 from gpu_metrics.schedulers.flux.record import Entry, entry_name, put_entry
-from gpu_metrics.store.inbox import CHECKPOINT, Inbox
 from gpu_metrics.store.layout import file_name
-from gpu_metrics.waiting import wait_until
+from gpu_metrics.store.open_runs import CHECKPOINT, Inbox
 
 SAMPLER_WAIT_S = 3.0
 PEERS_WAIT_S = 5.0

@@ -1,8 +1,8 @@
 """The supervisor's folder for one job on one node."""
 
-from gpu_metrics.files import write_atomically
+from gpu_metrics.base.files import write_atomically
+from gpu_metrics.base.text import printable
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.text import printable
 
 
 class NodeFolder(SamplerFolder):

@@ -8,12 +8,14 @@ import sys
 import time
 from contextlib import suppress
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.base.text import printable
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.devices.gpu import MAX_POWER_W
-from gpu_metrics.errors import Failure, describe
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.finish.handover import hand_over, note_if_news
 from gpu_metrics.finish.outcome import conclude, summarize
 from gpu_metrics.model.allocation import Allocation, JobRun, unidentified_gpu
@@ -27,9 +29,7 @@ from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob, Node
 from gpu_metrics.schedulers.flux.record import facts_at_end, read_entries
 from gpu_metrics.store.claim import claimed
-from gpu_metrics.store.inbox import Inbox
-from gpu_metrics.text import printable
-from gpu_metrics.waiting import wait_until
+from gpu_metrics.store.open_runs import Inbox
 
 SUPPLIED = "Flux gives the GPUs and the time. The other figures were supplied by the job's owner."
 

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpu_metrics.deployables import DEPLOYABLES
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.deployables import DEPLOYABLES
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.model import hostlist
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.job import FluxJob, parse_job

@@ -10,12 +10,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.config.spec import Spec
-from gpu_metrics.errors import Failure, describe
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation, unidentified_gpu
 from gpu_metrics.sampler.control import exit_soon_after_hangup
 from gpu_metrics.sampler.ownership import status_of

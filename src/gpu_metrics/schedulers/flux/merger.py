@@ -4,10 +4,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.text import printable
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
-from gpu_metrics.errors import failure_told
 from gpu_metrics.finish.delivery import report_names, write_reports
 from gpu_metrics.finish.outcome import conclude, summarize
 from gpu_metrics.model.merge import merge
@@ -15,8 +16,7 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.report.render import render_closing_lines
 from gpu_metrics.schedulers.flux.instance import Instance
 from gpu_metrics.schedulers.flux.record import facts_at_end, post_summary, read_entries
-from gpu_metrics.store.inbox import Inbox
-from gpu_metrics.text import printable
+from gpu_metrics.store.open_runs import Inbox
 
 
 def complete(instance: Instance, job_id: int, own: NodePart, *, closes_output: bool) -> None:

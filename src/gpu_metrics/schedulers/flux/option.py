@@ -7,9 +7,9 @@ python -m gpu_metrics.schedulers.flux.option
 import json
 import sys
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.duration import parse_interval_s
 from gpu_metrics.config.spec import SPEC_FORMS, Spec, parse_spec
-from gpu_metrics.errors import Failure
 
 REFUSED = 3
 

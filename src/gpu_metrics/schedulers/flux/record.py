@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypedDict
 
+from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.files import SCHEMA, from_json, to_json
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import failure_told
-from gpu_metrics.files import SCHEMA, from_json, to_json
 from gpu_metrics.model.conform import conformed, conformed_part
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, JobSummary

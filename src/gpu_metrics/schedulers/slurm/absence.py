@@ -6,8 +6,8 @@ import time
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.bookings import blind_spots
-from gpu_metrics.schedulers.slurm.job_rows import JobRow
-from gpu_metrics.schedulers.slurm.usage import submit_line
+from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.client.usage import submit_line
 from gpu_metrics.store.declined import declined_runs
 from gpu_metrics.store.layout import UserFolder, file_name
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.devices.nvidia import procfs
-from gpu_metrics.errors import Failure, describe
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import HeldGpu, JobRun, Sharing, unidentified_gpu
-from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.client.gres import Gres, JobGres, job_gres
 from gpu_metrics.schedulers.slurm.device_files import gpu_named, gpus_behind
 from gpu_metrics.schedulers.slurm.device_list import SHARE_KINDS, DeviceList, device_list
-from gpu_metrics.schedulers.slurm.gres import Gres, JobGres, job_gres
 from gpu_metrics.schedulers.slurm.numbering import note_numbering
 
 _NVIDIA_UUID = re.compile(r"(GPU|MIG)-[\w/-]+")

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from gpu_metrics.config.settings import user_name
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.job_rows import JobRow, accounting_rows, ask_accounting
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, accounting_rows, ask_accounting
 
 # A run's rows, oldest first. There are several if the job was resized.
 RunRows = list[JobRow]

@@ -11,21 +11,21 @@ import sys
 import time
 from pathlib import Path
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.config.spec import Spec
-from gpu_metrics.finish.find import find_run
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.model.merge import merge, newest_per_node
 from gpu_metrics.model.summary import JobFacts, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
+from gpu_metrics.query.slurm.search import folders_to_search
+from gpu_metrics.query.stored import find_run
 from gpu_metrics.report.render import render_closing_lines
 from gpu_metrics.sampler.folder import READ_NOW, SamplerFolder
-from gpu_metrics.schedulers.slurm import commands
+from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.node_state import HookFolder
-from gpu_metrics.schedulers.slurm.search import folders_to_search
-from gpu_metrics.waiting import wait_until
 
 WAIT_S = 3.0
 POLL_S = 0.03

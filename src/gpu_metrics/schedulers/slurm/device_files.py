@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.devices.amd.inventory import render_minor_of, uuid_of_render_minor
 from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.devices.nvidia.procfs import SlicePlace
-from gpu_metrics.errors import Failure, describe
 from gpu_metrics.model.allocation import HeldGpu, unidentified_gpu, whole_gpu
 
 if TYPE_CHECKING:

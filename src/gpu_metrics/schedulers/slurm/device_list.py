@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from gpu_metrics import __version__
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.devices.nvidia import procfs
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Sharing
-from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.node_gres import configured_gres, counts_in, registered_gres
 from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER, locked
 from gpu_metrics.schedulers.slurm.slurmd_g import print_gres

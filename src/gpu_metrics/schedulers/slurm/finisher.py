@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from gpu_metrics import heap, log
+from gpu_metrics.base import heap, log
+from gpu_metrics.base.errors import describe
+from gpu_metrics.base.files import names_in, to_json
+from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import describe
-from gpu_metrics.files import names_in, to_json
 from gpu_metrics.finish.delivery import Owner
 from gpu_metrics.finish.sweep import Attempt, one_run_at_most
 from gpu_metrics.model import hostlist
@@ -34,9 +35,8 @@ from gpu_metrics.schedulers.slurm.node_state import (
     queued_on_disk,
 )
 from gpu_metrics.store.archive import archived_run_of
-from gpu_metrics.store.inbox import CHECKPOINT, PART, Inbox
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, file_name
-from gpu_metrics.waiting import in_time, wait_until
+from gpu_metrics.store.open_runs import CHECKPOINT, PART, Inbox
 
 # A node with GPUs has shown itself in the store by this long after the job's end.
 SIGN_OF_LIFE_S = 3.0

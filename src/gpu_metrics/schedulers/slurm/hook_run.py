@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.config.spec import Spec, parse_spec
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA
 from gpu_metrics.model.allocation import Allocation, JobRun
 
 

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics import log
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import Damaged
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import Damaged
+from gpu_metrics.base.waiting import in_time
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.lifeline import slurmd_process
 from gpu_metrics.schedulers.slurm.node_state import DISK_TIMEOUT_S, RUNS_IN_MEMORY, RunFolder
-from gpu_metrics.waiting import in_time
 
 
 def last_part(run: RunFolder, allocation: Allocation, warn: Callable[[str], None]) -> NodePart:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
-from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.gres import job_gres
-from gpu_metrics.schedulers.slurm.job_rows import (
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.gres import job_gres
+from gpu_metrics.schedulers.slurm.client.job_rows import (
     AccountingDisabled,
     JobRow,
     accounting_rows,
     controller_rows,
 )
-from gpu_metrics.schedulers.slurm.usage import with_usage
+from gpu_metrics.schedulers.slurm.client.usage import with_usage
 
 # Accounting hears of a job's end up to some seconds after the nodes do.
 ACCOUNTING_LAG_S = 30

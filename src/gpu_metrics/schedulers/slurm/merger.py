@@ -1,9 +1,11 @@
 """Completes one run: merge its parts, store them, deliver the reports and write the record."""
 
-from gpu_metrics import log
+from gpu_metrics.base import log
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import Damaged
+from gpu_metrics.base.text import readable
+from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import Damaged
 from gpu_metrics.finish.delivery import Owner, deliver_reports
 from gpu_metrics.finish.handover import hand_over, note_if_news
 from gpu_metrics.finish.outcome import Outcome, conclude
@@ -12,16 +14,14 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.model.token import format_token
-from gpu_metrics.report.units import some_of
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.client.record import FieldInUse, write_token
 from gpu_metrics.schedulers.slurm.lookup import gpu_count, look_up_ended
-from gpu_metrics.schedulers.slurm.record import FieldInUse, write_token
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of
 from gpu_metrics.store.claim import claimed
-from gpu_metrics.store.inbox import DELIVERED, PART, Inbox
+from gpu_metrics.store.open_runs import DELIVERED, PART, Inbox
 from gpu_metrics.store.turns import turn
-from gpu_metrics.text import readable
 
 
 def complete(inbox: Inbox, settings: Settings, own: Owner | None = None) -> str | None:

@@ -9,18 +9,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics import log
-from gpu_metrics.child import in_child
+from gpu_metrics.base import log
+from gpu_metrics.base.child import in_child
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, make_folder, names_in, to_json
+from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, make_folder, names_in, to_json
 from gpu_metrics.model.allocation import HeldGpu, JobRun
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
-from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.gres import job_gres
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.gres import job_gres
+from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, controller_rows
 from gpu_metrics.schedulers.slurm.hook_run import read_flag, unbound_allocation
-from gpu_metrics.schedulers.slurm.job_rows import JobRow, controller_rows
 from gpu_metrics.schedulers.slurm.node_state import (
     MISSED_RUNS,
     RUNS_IN_MEMORY,
@@ -30,7 +31,6 @@ from gpu_metrics.schedulers.slurm.node_state import (
 )
 from gpu_metrics.store.declined import note_declined
 from gpu_metrics.store.layout import STORE_TIMEOUT_S
-from gpu_metrics.waiting import in_time, wait_until
 
 REASONS = {
     "no-prolog": "the Prolog of gpu-metrics did not run for it",

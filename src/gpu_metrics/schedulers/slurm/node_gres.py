@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from gpu_metrics.errors import Failure
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.model import hostlist
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.conf import SlurmConf, pairs_in
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.conf import SlurmConf, pairs_in
 
 
 def configured_gres(conf: SlurmConf, node: str) -> str | None:

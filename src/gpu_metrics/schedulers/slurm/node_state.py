@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, names_in, read_json, to_json, write_atomically
-from gpu_metrics.host import boot_id
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, names_in, read_json, to_json, write_atomically
+from gpu_metrics.base.proc import boot_id
+from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
-from gpu_metrics.waiting import in_time, wait_until
 
 # Fixed, because the hooks cannot read config.yaml.
 HOOK_ROOT = Path("/run/gpu-metrics")

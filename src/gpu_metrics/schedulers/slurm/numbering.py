@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.devices.amd.inventory import usable_devices
-from gpu_metrics.errors import Failure
-from gpu_metrics.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.model.allocation import HeldGpu
-from gpu_metrics.schedulers.slurm.conf import SlurmConf, pairs_in
+from gpu_metrics.schedulers.slurm.client.conf import SlurmConf, pairs_in
 from gpu_metrics.schedulers.slurm.device_files import gpus_behind, nvidia_uuids_in_pci_order
 from gpu_metrics.schedulers.slurm.device_list import DeviceList
-from gpu_metrics.waiting import wait_until
 
 # The first job since the node booted can begin before its launcher has bound it.
 LAUNCHER_WAIT_S = 3

@@ -11,12 +11,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from gpu_metrics import sealed
-from gpu_metrics.child import in_child
-from gpu_metrics.errors import Failure
-from gpu_metrics.schedulers.slurm import commands
-from gpu_metrics.schedulers.slurm.commands import SlurmError
-from gpu_metrics.schedulers.slurm.conf import SlurmConf
+from gpu_metrics.base import sealed
+from gpu_metrics.base.child import in_child
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER
 
 TIMEOUT_S = 20

@@ -4,16 +4,16 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
 
-from gpu_metrics import log
+from gpu_metrics.base import log
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.sweep import Attempt, open_inboxes, sweep_inboxes
 from gpu_metrics.model import hostlist
+from gpu_metrics.schedulers.slurm.client.job_rows import active_runs
 from gpu_metrics.schedulers.slurm.finisher import finish_each, queue
-from gpu_metrics.schedulers.slurm.job_rows import active_runs
 from gpu_metrics.schedulers.slurm.merger import complete
 from gpu_metrics.schedulers.slurm.orphans import queue_orphans
 from gpu_metrics.store.claim import ClaimHeld, claimed
-from gpu_metrics.store.inbox import Inbox
+from gpu_metrics.store.open_runs import Inbox
 
 # Each may have taken the whole time limit of slurmdbd or the store.
 MAX_FAILURES_IN_A_ROW = 5

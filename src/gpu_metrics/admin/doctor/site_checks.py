@@ -1,0 +1,148 @@
+"""Doctor's checks of the config and the store, which hold under any scheduler."""
+
+import errno
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.advice.rule_reader import checked_site_rules
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.units import count, some_of
+from gpu_metrics.base.waiting import in_time
+from gpu_metrics.config.settings import Settings, user_name
+from gpu_metrics.finish.handover import UNSENT
+from gpu_metrics.store.access import as_store_owner, has_acl
+from gpu_metrics.store.layout import (
+    STORE_TIMEOUT_S,
+    UserFolder,
+    check_mounted,
+    clusters_in,
+    user_folders,
+)
+from gpu_metrics.store.open_runs import DAMAGED, PART, Inbox, inboxes_in
+from gpu_metrics.store.setup import try_writing
+
+MIN_FREE_BYTES = 10 << 20
+_READ_ONLY = "is read-only"
+SWEEP = "`gpu-metrics sweep` completes them once the cause is mended."
+
+
+def check_config(settings: Settings) -> Iterator[Finding]:
+    try:
+        checked_site_rules(settings)
+    except (Failure, OSError) as error:
+        yield failed("config", describe(error), "Mend that file.")
+        return
+    source = settings.file if settings.file.exists() else "the defaults"
+    if settings.mode == "off":
+        yield noted("config", f"{source}: mode is off", "No job is measured until that changes.")
+    else:
+        yield passed("config", f"{source}: mode {settings.mode}")
+
+
+def check_store(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
+    whom = f"the store {settings.store}"
+    try:
+        users = in_time(lambda: _user_folders(settings), STORE_TIMEOUT_S, whom)
+        yield from in_time(
+            lambda: list(_check_folders(settings, users, has_gpus)), 6 * STORE_TIMEOUT_S, whom
+        )
+    except (Failure, OSError) as error:
+        remedy = "Mount it, or create it with `gpu-metrics install`. Jobs stay queued until then."
+        yield failed("store", describe(error), remedy)
+
+
+def why_unwritable(folder: Path) -> str | None:
+    status = os.statvfs(folder)
+    if status.f_flag & os.ST_RDONLY:
+        return _READ_ONLY
+    # A file system that does not count gives zero for the whole too.
+    is_out_of_blocks = status.f_blocks and status.f_bavail * status.f_frsize < MIN_FREE_BYTES
+    return "is full" if is_out_of_blocks or (status.f_files and not status.f_favail) else None
+
+
+def _user_folders(settings: Settings) -> list[UserFolder]:
+    store = settings.store_for_reading()
+    with as_store_owner(store):
+        check_mounted(settings.store)
+    return [user for cluster in clusters_in(store) for user in user_folders(store, cluster)]
+
+
+def _check_folders(
+    settings: Settings, users: list[UserFolder], has_gpus: bool
+) -> Iterator[Finding]:
+    root, owner = settings.store, settings.store_user
+    with as_store_owner(settings.store_for_reading()):
+        folders = sorted(
+            {root, *(path for user in users for path in (user.path.parent, user.path))}
+        )
+        open_ones = [str(path) for path in folders if not _is_only_for(owner, path)]
+        closed = [user_name(user.uid) for user in users if _is_closed_to_its_user(user)]
+        fault = why_unwritable(root)
+    is_tried = os.geteuid() == 0 and not fault
+    refusal = _refusal_to_write(settings, users) if is_tried else None
+    if open_ones:
+        text = f"{some_of(open_ones)} must belong to {owner}, and be writable by nobody else"
+        yield failed("store", text, f"Mend it with `chown {owner}` and `chmod go-w`.")
+    elif fault == _READ_ONLY and not has_gpus:
+        yield noted("store", f"{root} {fault}", "That is no fault on a login node.")
+    elif fault:
+        yield failed("store", f"{root} {fault}", "Jobs stay queued until that is mended.")
+    elif refusal:
+        yield refusal
+    else:
+        text = f"{root} belongs to {owner}, and users can write nothing in it"
+        yield passed("store", f"{text}; a trial write succeeded" if is_tried else text)
+    if closed:
+        yield noted(
+            "store",
+            f"there is no ACL on the folder of {some_of(closed)}, who cannot read it",
+            "Run `gpu-metrics sweep`. If the file system has no ACLs, see `readers: everyone`.",
+        )
+    if settings.caller_reads_all_jobs():
+        yield from _check_inboxes([box for user in users for box in inboxes_in(user)], settings)
+
+
+def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> Finding | None:
+    """Only a write shows that root is squashed, or that a quota is used up."""
+    for folder in sorted({user.path.parent for user in users}) or [settings.store]:
+        try:
+            try_writing(settings.store_spec(), folder)
+        except OSError as error:
+            text = f"{settings.store_user} cannot write in {folder}: {error.strerror}"
+            if error.errno == errno.EDQUOT:
+                return failed(
+                    "store", text, "Raise its quota of bytes or files, or set `retention`."
+                )
+            remedy = "Where root is squashed, set `store_user` to an account that owns the store."
+            return failed("store", text, remedy)
+    return None
+
+
+def _is_only_for(owner: str, folder: Path) -> bool:
+    status = folder.stat()
+    return user_name(status.st_uid) == owner and not status.st_mode & 0o022
+
+
+def _is_closed_to_its_user(user: UserFolder) -> bool:
+    status = user.path.stat()
+    return status.st_uid != user.uid and not status.st_mode & 0o001 and not has_acl(user.path)
+
+
+def _check_inboxes(inboxes: list[Inbox], settings: Settings) -> Iterator[Finding]:
+    unmerged, unsent, damaged = [], [], []
+    for inbox in inboxes:
+        names = inbox.names()
+        parts_at = [inbox.changed_at(name) for name in names if name.endswith(PART)]
+        if parts_at and time.time() - min(parts_at) > settings.merge_wait_s:
+            unmerged.append(inbox.job_id)
+        if UNSENT in names:
+            unsent.append(inbox.job_id)
+        damaged += [str(inbox.path / name) for name in names if name.endswith(DAMAGED)]
+    for jobs, fault in ((unmerged, "not completed in the store"), (unsent, "owed to on_summary")):
+        if jobs:
+            yield noted("queue", f"{count(len(jobs), 'run')} {fault}: {some_of(jobs)}", SWEEP)
+    if damaged:
+        yield noted("store", f"left out as damaged: {some_of(damaged)}", "Look, then delete.")

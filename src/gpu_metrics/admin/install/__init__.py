@@ -1,0 +1,1 @@
+"""What install and uninstall write and remove."""

@@ -1,0 +1,1 @@
+"""`install flux`, and its removal."""

@@ -1,0 +1,1 @@
+"""`install slurm`, and its removal."""

@@ -1,0 +1,87 @@
+"""Works out what `install slurm` would write and say, without changing anything."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_metrics.admin.install.config import CONFIG, planned_config
+from gpu_metrics.admin.install.files import File, Step, filled, on_node, staged
+from gpu_metrics.admin.install.slurm.edits import needed_edits
+from gpu_metrics.admin.install.slurm.plugin import SOURCE, build_plugin
+from gpu_metrics.admin.install.slurm.site import Site, comment_writer
+from gpu_metrics.admin.install.timer import timer_files
+from gpu_metrics.admin.install.trust import is_beyond_users, trust_warnings
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.schedulers.slurm import paths
+
+
+class Plan(NamedTuple):
+    files: list[File]
+    settings: Settings
+    warnings: list[str]
+    edits: list[Step]
+
+
+def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
+    """`chosen` holds the config keys that the administrator gave as options."""
+    warnings = []
+    if site.conf is None:
+        warnings.append(
+            "No slurm.conf was found, so the edits below assume no Prolog or Epilog of your own. "
+            "Give --slurm-conf to have them fitted to your site."
+        )
+    config, settings = _config(site, root, chosen, warnings)
+    python, prefix = (on_node(root, path) for path in (Path(sys.executable), site.prefix))
+    slurm_path = f"{prefix / 'sbin'}:{prefix / 'bin'}"
+    values = {
+        "PYTHON": shlex.quote(str(python)),
+        "SLURM_PATH": shlex.quote(slurm_path),
+        "DETACHED": str(paths.DETACHED),
+    }
+    files = [
+        File(hook, filled(f"hooks/{hook.name}", values), 0o755)
+        # The first is in place before the hooks that run it.
+        for hook in (paths.DETACHED, paths.PROLOG, paths.EPILOG, paths.CLOSING)
+    ]
+    try:
+        files.append(File(paths.PLUGIN, build_plugin(site), 0o755))
+        has_plugin = True
+    except Failure as error:
+        has_plugin = staged(root, paths.PLUGIN).exists()
+        effect = "The earlier build stays" if has_plugin else "There is no --gpu-metrics flag"
+        warnings.append(
+            f"The SPANK plugin was not built: {error}. {effect}, and jobs are measured all the "
+            f"same. Run this again later, or build it elsewhere from {SOURCE}."
+        )
+    # A line for a plugin that is missing would make every Slurm command complain.
+    values = {"PLUGIN": str(paths.PLUGIN), "CLOSING": str(paths.CLOSING)}
+    plugstack = filled("etc/plugstack.conf", values)
+    if not has_plugin:
+        plugstack = plugstack.replace(b"\noptional ", b"\n# optional ")
+    timer = timer_files(python, _timer_variables(site, root, slurm_path))
+    files += [File(paths.PLUGSTACK, plugstack, 0o644), config, *timer]
+    warnings += trust_warnings(site.prefix, settings)
+    return Plan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
+
+
+def _timer_variables(site: Site, root: Path, slurm_path: str) -> dict[str, str]:
+    """What the hooks have: our PATH, and the SLURM_CONF that Slurm gives them."""
+    variables = {"PATH": f"{slurm_path}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+    if site.conf and site.is_conf_unusual and is_beyond_users(site.conf.file):
+        variables["SLURM_CONF"] = str(on_node(root, site.conf.file))
+    return variables
+
+
+def _config(
+    site: Site, root: Path, chosen: dict[str, str], warnings: list[str]
+) -> tuple[File, Settings]:
+    writer = comment_writer(site.conf, "AdminComment") if site.conf else None
+    if writer and not staged(root, CONFIG).exists():
+        warnings.append(f"{writer} seems to write AdminComment, so tokens go in SystemComment.")
+        chosen = {**chosen, "record_field": "SystemComment"}
+    config, settings = planned_config(root, chosen, warnings)
+    if writer and settings.record_field == "AdminComment":
+        warnings.append(f"{writer} seems to write AdminComment: set record_field: SystemComment.")
+    return config, settings

@@ -1,0 +1,64 @@
+"""Removes what `install slurm` wrote, but for config.yaml and the store."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gpu_metrics.admin.install import timer
+from gpu_metrics.admin.install.config import CONFIG
+from gpu_metrics.admin.install.files import remove_files, staged
+from gpu_metrics.admin.install.slurm.edits import includes_plugin, plugstack_file
+from gpu_metrics.admin.install.slurm.site import Site, scripts_naming_hooks
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.schedulers.slurm import paths
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.node_state import hook_folders
+
+_HOOK_KEYS = ("Prolog", "Epilog")
+
+
+def uninstall(site: Site, root: Path) -> Iterator[str]:
+    """Yields a line for each thing done."""
+    is_live = root == Path("/")
+    if site.conf:
+        _refuse_if_named(site.conf, is_live)
+    elif is_live and any(hook.exists() for hook in (paths.PROLOG, paths.EPILOG)):
+        raise Failure("cannot tell whether Slurm still runs the hooks; give --slurm-conf")
+
+    for hook in hook_folders() if is_live else ():
+        # No Epilog will come for them now.
+        hook.close()
+        yield f"stopped measuring job {hook.job_id}"
+    files = (paths.PLUGSTACK, paths.PLUGIN, paths.CLOSING, paths.PROLOG, paths.EPILOG)
+    timer_files = (timer.ENABLING_LINK, timer.TIMER, timer.SERVICE)
+    yield from remove_files((*files, paths.DETACHED, *timer_files), root)
+    with suppress(OSError):
+        staged(root, paths.PLUGIN.parent).rmdir()
+    yield f"kept the store, and {staged(root, CONFIG)}, which `show` needs to find it"
+    if site.conf and includes_plugin(plugstack_file(site.conf)):
+        yield f"you can now take the line for gpu-metrics out of {plugstack_file(site.conf)}"
+
+
+def _refuse_if_named(conf: SlurmConf, is_live: bool) -> None:
+    """A Prolog or Epilog that Slurm cannot find drains the node."""
+    for key in _HOOK_KEYS:
+        for setting in conf.all(key):
+            for script in scripts_naming_hooks(conf, key, setting.value):
+                raise Failure(
+                    f"Slurm still runs our hook, by {script} ({key}= in {setting.file}); "
+                    "take it out and run `scontrol reconfigure` first, or nodes will drain"
+                )
+    running = []
+    if is_live:
+        with suppress(SlurmError):
+            running = commands.running_config()
+    for name, value in running:
+        key = re.sub(r"\[\d+\]$", "", name)
+        if key in _HOOK_KEYS and scripts_naming_hooks(conf, key, value):
+            raise Failure(
+                f"the running Slurm still has {key}={value}; run `scontrol reconfigure` first, "
+                "or nodes will drain"
+            )

@@ -1,0 +1,119 @@
+"""Which rules hold for one run, and what each then says."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, get_args
+
+from gpu_metrics.advice.conditions import Condition
+from gpu_metrics.advice.figures import Figures, gpu_figures, job_figures
+from gpu_metrics.advice.rule_reader import PLACEHOLDER
+from gpu_metrics.advice.rules import Case, Rule, RuleBook
+from gpu_metrics.base import units
+from gpu_metrics.model.summary import Advice, AdviceBasis, JobSummary, Severity
+
+_BY_UNIT: dict[str, Callable[[float], str]] = {
+    "pct": units.percent,
+    "s": units.duration,
+    "mib": units.memory,
+    "hours": units.gpu_time,
+    "j": units.energy,
+    "w": units.watts,
+    "c": units.celsius,
+}
+
+
+class Finding(NamedTuple):
+    rule: Rule
+    case: Case
+    advice: Advice
+    job: Figures
+    worst_gpu: Figures
+
+
+def findings(
+    summary: JobSummary, book: RuleBook, waived: Callable[[Condition], bool] = lambda _: False
+) -> tuple[list[Finding], AdviceBasis]:
+    """A waived condition asks only that its figure be known and above zero."""
+    gpus = gpu_figures(summary, book.min_coverage_pct, book.serious_xids)
+    job = job_figures(summary, gpus, book.min_coverage_pct)
+
+    def meets(figures: Figures, conditions: list[Condition]) -> bool:
+        return all(
+            figures[test.figure] if waived(test) else test.holds(figures[test.figure])
+            for test in conditions
+        )
+
+    def first_finding(rule: Rule) -> Finding | None:
+        for case in rule.cases:
+            if not meets(job, case.job_conditions):
+                continue
+            tests = case.gpu_conditions
+            matched = [gpu for gpu in gpus if tests and meets(gpu, tests)]
+            if tests and not isinstance(tests[0].bound, tuple):
+                matched.sort(key=lambda gpu: gpu[tests[0].figure], reverse=tests[0].is_lower_bound)
+            if (matched or not tests) and (advice := _worded(rule, case, job, matched)):
+                return Finding(rule, case, advice, job, matched[0] if matched else {})
+        return None
+
+    found = [finding for rule in book.rules if (finding := first_finding(rule))]
+    if job["all_judged"] == "yes":
+        return found, "all"
+    return found, "some" if any(gpu["util_mean_pct"] is not None for gpu in gpus) else "none"
+
+
+def in_order(found: list[Finding]) -> list[Advice]:
+    """The gravest first, without those that give way to another."""
+    fired = {finding.rule.name for finding in found}
+    advice = [finding.advice for finding in found if fired.isdisjoint(finding.rule.unless)]
+    return sorted(advice, key=lambda item: -get_args(Severity).index(item["severity"]))
+
+
+def as_paragraph(advice: Advice) -> str:
+    line = advice["change"] and f"Use: {advice['change']}"
+    pieces = (f"{advice['headline']}.", advice["evidence"], advice["remedy"], line)
+    return " ".join(filter(None, pieces))
+
+
+def _worded(rule: Rule, case: Case, job: Figures, matched: list[Figures]) -> Advice | None:
+    """None if the wording quotes a figure that is unknown."""
+    figures = dict(job)
+    if matched:
+        figures |= {f"gpu.{name}": value for name, value in matched[0].items()}
+        figures["matched_count"] = len(matched)
+        figures["gpu_names"] = units.gpu_names([(gpu["node"], gpu["uuid"]) for gpu in matched])
+        nodes = list(dict.fromkeys(gpu["node"] for gpu in matched))
+        # Nobody should be told to keep away from half the cluster.
+        figures["node_names"] = ",".join(nodes) if len(nodes) <= 8 else None
+
+    def filled(text: str, show: Callable[[str, float | str], str] = _in_prose) -> str | None:
+        if any(figures[name] is None for name in PLACEHOLDER.findall(text)):
+            return None
+        return PLACEHOLDER.sub(lambda found: show(found[1], figures[found[1]]), text)
+
+    headline, evidence, remedy = map(filled, (case.headline, case.evidence, case.remedy))
+    if None in (headline, evidence, remedy):
+        return None
+    advice = Advice(
+        rule=rule.name,
+        severity=case.severity,
+        text="",
+        headline=headline,
+        evidence=evidence or None,
+        remedy=remedy or None,
+        change=filled(case.change_by_scheduler.get(job["scheduler"], ""), _in_command) or None,
+        link=case.link,
+    )
+    advice["text"] = as_paragraph(advice)
+    return advice
+
+
+def _in_prose(name: str, value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    if show := _BY_UNIT.get(name.rpartition("_")[2]):
+        return show(value)
+    return units.number(value)
+
+
+def _in_command(_name: str, value: float | str) -> str:
+    return value if isinstance(value, str) else str(math.ceil(value))

@@ -1,0 +1,35 @@
+"""The rules, as types. rule_reader.py makes them from YAML."""
+
+from typing import NamedTuple
+
+from gpu_metrics.advice.conditions import Condition
+from gpu_metrics.model.summary import Severity
+
+
+class Case(NamedTuple):
+    """One way for a rule to fire, with all that it inherits from the rule."""
+
+    name: str
+    severity: Severity
+    gpu_conditions: list[Condition]
+    job_conditions: list[Condition]
+    headline: str
+    evidence: str
+    remedy: str
+    change_by_scheduler: dict[str, str]
+    link: str | None
+
+
+class Rule(NamedTuple):
+    name: str
+    unless: tuple[str, ...]
+    cases: list[Case]
+
+
+class RuleBook(NamedTuple):
+    rules: list[Rule]
+    min_coverage_pct: float
+    interactive_names: tuple[str, ...]
+    interactive_partitions: tuple[str, ...]
+    stall: list[Condition]
+    serious_xids: tuple[str, ...]

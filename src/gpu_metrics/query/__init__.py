@@ -1,0 +1,1 @@
+"""Finding runs, for `show`, `jobs` and `compare`."""

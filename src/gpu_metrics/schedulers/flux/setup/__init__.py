@@ -1,1 +1,0 @@
-"""install flux, uninstall and doctor."""

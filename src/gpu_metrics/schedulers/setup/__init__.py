@@ -1,1 +1,0 @@
-"""What installing is under any scheduler."""

@@ -1,0 +1,1 @@
+"""Runs Slurm's programs, and reads what they print."""

@@ -1,0 +1,100 @@
+"""What accounting knows of a run's steps, CPU time and memory."""
+
+import re
+import time
+from contextlib import suppress
+
+from gpu_metrics.base.text import readable
+from gpu_metrics.model.steps import longest_steps
+from gpu_metrics.model.summary import JobFacts, StepFacts
+from gpu_metrics.schedulers.slurm.client import commands, fields
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.job_rows import NOT_ENDED, JobRow
+
+Printed = dict[str, str]
+
+_FIELDS = (
+    "JobIDRaw JobName State Submit Start End ExitCode NodeList TotalCPU TRESUsageInTot SubmitLine"
+)
+_INTERACTIVE = re.compile(r"(\S*/)?(salloc\b|srun\b.* --pty\b)")
+# The last step's end can reach accounting after the job's.
+_PAUSES_S = (0.2, 0.5, 1, 2)
+
+
+def with_usage(row: JobRow, *, wait: bool) -> JobFacts:
+    """The row's facts, with whatever accounting can add."""
+    with suppress(SlurmError):
+        job, steps = _ask(row)
+        for pause_s in _PAUSES_S if wait else ():
+            if all(map(_has_ended, steps)):
+                break
+            time.sleep(pause_s)
+            job, steps = _ask(row)
+        if job:
+            return _facts(row, job, steps)
+    return row.facts
+
+
+def submit_line(row: JobRow) -> str:
+    with suppress(SlurmError):
+        return _ask(row)[0].get("SubmitLine", "")
+    return ""
+
+
+def _ask(row: JobRow) -> tuple[Printed, list[Printed]]:
+    job_id = row.facts.display_id or row.raw_id
+    job: Printed = {}
+    steps, is_this_run = [], False
+    # Each run's steps follow its own row.
+    for printed in commands.sacct(_FIELDS.split(), "--duplicates", f"--jobs={job_id}"):
+        raw_id, _, step_id = printed["JobIDRaw"].partition(".")
+        if not step_id:
+            is_this_run = (raw_id, fields.epoch(printed["Submit"])) == (
+                row.raw_id,
+                row.facts.submit,
+            )
+            job = printed if is_this_run else job
+        elif is_this_run:
+            steps.append(printed)
+    return job, steps
+
+
+def _has_ended(step: Printed) -> bool:
+    return fields.state(step["State"]) not in NOT_ENDED
+
+
+def _facts(row: JobRow, job: Printed, steps: list[Printed]) -> JobFacts:
+    srun_steps = [step for printed in steps if (step := _srun_step(printed))]
+    facts = row.facts._replace(
+        interactive=bool(_INTERACTIVE.match(job["SubmitLine"])),
+        steps=longest_steps(srun_steps),
+        step_count=len(srun_steps),
+    )
+    usages = [fields.tres(step["TRESUsageInTot"]) for step in steps]
+    # Without a JobAcctGatherType, Slurm prints a CPU time of zero. So it does until a step ends.
+    if not row.has_ended or not all(map(_has_ended, steps)) or not any("cpu" in u for u in usages):
+        return facts
+    # TotalCPU misses the children of a task that was killed; the polled figure, the last seconds.
+    cpu_s = sum(
+        max(fields.seconds(step["TotalCPU"]) or 0, fields.seconds(usage.get("cpu", "")) or 0)
+        for step, usage in zip(steps, usages, strict=True)
+    )
+    peak_mib = max(fields.mib(usage.get("mem", "")) or 0 for usage in usages)
+    return facts._replace(cpu_used_s=round(cpu_s, 3), host_mem_peak_mib=peak_mib or None)
+
+
+def _srun_step(printed: Printed) -> StepFacts | None:
+    """None for the batch script, and Slurm's other steps that span the job."""
+    step_id, start = printed["JobIDRaw"].partition(".")[2], fields.epoch(printed["Start"])
+    if not step_id[:1].isdecimal() or start is None:
+        return None
+    return StepFacts(
+        id=step_id,
+        name=readable(printed["JobName"])[:200],
+        state=fields.state(printed["State"]),
+        exit_code=printed["ExitCode"] if _has_ended(printed) else None,
+        start=start,
+        end=fields.epoch(printed["End"]),
+        nodes=printed["NodeList"],
+        overlaps=[],
+    )

@@ -1,1 +1,0 @@
-"""`install slurm` and `uninstall`."""

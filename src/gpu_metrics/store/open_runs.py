@@ -1,0 +1,158 @@
+"""Where the nodes of one run drop their parts until somebody merges them."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from gpu_metrics.base.files import (
+    SCHEMA,
+    Damaged,
+    from_json,
+    make_folder,
+    names_in,
+    remove_drafts,
+    to_json,
+    write_atomically,
+)
+from gpu_metrics.base.nfs import STALE_RETRIES, despite_stale_handle, revalidate
+from gpu_metrics.model.allocation import JobRun, StoreSpec
+from gpu_metrics.model.part import MAX_PART_BYTES, NodePart
+from gpu_metrics.store.access import as_store_owner
+from gpu_metrics.store.layout import UserFolder, file_name
+
+# Two names, so that clearing a checkpoint can never remove a part that came in meanwhile.
+CHECKPOINT = ".checkpoint"
+PART = ".part"
+DAMAGED = ".damaged"
+# Begins the name of a mark: the report files are written.
+DELIVERED = "delivered-"
+_DRAFT_ABANDONED_AFTER_S = 900
+
+
+class Inbox:
+    def __init__(self, user: UserFolder, job_id: str, restart: int) -> None:
+        self.user = user
+        self.job_id = job_id
+        self.restart = restart
+        self.path = user.path / "open" / f"{file_name(job_id)}.{restart}"
+
+    @classmethod
+    def of(cls, job: JobRun, store: StoreSpec) -> "Inbox":
+        return cls(UserFolder(store, job["cluster"], job["uid"]), job["id"], job["restart"])
+
+    def prepare(self) -> None:
+        with as_store_owner(self.user.store):
+            if not self.path.is_dir():
+                self.user.prepare()
+                make_folder(self.path)
+
+    def put(self, node: str, kind: str, part_json: bytes) -> None:
+        """Another host may remove the folder at any moment, and NFS go on showing it to us."""
+        for retries_left in range(STALE_RETRIES, -1, -1):
+            try:
+                self.prepare()
+                with as_store_owner(self.user.store):
+                    write_atomically(self.path / (file_name(node) + kind), part_json)
+                return
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ESTALE) or not retries_left:
+                    raise
+            with as_store_owner(self.user.store):
+                revalidate(self.path.parent)
+
+    def names(self) -> set[str]:
+        """By listing: asking NFS for a name too early makes it deny that name for a while."""
+        with as_store_owner(self.user.store):
+            revalidate(self.path.parent)
+            return set(names_in(self.path))
+
+    def lacking(self, nodes: list[str], kinds: tuple[str, ...] = (PART,)) -> list[str]:
+        names = self.names()
+        return [node for node in nodes if all(file_name(node) + k not in names for k in kinds)]
+
+    def has_parts(self) -> bool:
+        return any(name.endswith((PART, CHECKPOINT)) for name in self.names())
+
+    def has(self, name: str) -> bool:
+        """By opening it and its folders, which makes NFS ask its server. A listing may be stale."""
+        with as_store_owner(self.user.store):
+            revalidate(self.path.parent)
+            revalidate(self.path)
+            try:
+                os.close(os.open(self.path / name, os.O_RDONLY | os.O_NONBLOCK))
+            except FileNotFoundError:
+                return False
+        return True
+
+    def changed_at(self, name: str) -> float:
+        """Now, for a file that has just gone."""
+        with as_store_owner(self.user.store), suppress(FileNotFoundError):
+            return (self.path / name).stat().st_mtime
+        return time.time()
+
+    def read(
+        self, nodes: Iterable[str] = (), on_damage: Callable[[Damaged], None] | None = None
+    ) -> dict[str, NodePart]:
+        """Parts and checkpoints, by file name. Those of `nodes` are sought even if not listed.
+
+        With `on_damage`, a damaged one is passed over. One of a newer format always raises.
+        """
+        parts: dict[str, NodePart] = {}
+        sought = {file_name(node) + kind for node in nodes for kind in (PART, CHECKPOINT)}
+        with as_store_owner(self.user.store):
+            for name in sorted(self.names() | sought):
+                try:
+                    if name.endswith((PART, CHECKPOINT)):
+                        parts[name] = despite_stale_handle(self.path / name, _read_part)
+                except FileNotFoundError:
+                    continue
+                except Damaged as damage:
+                    if on_damage is None:
+                        raise
+                    on_damage(damage)
+        return parts
+
+    def set_aside(self, damage: Damaged) -> None:
+        """Kept for a person to look at, and no longer in the merge's way."""
+        with as_store_owner(self.user.store), suppress(FileNotFoundError):
+            damage.file.rename(f"{damage.file}{DAMAGED}")
+
+    def mark(self, name: str) -> None:
+        with as_store_owner(self.user.store):
+            write_atomically(self.path / name, to_json({"schema": SCHEMA}))
+
+    def remove(self, names: list[str]) -> None:
+        with as_store_owner(self.user.store):
+            for name in names:
+                (self.path / name).unlink(missing_ok=True)
+
+    def clear_marks(self) -> None:
+        """Under the claim, once the run is done with."""
+        self.remove([name for name in self.names() if name.startswith(DELIVERED)])
+        with as_store_owner(self.user.store):
+            remove_drafts(self.path, older_than_s=_DRAFT_ABANDONED_AFTER_S)
+
+    def remove_if_empty(self) -> None:
+        with as_store_owner(self.user.store), suppress(OSError):
+            self.path.rmdir()
+
+
+def _read_part(file: Path) -> NodePart:
+    # The sampler only writes here, and is half a MiB smaller without it.
+    from gpu_metrics.model.conform import conformed_part
+
+    with file.open("rb") as opened:
+        if os.fstat(opened.fileno()).st_size > MAX_PART_BYTES:
+            raise Damaged(file, f"is too large for a part: over {MAX_PART_BYTES >> 20} MiB")
+        return conformed_part(from_json(opened.read(), file), file)
+
+
+def inboxes_in(user: UserFolder) -> list[Inbox]:
+    with as_store_owner(user.store):
+        names = [name.rpartition(".") for name in names_in(user.path / "open")]
+    return [
+        Inbox(user, job_id, int(restart)) for job_id, _, restart in names if restart.isdecimal()
+    ]
