@@ -21,14 +21,14 @@ def write_parts(store, node_count):
         # Memory that never rests, which is the dearest to hold.
         steps = made["timeline"]["mem_used_mib"]
         steps[:] = [round(mib - dice.uniform(0, 9000), 1) for mib in steps]
-    inbox = store / f"c/{os.getuid()}/open/7.0"
-    inbox.mkdir(parents=True)
+    open_run = store / f"c/{os.getuid()}/open/7.0"
+    open_run.mkdir(parents=True)
     for number in range(node_count):
         (part,), _ = scenes.run_of([dice.choice(kinds) for _ in range(8)])
         part["node"], part["job"]["nodes"] = f"n{number}", f"n[0-{node_count - 1}]"
         for index, gpu in enumerate(part["gpus"]):
             gpu["figures"]["uuid"] = f"GPU-{number:04x}{index:04x}-0000-0000-0000-000000000000"
-        (inbox / f"n{number}.part").write_bytes(to_json(part))
+        (open_run / f"n{number}.part").write_bytes(to_json(part))
 
 
 def rows(folder):

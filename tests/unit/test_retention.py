@@ -14,7 +14,7 @@ from gpu_metrics.finish.outcome import conclude
 from gpu_metrics.finish.sweep import apply_retention
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.store.layout import UserFolder
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 from tests.parts import START, part_of, totals_of
 
 DAY_S = 86400
@@ -42,7 +42,7 @@ def test_only_runs_that_ended_before_the_limit_and_owe_nothing_go(settings):
     keep_run(settings, "3", 400, 399)
     keep_run(settings, "3", 2, 1)
     keep_run(settings, "4", 40, 39)
-    Inbox(user, "4", 0).prepare()
+    OpenRun(user, "4", 0).prepare()
     keep_run(settings, "5", 40, 39)
     (newer,) = user.path.glob("5/*/summary.json")
     newer.write_text(json.dumps({"schema": 2}))

@@ -13,22 +13,24 @@ from gpu_metrics.base.files import to_json
 from gpu_metrics.config.settings import personal_store
 from gpu_metrics.store.claim import ClaimHeld, claimed
 from gpu_metrics.store.layout import UserFolder, clusters_in
-from gpu_metrics.store.open_runs import PART, Inbox
+from gpu_metrics.store.open_runs import PART, OpenRun
 from tests.cluster import wait_until
 from tests.parts import part_of
 
 
 @pytest.fixture
-def inbox(tmp_path):
-    inbox = Inbox(UserFolder(personal_store() | {"root": str(tmp_path)}, "c", os.getuid()), "7", 0)
-    inbox.put("n1", PART, to_json(part_of("n1", [], 1)))
-    return inbox
+def open_run(tmp_path):
+    open_run = OpenRun(
+        UserFolder(personal_store() | {"root": str(tmp_path)}, "c", os.getuid()), "7", 0
+    )
+    open_run.put("n1", PART, to_json(part_of("n1", [], 1)))
+    return open_run
 
 
-def hold_briefly(inbox, start, winners):
+def hold_briefly(open_run, start, winners):
     start.wait()
     try:
-        with claimed(inbox):
+        with claimed(open_run):
             winners.put(os.getpid())
             time.sleep(1.5)
     except ClaimHeld:
@@ -37,14 +39,16 @@ def hold_briefly(inbox, start, winners):
 
 @pytest.mark.parametrize(("claim_age_s", "winner_count"), [(None, 1), (300, 0), (1000, 1)])
 def test_one_of_many_gets_the_claim_and_only_a_stale_one_is_passed(
-    inbox, claim_age_s, winner_count
+    open_run, claim_age_s, winner_count
 ):
     if claim_age_s:
-        (inbox.path / "claim-0").mkdir()
-        os.utime(inbox.path / "claim-0", (time.time() - claim_age_s,) * 2)
+        (open_run.path / "claim-0").mkdir()
+        os.utime(open_run.path / "claim-0", (time.time() - claim_age_s,) * 2)
     context = multiprocessing.get_context("fork")
     start, winners = context.Barrier(8), context.Queue()
-    rivals = [context.Process(target=hold_briefly, args=(inbox, start, winners)) for _ in range(8)]
+    rivals = [
+        context.Process(target=hold_briefly, args=(open_run, start, winners)) for _ in range(8)
+    ]
     for rival in rivals:
         rival.start()
     for rival in rivals:
@@ -52,17 +56,17 @@ def test_one_of_many_gets_the_claim_and_only_a_stale_one_is_passed(
     assert winners.qsize() == winner_count
 
 
-def test_a_finished_inbox_goes_with_its_stale_claims(inbox):
-    (inbox.path / "claim-0").mkdir()
-    os.utime(inbox.path / "claim-0", (0, 0))
-    with claimed(inbox):
-        inbox.remove(["n1.part"])
-    assert not inbox.path.exists()
+def test_a_finished_inbox_goes_with_its_stale_claims(open_run):
+    (open_run.path / "claim-0").mkdir()
+    os.utime(open_run.path / "claim-0", (0, 0))
+    with claimed(open_run):
+        open_run.remove(["n1.part"])
+    assert not open_run.path.exists()
 
 
-def test_no_name_leads_out_of_the_store(inbox, tmp_path):
-    user = UserFolder(inbox.user.store, "../é\udcff", 5)
-    Inbox(user, "../../x", 0).put("../n", PART, b"{}")
+def test_no_name_leads_out_of_the_store(open_run, tmp_path):
+    user = UserFolder(open_run.user.store, "../é\udcff", 5)
+    OpenRun(user, "../../x", 0).put("../n", PART, b"{}")
     assert (
         len(
             [
@@ -79,61 +83,63 @@ def test_no_name_leads_out_of_the_store(inbox, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"), [(b'{"schema": 2}', "has format 2: upgrade"), (b'{"sch', "is damaged")]
 )
-def test_a_newer_or_damaged_part_is_named_and_kept(inbox, content, message):
-    inbox.put("n2", PART, content)
+def test_a_newer_or_damaged_part_is_named_and_kept(open_run, content, message):
+    open_run.put("n2", PART, content)
     with pytest.raises(Failure, match=f"n2.part {message}"):
-        inbox.read()
-    assert (inbox.path / "n2.part").read_bytes() == content
+        open_run.read()
+    assert (open_run.path / "n2.part").read_bytes() == content
 
 
-def test_a_store_that_is_not_mounted_is_not_created(inbox, tmp_path):
+def test_a_store_that_is_not_mounted_is_not_created(open_run, tmp_path):
     user = UserFolder(
-        inbox.user.store | {"root": str(tmp_path / "gone"), "personal": False}, "c", 5
+        open_run.user.store | {"root": str(tmp_path / "gone"), "personal": False}, "c", 5
     )
     with pytest.raises(Failure, match="is it mounted"):
-        Inbox(user, "7", 0).put("n1", PART, b"{}")
+        OpenRun(user, "7", 0).put("n1", PART, b"{}")
     assert not (tmp_path / "gone").exists()
 
 
-def test_a_dead_holder_is_passed_at_once_on_its_own_host_but_not_its_children(inbox):
+def test_a_dead_holder_is_passed_at_once_on_its_own_host_but_not_its_children(open_run):
     def die_holding():
         os.setsid()
-        with claimed(inbox):
+        with claimed(open_run):
             subprocess.Popen(["sleep", "1"])
             os._exit(0)
 
     holder = multiprocessing.get_context("fork").Process(target=die_holding)
     holder.start()
     holder.join()
-    with pytest.raises(ClaimHeld), claimed(inbox):
+    with pytest.raises(ClaimHeld), claimed(open_run):
         pass
 
     def is_free():
-        with suppress(ClaimHeld), claimed(inbox):
+        with suppress(ClaimHeld), claimed(open_run):
             return True
 
     wait_until(is_free, "the child to end", 10)
-    assert inbox.names() == {"n1.part"}
+    assert open_run.names() == {"n1.part"}
 
 
-def test_a_holders_own_clock_counts_and_not_the_file_servers(inbox):
-    with claimed(inbox):
-        os.utime(inbox.path / "claim-0", (0, 0))
-        with pytest.raises(ClaimHeld), claimed(inbox):
+def test_a_holders_own_clock_counts_and_not_the_file_servers(open_run):
+    with claimed(open_run):
+        os.utime(open_run.path / "claim-0", (0, 0))
+        with pytest.raises(ClaimHeld), claimed(open_run):
             pass
 
 
-def test_a_part_beyond_the_limit_is_refused_unread_and_can_be_set_aside(inbox):
-    with open(inbox.path / "n2.part", "wb") as file:
+def test_a_part_beyond_the_limit_is_refused_unread_and_can_be_set_aside(open_run):
+    with open(open_run.path / "n2.part", "wb") as file:
         file.truncate(1 << 40)
     with pytest.raises(Failure, match=r"n2\.part is too large for a part: over 16 MiB"):
-        inbox.read()
-    assert list(inbox.read(on_damage=inbox.set_aside)) == ["n1.part"]
-    assert inbox.names() == {"n1.part", "n2.part.damaged"}
+        open_run.read()
+    assert list(open_run.read(on_damage=open_run.set_aside)) == ["n1.part"]
+    assert open_run.names() == {"n1.part", "n2.part.damaged"}
 
 
 def test_a_store_in_project_space_keeps_its_setgid_bit_all_the_way_down(tmp_path):
     tmp_path.chmod(0o2755)
-    inbox = Inbox(UserFolder(personal_store() | {"root": str(tmp_path)}, "c", os.getuid()), "7", 0)
-    inbox.prepare()
+    open_run = OpenRun(
+        UserFolder(personal_store() | {"root": str(tmp_path)}, "c", os.getuid()), "7", 0
+    )
+    open_run.prepare()
     assert [path.stat().st_mode & 0o2000 for path in tmp_path.rglob("*")] == [0o2000] * 4

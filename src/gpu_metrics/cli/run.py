@@ -30,7 +30,7 @@ from gpu_metrics.schedulers.standalone import (
     find_visible_gpus,
     local_allocation,
 )
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 
 OUTPUT_NAMES = {"json": "summary.json", "text": "report.txt", "html": "report.html"}
 MAX_NAME_LENGTH = 120
@@ -114,7 +114,7 @@ def _report(
     outcome = summarize([part], facts, settings, final=True)
     if store:
         with _told_and_passed("this run is not kept"):
-            conclude(Inbox.of(part["job"], store).user, [part], facts, settings)
+            conclude(OpenRun.of(part["job"], store).user, [part], facts, settings)
             _clear_inbox(part, store)
     if output:
         with _told_and_passed("no report files"):
@@ -125,9 +125,9 @@ def _report(
 
 def _clear_inbox(part: NodePart, store: StoreSpec | None) -> None:
     if store:
-        inbox = Inbox.of(part["job"], store)
-        inbox.remove(list(inbox.names()))
-        inbox.remove_if_empty()
+        open_run = OpenRun.of(part["job"], store)
+        open_run.remove(list(open_run.names()))
+        open_run.remove_if_empty()
 
 
 def _told_and_passed(consequence: str) -> AbstractContextManager[None]:

@@ -1,6 +1,6 @@
 """Runs the site's own command with each finished summary.
 
-A mark in the run's inbox outlasts a failure, so that a later sweep tries again.
+A mark in the run's open_run outlasts a failure, so that a later sweep tries again.
 """
 
 import os
@@ -15,39 +15,41 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, from_rfc3339
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of, archived_runs
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 
 UNSENT = "unsent"
 TIMEOUT_S = 30
 _PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 
-def note_if_news(inbox: Inbox, parts: list[NodePart], facts: JobFacts, settings: Settings) -> None:
+def note_if_news(
+    open_run: OpenRun, parts: list[NodePart], facts: JobFacts, settings: Settings
+) -> None:
     """Before the run is stored. Merging the same parts again is no news; a late node's part is."""
     if not settings.on_summary:
         return
-    earlier = archived_run_of(inbox.user, parts[0], facts.submit)
+    earlier = archived_run_of(open_run.user, parts[0], facts.submit)
     if earlier is None or any(
         part["node"] in earlier.summary["nodes"]["missing"]
         or (part["final"] and part["node"] in earlier.summary["nodes"]["partial"])
         for part in parts
     ):
-        inbox.mark(UNSENT)
+        open_run.mark(UNSENT)
 
 
-def hand_over(inbox: Inbox, settings: Settings) -> str | None:
+def hand_over(open_run: OpenRun, settings: Settings) -> str | None:
     """Under the run's claim. Returns the problem, if there was one."""
-    if not inbox.has(UNSENT):
+    if not open_run.has(UNSENT):
         return None
-    runs = archived_runs(inbox.user, inbox.job_id)
-    runs = [run for run in runs if run.summary["job"]["restart"] == inbox.restart]
+    runs = archived_runs(open_run.user, open_run.job_id)
+    runs = [run for run in runs if run.summary["job"]["restart"] == open_run.restart]
     if runs and settings.on_summary:
         newest = max(runs, key=lambda run: from_rfc3339(run.summary["job"]["start"]))
         try:
             _run(settings.on_summary, newest, pwd.getpwuid(settings.store_spec()["owner_uid"]))
         except (Failure, OSError) as error:
             return f"on_summary failed: {describe(error)}"
-    inbox.remove([UNSENT])
+    open_run.remove([UNSENT])
     return None
 
 

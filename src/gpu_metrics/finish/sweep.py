@@ -13,7 +13,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.handover import UNSENT, hand_over
 from gpu_metrics.store.claim import HOLDER_DEADLINE_S, ClaimHeld, claimed
 from gpu_metrics.store.layout import user_folders
-from gpu_metrics.store.open_runs import Inbox, inboxes_in
+from gpu_metrics.store.open_runs import OpenRun, open_runs_in
 from gpu_metrics.store.retention import remove_runs_ended_before
 
 # A command that hangs would otherwise take its whole time limit for each job.
@@ -32,39 +32,41 @@ def one_run_at_most(job_id: str, settings: Settings) -> AbstractContextManager[N
     return exit_if_stuck(timeout_s, lambda: log.warn(line))
 
 
-def open_inboxes(settings: Settings, cluster: str) -> list[Inbox]:
-    inboxes = []
+def open_runs_of(settings: Settings, cluster: str) -> list[OpenRun]:
+    open_runs = []
     for user in user_folders(settings.store_spec(), cluster):
         # Brings a change of `readers` to users who have run nothing since.
         user.prepare()
-        inboxes += inboxes_in(user)
-    return inboxes
+        open_runs += open_runs_in(user)
+    return open_runs
 
 
-def sweep_inboxes(
-    inboxes: list[Inbox],
+def sweep_open_runs(
+    open_runs: list[OpenRun],
     settings: Settings,
-    merge_if_ripe: Callable[[Inbox], Attempt | None] = lambda _: None,
+    merge_if_ripe: Callable[[OpenRun], Attempt | None] = lambda _: None,
 ) -> Iterator[Attempt]:
     """Retries on_summary where only that is owed, and leaves the others to `merge_if_ripe`."""
     failures = 0
     # So that some summaries that the site's command always refuses cannot block the rest.
-    for inbox in random.sample(inboxes, len(inboxes)):
+    for open_run in random.sample(open_runs, len(open_runs)):
         attempt: Attempt | None
         try:
-            with one_run_at_most(inbox.job_id, settings):
-                if inbox.has_parts() or not inbox.has(UNSENT):
-                    attempt = merge_if_ripe(inbox)
+            with one_run_at_most(open_run.job_id, settings):
+                if open_run.has_parts() or not open_run.has(UNSENT):
+                    attempt = merge_if_ripe(open_run)
                 elif failures >= MAX_HANDOVER_FAILURES_IN_A_ROW:
-                    attempt = Attempt(inbox.job_id, "on_summary keeps failing, and was not tried")
+                    attempt = Attempt(
+                        open_run.job_id, "on_summary keeps failing, and was not tried"
+                    )
                 else:
-                    with claimed(inbox):
-                        attempt = Attempt(inbox.job_id, hand_over(inbox, settings))
+                    with claimed(open_run):
+                        attempt = Attempt(open_run.job_id, hand_over(open_run, settings))
                     failures = failures + 1 if attempt.problem else 0
         except ClaimHeld:
             continue
         except Exception as error:
-            attempt = Attempt(inbox.job_id, describe(error))
+            attempt = Attempt(open_run.job_id, describe(error))
         if attempt:
             yield attempt
 

@@ -10,25 +10,25 @@ from gpu_metrics.model.summary import JobFacts, from_rfc3339
 from gpu_metrics.report.footprint import footprint_of
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of, archived_runs
 from gpu_metrics.store.layout import UserFolder
-from gpu_metrics.store.open_runs import inboxes_in
+from gpu_metrics.store.open_runs import open_runs_in
 
-StoredRun = ArchivedRun | list[NodePart]
+FoundRun = ArchivedRun | list[NodePart]
 
 
 def find_run(
     users: Iterable[UserFolder], job_id: str, restart: int | None = None
-) -> StoredRun | None:
+) -> FoundRun | None:
     """An archived run, or the parts so far of one that is not merged yet."""
-    runs: list[tuple[float, int | None, int, StoredRun]] = []
+    runs: list[tuple[float, int | None, int, FoundRun]] = []
     for user in users:
         for archived in archived_runs(user, job_id):
             job = archived.summary["job"]
             runs.append((from_rfc3339(job["start"]), job["restart"], user.uid, archived))
         raw_ids = {job_id, user.raw_id(job_id)}
-        for inbox in inboxes_in(user):
-            parts = list(inbox.read().values()) if inbox.job_id in raw_ids else []
+        for open_run in open_runs_in(user):
+            parts = list(open_run.read().values()) if open_run.job_id in raw_ids else []
             if parts and not archived_run_of(user, parts[0], submit=None):
-                runs.append((parts[0]["started_at"], inbox.restart, user.uid, parts))
+                runs.append((parts[0]["started_at"], open_run.restart, user.uid, parts))
     if not runs:
         return None
     runs.sort(key=lambda run: run[0], reverse=True)
@@ -41,16 +41,16 @@ def find_run(
 def unmerged_runs(
     user: UserFolder, on_damage: Callable[[str], None], raw_ids: Container[str] | None = None
 ) -> Iterator[list[NodePart]]:
-    for inbox in inboxes_in(user):
-        if raw_ids is None or inbox.job_id in raw_ids:
+    for open_run in open_runs_in(user):
+        if raw_ids is None or open_run.job_id in raw_ids:
             with failure_told(on_damage):
-                parts = list(inbox.read().values())
+                parts = list(open_run.read().values())
                 if parts and not archived_run_of(user, parts[0], submit=None):
                     yield parts
 
 
 def outcome_of(
-    run: StoredRun, ask_scheduler: Callable[[NodePart], JobFacts], settings: Settings
+    run: FoundRun, ask_scheduler: Callable[[NodePart], JobFacts], settings: Settings
 ) -> Outcome:
     if not isinstance(run, ArchivedRun):
         return summarize(run, ask_scheduler(run[0]), settings, final=False)

@@ -16,7 +16,7 @@ from gpu_metrics.sampler.account import Account
 from gpu_metrics.sampler.encoding import PartEncoder
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.publisher import PERIOD_S, Publisher, period_s
-from gpu_metrics.store.open_runs import CHECKPOINT, Inbox
+from gpu_metrics.store.open_runs import CHECKPOINT, OpenRun
 
 LAST_COPY_TIMEOUT_S = 0.5
 
@@ -28,7 +28,7 @@ class Checkpoints:
         self._to_store = self._to_disk = None
         if store := allocation["store"]:
             self._to_store = Publisher(
-                partial(Inbox.of(job, store).put, allocation["node"], CHECKPOINT),
+                partial(OpenRun.of(job, store).put, allocation["node"], CHECKPOINT),
                 period_s(hostlist.count(job["nodes"])),
                 f"{self._label}: no checkpoint in the store",
             )

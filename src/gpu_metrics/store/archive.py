@@ -65,7 +65,7 @@ class ArchivedRun(NamedTuple):
         return parts, JobFacts(*map(facts.get, JobFacts._fields))
 
 
-class StoredRun(NamedTuple):
+class ArchiveEntry(NamedTuple):
     at_s: float
     user: UserFolder
     folder: Path
@@ -104,7 +104,7 @@ def summaries_stored_since(
         yield from (run.summary for run in _runs_in(user, job, on_damage, brief=True))
 
 
-def runs_stored_since(users: Iterable[UserFolder], since: float) -> list[StoredRun]:
+def runs_stored_since(users: Iterable[UserFolder], since: float) -> list[ArchiveEntry]:
     """Also those that were merged again since, in the order of storing. No error is passed over."""
 
     def fail(problem: str) -> None:
@@ -120,7 +120,7 @@ def runs_stored_since(users: Iterable[UserFolder], since: float) -> list[StoredR
                 for folder in (job / name for name in names_in(job)):
                     with suppress(FileNotFoundError, NotADirectoryError):
                         runs.append(
-                            StoredRun((folder / "summary.json").stat().st_mtime, user, folder)
+                            ArchiveEntry((folder / "summary.json").stat().st_mtime, user, folder)
                         )
     return sorted((run for run in runs if run.at_s >= since), key=lambda run: run.at_s)
 

@@ -18,7 +18,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.base.proc import pid_space
 from gpu_metrics.store.access import as_store_owner
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 
 HOLDER_DEADLINE_S = 240
 STALE_AFTER_S = 900
@@ -33,8 +33,8 @@ class Overdue(Exception):
 
 
 @contextmanager
-def claimed(inbox: Inbox) -> Iterator[None]:
-    number = _take(inbox)
+def claimed(open_run: OpenRun) -> Iterator[None]:
+    number = _take(open_run)
     previous_handler = signal.signal(signal.SIGALRM, _give_up)
     # Repeated, in case the holder was in a site's template, whose failures it passes over.
     signal.setitimer(signal.ITIMER_REAL, HOLDER_DEADLINE_S, 10)
@@ -43,18 +43,18 @@ def claimed(inbox: Inbox) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous_handler)
-        _release(inbox, number)
-        inbox.remove_if_empty()
+        _release(open_run, number)
+        open_run.remove_if_empty()
 
 
-def _claim(inbox: Inbox, number: int) -> Path:
-    return inbox.path / f"claim-{number}"
+def _claim(open_run: OpenRun, number: int) -> Path:
+    return open_run.path / f"claim-{number}"
 
 
-def _take(inbox: Inbox) -> int:
-    with as_store_owner(inbox.user.store), suppress(FileNotFoundError):
+def _take(open_run: OpenRun) -> int:
+    with as_store_owner(open_run.user.store), suppress(FileNotFoundError):
         for number in itertools.count():
-            claim = _claim(inbox, number)
+            claim = _claim(open_run, number)
             try:
                 claim.mkdir()
             except FileExistsError:
@@ -63,7 +63,7 @@ def _take(inbox: Inbox) -> int:
                 break
             # A holder may have cleared the dead ones meanwhile, and a rival begun anew.
             with suppress(FileNotFoundError):
-                if all(_is_dead(_claim(inbox, earlier)) for earlier in range(number)):
+                if all(_is_dead(_claim(open_run, earlier)) for earlier in range(number)):
                     _sign(claim)
                     return number
             claim.rmdir()
@@ -93,21 +93,21 @@ def _is_dead(claim: Path) -> bool:
     return time.time() - taken_at > STALE_AFTER_S
 
 
-def _release(inbox: Inbox, number: int) -> None:
+def _release(open_run: OpenRun, number: int) -> None:
     """From the lowest up, so that whoever takes ours next finds the earlier ones gone."""
-    with as_store_owner(inbox.user.store), suppress(OSError):
+    with as_store_owner(open_run.user.store), suppress(OSError):
         # Left by a holder that died in this very function.
-        for name in inbox.names():
+        for name in open_run.names():
             later = name.removeprefix("claim-")
             if later.isdecimal() and int(later) > number:
                 with suppress(FileNotFoundError):
-                    if _is_dead(inbox.path / name):
-                        shutil.rmtree(inbox.path / name)
-    with as_store_owner(inbox.user.store), suppress(OSError):
+                    if _is_dead(open_run.path / name):
+                        shutil.rmtree(open_run.path / name)
+    with as_store_owner(open_run.user.store), suppress(OSError):
         for released in range(number + 1):
             with suppress(FileNotFoundError):
-                (_claim(inbox, released) / "holder").unlink()
-            shutil.rmtree(_claim(inbox, released), ignore_errors=True)
+                (_claim(open_run, released) / "holder").unlink()
+            shutil.rmtree(_claim(open_run, released), ignore_errors=True)
 
 
 def _give_up(*_: object) -> None:

@@ -32,7 +32,7 @@ DELIVERED = "delivered-"
 _DRAFT_ABANDONED_AFTER_S = 900
 
 
-class Inbox:
+class OpenRun:
     def __init__(self, user: UserFolder, job_id: str, restart: int) -> None:
         self.user = user
         self.job_id = job_id
@@ -40,7 +40,7 @@ class Inbox:
         self.path = user.path / "open" / f"{file_name(job_id)}.{restart}"
 
     @classmethod
-    def of(cls, job: JobRun, store: StoreSpec) -> "Inbox":
+    def of(cls, job: JobRun, store: StoreSpec) -> "OpenRun":
         return cls(UserFolder(store, job["cluster"], job["uid"]), job["id"], job["restart"])
 
     def prepare(self) -> None:
@@ -150,9 +150,9 @@ def _read_part(file: Path) -> NodePart:
         return conformed_part(from_json(opened.read(), file), file)
 
 
-def inboxes_in(user: UserFolder) -> list[Inbox]:
+def open_runs_in(user: UserFolder) -> list[OpenRun]:
     with as_store_owner(user.store):
         names = [name.rpartition(".") for name in names_in(user.path / "open")]
     return [
-        Inbox(user, job_id, int(restart)) for job_id, _, restart in names if restart.isdecimal()
+        OpenRun(user, job_id, int(restart)) for job_id, _, restart in names if restart.isdecimal()
     ]

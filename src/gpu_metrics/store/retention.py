@@ -13,14 +13,14 @@ from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.archive import read_run
 from gpu_metrics.store.declined import declined_runs
 from gpu_metrics.store.layout import UserFolder, file_name
-from gpu_metrics.store.open_runs import inboxes_in
+from gpu_metrics.store.open_runs import open_runs_in
 
 
 def remove_runs_ended_before(
     user: UserFolder, cutoff: float, on_damage: Callable[[str], None]
 ) -> int:
     """How many went. One that is still owed work, or that we cannot read, stays."""
-    owed = {inbox.job_id for inbox in inboxes_in(user)}
+    owed = {open_run.job_id for open_run in open_runs_in(user)}
     with as_store_owner(user.store):
         with os.scandir(user.path) as entries:
             jobs = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]

@@ -9,22 +9,22 @@ from gpu_metrics.base.files import read_json, to_json, write_atomically
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.store.access import as_store_owner, has_acl
 from gpu_metrics.store.layout import UserFolder
-from gpu_metrics.store.open_runs import PART, Inbox
+from gpu_metrics.store.open_runs import PART, OpenRun
 from gpu_metrics.store.setup import create_store
 
 ALICE = 1000
 
 
-def inboxes(store_name):
+def open_runs(store_name):
     for host in ("one", "two"):
         store = Settings(
             store=Path(f"/mnt/{host}/{store_name}"), store_user="gpustore"
         ).store_spec()
-        yield Inbox(UserFolder(store, "site", ALICE), str(os.getpid()), 0)
+        yield OpenRun(UserFolder(store, "site", ALICE), str(os.getpid()), 0)
 
 
 def mark_made_elsewhere():
-    here, there = inboxes("scenes")
+    here, there = open_runs("scenes")
     there.prepare()
     before = here.has("unsent")
     there.mark("unsent")
@@ -32,7 +32,7 @@ def mark_made_elsewhere():
 
 
 def part_after_the_inbox_has_gone():
-    here, there = inboxes("scenes")
+    here, there = open_runs("scenes")
     here.put("early", PART, b"{}")
     there.remove(["early.part"])
     there.remove_if_empty()
@@ -41,7 +41,7 @@ def part_after_the_inbox_has_gone():
 
 
 def file_replaced_as_it_is_read():
-    here, there = inboxes("scenes")
+    here, there = open_runs("scenes")
     there.prepare()
     replacements = [2]
 
@@ -59,14 +59,14 @@ def file_replaced_as_it_is_read():
 
 
 def acl_and_none():
-    here, _ = inboxes("scenes")
+    here, _ = open_runs("scenes")
     here.prepare()
     with as_store_owner(here.user.store):
         return has_acl(here.user.path), has_acl(here.path)
 
 
 def groups_in_project_space():
-    here, _ = inboxes("project")
+    here, _ = open_runs("project")
     create_store(here.user.store, "gpustore")
     here.put("node", PART, b"{}")
     with as_store_owner(here.user.store):

@@ -21,7 +21,7 @@ from gpu_metrics.store.layout import (
     clusters_in,
     user_folders,
 )
-from gpu_metrics.store.open_runs import DAMAGED, PART, Inbox, inboxes_in
+from gpu_metrics.store.open_runs import DAMAGED, PART, OpenRun, open_runs_in
 from gpu_metrics.store.setup import try_writing
 
 MIN_FREE_BYTES = 10 << 20
@@ -102,7 +102,7 @@ def _check_folders(
             "Run `gpu-metrics sweep`. If the file system has no ACLs, see `readers: everyone`.",
         )
     if settings.caller_reads_all_jobs():
-        yield from _check_inboxes([box for user in users for box in inboxes_in(user)], settings)
+        yield from _check_inboxes([box for user in users for box in open_runs_in(user)], settings)
 
 
 def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> Finding | None:
@@ -131,16 +131,16 @@ def _is_closed_to_its_user(user: UserFolder) -> bool:
     return status.st_uid != user.uid and not status.st_mode & 0o001 and not has_acl(user.path)
 
 
-def _check_inboxes(inboxes: list[Inbox], settings: Settings) -> Iterator[Finding]:
+def _check_inboxes(open_runs: list[OpenRun], settings: Settings) -> Iterator[Finding]:
     unmerged, unsent, damaged = [], [], []
-    for inbox in inboxes:
-        names = inbox.names()
-        parts_at = [inbox.changed_at(name) for name in names if name.endswith(PART)]
+    for open_run in open_runs:
+        names = open_run.names()
+        parts_at = [open_run.changed_at(name) for name in names if name.endswith(PART)]
         if parts_at and time.time() - min(parts_at) > settings.merge_wait_s:
-            unmerged.append(inbox.job_id)
+            unmerged.append(open_run.job_id)
         if UNSENT in names:
-            unsent.append(inbox.job_id)
-        damaged += [str(inbox.path / name) for name in names if name.endswith(DAMAGED)]
+            unsent.append(open_run.job_id)
+        damaged += [str(open_run.path / name) for name in names if name.endswith(DAMAGED)]
     for jobs, fault in ((unmerged, "not completed in the store"), (unsent, "owed to on_summary")):
         if jobs:
             yield noted("queue", f"{count(len(jobs), 'run')} {fault}: {some_of(jobs)}", SWEEP)

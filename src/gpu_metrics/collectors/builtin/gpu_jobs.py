@@ -23,7 +23,7 @@ from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import NOT_ENDED
 from gpu_metrics.store.access import as_store_owner
-from gpu_metrics.store.archive import StoredRun, read_run, runs_stored_since
+from gpu_metrics.store.archive import ArchiveEntry, read_run, runs_stored_since
 from gpu_metrics.store.layout import check_mounted, clusters_in, user_folders
 
 # File systems cache what they know of a folder, and their clocks may differ from ours.
@@ -71,7 +71,7 @@ def gpu_jobs(
         stored = runs_stored_since(user_folders(store, context.cluster), first_s)
         batches = [stored[n : n + _JOBS_PER_CALL] for n in range(0, len(stored), _JOBS_PER_CALL)]
         for batch in tracked(batches, "Batches of jobs"):
-            fresh: dict[str, tuple[StoredRun, JobSummary]] = {}
+            fresh: dict[str, tuple[ArchiveEntry, JobSummary]] = {}
             for run in batch:
                 try:
                     summary = _summary(run)
@@ -98,13 +98,13 @@ def gpu_jobs(
         yield cursor.moved(limit_s, {})
 
 
-def _summary(run: StoredRun) -> JobSummary | None:
+def _summary(run: ArchiveEntry) -> JobSummary | None:
     with as_store_owner(run.user.store):
         archived = read_run(run.user, run.folder)
     return archived.summary if archived else None
 
 
-def _key(run: StoredRun, summary: JobSummary) -> str:
+def _key(run: ArchiveEntry, summary: JobSummary) -> str:
     """A run that was merged again is news if a node's part has come since."""
     nodes = summary["nodes"]
     lacking = f"{len(nodes['missing'])} {len(nodes['partial'])}"

@@ -8,7 +8,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import Settings, personal_store, user_name
 from gpu_metrics.finish.outcome import Outcome, summarize
 from gpu_metrics.model.summary import JobFacts, from_rfc3339
-from gpu_metrics.query.stored import StoredRun, find_run, outcome_of
+from gpu_metrics.query.stored import FoundRun, find_run, outcome_of
 from gpu_metrics.report.footprint import footprint_of
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.instance import Instance, if_reachable
@@ -70,8 +70,8 @@ def find_job(settings: Settings, cluster: str | None, job_id: int) -> Outcome:
 
 def _stored_run(
     settings: Settings, cluster: str | None, job_id: int, job: FluxJob | None
-) -> StoredRun | None:
-    by_cluster: dict[str, StoredRun] = {}
+) -> FoundRun | None:
+    by_cluster: dict[str, FoundRun] = {}
     for user in (*own_folders(), *site_folders(settings)):
         run = find_run([user], str(job_id)) if cluster in (None, user.cluster) else None
         is_better = not isinstance(by_cluster.get(user.cluster), ArchivedRun)
@@ -83,14 +83,14 @@ def _stored_run(
     return next(iter(by_cluster.values()), None)
 
 
-def _is_older_than(run: StoredRun, job: FluxJob) -> bool:
+def _is_older_than(run: FoundRun, job: FluxJob) -> bool:
     """An instance whose state was wiped gives out its ids again."""
     submit = run.summary["job"]["submit"] if isinstance(run, ArchivedRun) else None
     return bool(submit and from_rfc3339(submit) < (job.facts.submit or 0) - 1)
 
 
 def _with_flux(
-    instance: Instance, job: FluxJob, run: StoredRun | None, settings: Settings
+    instance: Instance, job: FluxJob, run: FoundRun | None, settings: Settings
 ) -> Outcome | None:
     if isinstance(run, ArchivedRun):
         outcome = outcome_of(run, lambda _: job.facts, settings)

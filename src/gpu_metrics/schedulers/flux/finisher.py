@@ -22,7 +22,7 @@ from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob
 from gpu_metrics.schedulers.flux.record import Entry, entry_name, put_entry
 from gpu_metrics.store.layout import file_name
-from gpu_metrics.store.open_runs import CHECKPOINT, Inbox
+from gpu_metrics.store.open_runs import CHECKPOINT, OpenRun
 
 SAMPLER_WAIT_S = 3.0
 PEERS_WAIT_S = 5.0
@@ -55,9 +55,9 @@ def finish(folder: NodeFolder, job_id: int, shell_rank: int, ending: str, cpu_ti
         elif MERGING in instance.call("names"):
             _merge_as_latecomer(instance, job, part, stopped_s + PEERS_WAIT_S)
     if store := folder.read_allocation()["store"]:
-        inbox = Inbox.of(part["job"], store)
-        inbox.remove([file_name(part["node"]) + CHECKPOINT])
-        inbox.remove_if_empty()
+        open_run = OpenRun.of(part["job"], store)
+        open_run.remove([file_name(part["node"]) + CHECKPOINT])
+        open_run.remove_if_empty()
 
 
 def _last_part(folder: NodeFolder, deadline_s: float) -> NodePart:

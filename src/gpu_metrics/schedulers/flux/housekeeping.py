@@ -29,7 +29,7 @@ from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob, Node
 from gpu_metrics.schedulers.flux.record import facts_at_end, read_entries
 from gpu_metrics.store.claim import claimed
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 
 SUPPLIED = "Flux gives the GPUs and the time. The other figures were supplied by the job's owner."
 
@@ -57,13 +57,13 @@ def copy_to_store(instance: Instance, job_id: int, settings: Settings) -> None:
         # What the job held still counts.
         parts, facts = [_without_figures(run, node, job) for node in job.gpu_nodes], job.facts
 
-    inbox = Inbox.of(run, settings.store_spec())
-    inbox.prepare()
-    with claimed(inbox):
+    open_run = OpenRun.of(run, settings.store_spec())
+    open_run.prepare()
+    with claimed(open_run):
         if is_measured:
-            note_if_news(inbox, parts, facts, settings)
-        conclude(inbox.user, parts, facts, settings, notes)
-        if problem := hand_over(inbox, settings):
+            note_if_news(open_run, parts, facts, settings)
+        conclude(open_run.user, parts, facts, settings, notes)
+        if problem := hand_over(open_run, settings):
             raise Failure(f"{problem}; `gpu-metrics sweep` tries it again")
 
 

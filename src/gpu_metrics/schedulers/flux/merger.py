@@ -16,7 +16,7 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.report.render import render_closing_lines
 from gpu_metrics.schedulers.flux.instance import Instance
 from gpu_metrics.schedulers.flux.record import facts_at_end, post_summary, read_entries
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 
 
 def complete(instance: Instance, job_id: int, own: NodePart, *, closes_output: bool) -> None:
@@ -37,12 +37,12 @@ def complete(instance: Instance, job_id: int, own: NodePart, *, closes_output: b
 
     outcome = None
     with failure_told(lambda line: log.warn(f"the report is not kept: {line}")):
-        inbox = Inbox.of(own["job"], personal_store())
+        open_run = OpenRun.of(own["job"], personal_store())
         # Where the nodes share a home, a silent one's last checkpoint stands in for its part.
-        checkpoints = inbox.read()
+        checkpoints = open_run.read()
         parts += [part for part in checkpoints.values() if part["node"] not in entries]
-        outcome = conclude(inbox.user, parts, facts, settings)
-        inbox.remove(list(checkpoints))
+        outcome = conclude(open_run.user, parts, facts, settings)
+        open_run.remove(list(checkpoints))
     outcome = outcome or summarize(parts, facts, settings, final=True)
     if outcome.summary["nodes"] != first["nodes"]:
         with failure_told(lambda line: log.warn(f"no memo: {line}")):

@@ -36,7 +36,7 @@ from gpu_metrics.schedulers.slurm.node_state import (
 )
 from gpu_metrics.store.archive import archived_run_of
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, file_name
-from gpu_metrics.store.open_runs import CHECKPOINT, PART, Inbox
+from gpu_metrics.store.open_runs import CHECKPOINT, PART, OpenRun
 
 # A node with GPUs has shown itself in the store by this long after the job's end.
 SIGN_OF_LIFE_S = 3.0
@@ -92,9 +92,9 @@ def _finish(run: RunFolder, settings: Callable[[], Settings]) -> bool:
             site = settings()
             with one_run_at_most(run.job_id, site):
                 # As the config is now, which may have been mended since the Prolog.
-                inbox = Inbox.of(part["job"], site.store_spec())
-                if is_news := _is_news(run, part, inbox):
-                    _hand_in(part, inbox, site, ended_s, read_identity(run))
+                open_run = OpenRun.of(part["job"], site.store_spec())
+                if is_news := _is_news(run, part, open_run):
+                    _hand_in(part, open_run, site, ended_s, read_identity(run))
             run.done_mark.touch()
         # A sampler that began before an upgrade has no such key.
         if spare := allocation.get("spare_folder"):
@@ -103,17 +103,17 @@ def _finish(run: RunFolder, settings: Callable[[], Settings]) -> bool:
     return is_news
 
 
-def _is_news(run: RunFolder, part: NodePart, inbox: Inbox) -> bool:
+def _is_news(run: RunFolder, part: NodePart, open_run: OpenRun) -> bool:
     """An Epilog also finds no sampler after a reboot, or where the sampler had given up on it."""
     if not run.missed_file.exists() or run.logged_mark.exists():
         return True
 
     def is_in_store() -> bool:
-        earlier = archived_run_of(inbox.user, part, submit=None)
+        earlier = archived_run_of(open_run.user, part, submit=None)
         merged = [gpu["node"] for gpu in earlier.summary["gpus"]] if earlier else []
-        return part["node"] in merged or not inbox.lacking([part["node"]], (PART, CHECKPOINT))
+        return part["node"] in merged or not open_run.lacking([part["node"]], (PART, CHECKPOINT))
 
-    if in_time(is_in_store, STORE_TIMEOUT_S, f"the store {inbox.user.store['root']}"):
+    if in_time(is_in_store, STORE_TIMEOUT_S, f"the store {open_run.user.store['root']}"):
         return False
     log.warn(f"job {run.job_id} was not measured: {run.missed_file.read_text()}")
     run.logged_mark.touch()
@@ -121,55 +121,57 @@ def _is_news(run: RunFolder, part: NodePart, inbox: Inbox) -> bool:
 
 
 def _hand_in(
-    part: NodePart, inbox: Inbox, settings: Settings, ended_s: float, identity: Identity | None
+    part: NodePart, open_run: OpenRun, settings: Settings, ended_s: float, identity: Identity | None
 ) -> None:
-    job, store = part["job"], f"the store {inbox.user.store['root']}"
-    in_time(lambda: inbox.put(part["node"], PART, to_json(part)), STORE_TIMEOUT_S, store)
+    job, store = part["job"], f"the store {open_run.user.store['root']}"
+    in_time(lambda: open_run.put(part["node"], PART, to_json(part)), STORE_TIMEOUT_S, store)
 
     nodes = hostlist.expand(job["nodes"]) or [part["node"]]
-    if part["node"] != nodes[0] and _has_shown_up(inbox, nodes[0], part, ended_s):
+    if part["node"] != nodes[0] and _has_shown_up(open_run, nodes[0], part, ended_s):
         return
-    if len(nodes) == 1 or archived_run_of(inbox.user, part, submit=None):
+    if len(nodes) == 1 or archived_run_of(open_run.user, part, submit=None):
         pass  # There is nobody to wait for, or this part is late.
-    elif part["node"] == nodes[0] or _first_node_with_gpus(inbox) == part["node"]:
-        _wait_for_parts(inbox, part["node"], nodes, ended_s, settings.merge_wait_s)
+    elif part["node"] == nodes[0] or _first_node_with_gpus(open_run) == part["node"]:
+        _wait_for_parts(open_run, part["node"], nodes, ended_s, settings.merge_wait_s)
     else:
         return
-    if problem := complete(inbox, settings, Owner(job, identity)):
+    if problem := complete(open_run, settings, Owner(job, identity)):
         log.warn(f"job {job['id']}: {problem}; `gpu-metrics sweep` tries it again")
 
 
-def _has_shown_up(inbox: Inbox, first_node: str, own: NodePart, ended_s: float) -> bool:
+def _has_shown_up(open_run: OpenRun, first_node: str, own: NodePart, ended_s: float) -> bool:
     """Whether the first node will merge our part, or has just done so."""
 
     def has_shown_up() -> bool:
-        absent = inbox.lacking([first_node, own["node"]], (PART, CHECKPOINT))
+        absent = open_run.lacking([first_node, own["node"]], (PART, CHECKPOINT))
         return first_node not in absent or own["node"] in absent
 
     return wait_until(has_shown_up, ended_s + SIGN_OF_LIFE_S)
 
 
-def _first_node_with_gpus(inbox: Inbox) -> str | None:
+def _first_node_with_gpus(open_run: OpenRun) -> str | None:
     """Known only when the nodes in the store hold all the job's GPUs between them."""
-    parts = list(inbox.read(on_damage=lambda _: None).values())
+    parts = list(open_run.read(on_damage=lambda _: None).values())
     parts = newest_per_node(parts) if parts else []
-    return parts[0]["node"] if accounts_for_all_gpus(parts, gpu_count(inbox.job_id)) else None
+    return parts[0]["node"] if accounts_for_all_gpus(parts, gpu_count(open_run.job_id)) else None
 
 
 def _wait_for_parts(
-    inbox: Inbox, own_node: str, nodes: list[str], ended_s: float, merge_wait_s: float
+    open_run: OpenRun, own_node: str, nodes: list[str], ended_s: float, merge_wait_s: float
 ) -> None:
     awaited = [node for node in nodes if node != own_node]
 
     def is_over() -> bool:
         # A sweep may have merged them meanwhile.
-        return not (awaited and inbox.lacking(awaited) and inbox.has(file_name(own_node) + PART))
+        return not (
+            awaited and open_run.lacking(awaited) and open_run.has(file_name(own_node) + PART)
+        )
 
     if wait_until(is_over, ended_s + min(SIGN_OF_LIFE_S, merge_wait_s)):
         return
     # A node that gave the job no GPU runs none of our code, and will never report.
-    absent = set(inbox.lacking(awaited, (PART, CHECKPOINT)))
-    if absent and _first_node_with_gpus(inbox):
+    absent = set(open_run.lacking(awaited, (PART, CHECKPOINT)))
+    if absent and _first_node_with_gpus(open_run):
         awaited = [node for node in awaited if node not in absent]
     wait_until(is_over, ended_s + merge_wait_s)
 

@@ -20,32 +20,32 @@ from gpu_metrics.schedulers.slurm.client.record import FieldInUse, write_token
 from gpu_metrics.schedulers.slurm.lookup import gpu_count, look_up_ended
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of
 from gpu_metrics.store.claim import claimed
-from gpu_metrics.store.open_runs import DELIVERED, PART, Inbox
+from gpu_metrics.store.open_runs import DELIVERED, PART, OpenRun
 from gpu_metrics.store.turns import turn
 
 
-def complete(inbox: Inbox, settings: Settings, own: Owner | None = None) -> str | None:
-    """Safe to repeat. If this raises, the parts stay in the inbox for another try.
+def complete(open_run: OpenRun, settings: Settings, own: Owner | None = None) -> str | None:
+    """Safe to repeat. If this raises, the parts stay in the open_run for another try.
 
     `own` has the job as this node's Prolog saw it, which is trusted above the store's copy.
     Returns the problem if only the site's command failed, which is for `sweep` to try again.
     """
 
     def set_aside(damage: Damaged) -> None:
-        log.warn(f"job {inbox.job_id}: {damage}; it is left out, and kept as *.damaged")
-        inbox.set_aside(damage)
+        log.warn(f"job {open_run.job_id}: {damage}; it is left out, and kept as *.damaged")
+        open_run.set_aside(damage)
 
-    user = inbox.user
-    with claimed(inbox), commands.accounting_paced_by(lambda: turn(user.store, user.cluster)):
+    user = open_run.user
+    with claimed(open_run), commands.accounting_paced_by(lambda: turn(user.store, user.cluster)):
         nodes = hostlist.expand(own.job["nodes"]) if own else []
-        if files := inbox.read(nodes, set_aside):
-            inbox.remove(_complete_claimed(inbox, files, settings, own))
-        inbox.clear_marks()
-        return hand_over(inbox, settings)
+        if files := open_run.read(nodes, set_aside):
+            open_run.remove(_complete_claimed(open_run, files, settings, own))
+        open_run.clear_marks()
+        return hand_over(open_run, settings)
 
 
 def _complete_claimed(
-    inbox: Inbox, files: dict[str, NodePart], settings: Settings, own: Owner | None
+    open_run: OpenRun, files: dict[str, NodePart], settings: Settings, own: Owner | None
 ) -> list[str]:
     """Returns the files that are done with, in the order in which they may go."""
     newest = max(files.values(), key=lambda part: part["started_at"])
@@ -57,24 +57,24 @@ def _complete_claimed(
     # Checkpoints first: one that was left alone would wait for its part.
     used = sorted(files, key=lambda name: name.endswith(PART))
     if _may_lack_gpus(parts):
-        facts = facts._replace(gpu_count=gpu_count(inbox.job_id))
+        facts = facts._replace(gpu_count=gpu_count(open_run.job_id))
 
-    earlier = archived_run_of(inbox.user, newest, facts.submit)
+    earlier = archived_run_of(open_run.user, newest, facts.submit)
     if own is None and _is_alone_and_not_first(parts, earlier):
-        conclude(inbox.user, parts, facts, settings)
+        conclude(open_run.user, parts, facts, settings)
         log.inform(
-            f"job {inbox.job_id}: only {newest['node']} is in this store, which may not be shared; "
+            f"job {open_run.job_id}: only {newest['node']} is in this store, which may not be shared; "
             "the record is left to the job's first node"
         )
         return used
 
-    note_if_news(inbox, parts, facts, settings)
-    outcome = conclude(inbox.user, parts, facts, settings)
+    note_if_news(open_run, parts, facts, settings)
+    outcome = conclude(open_run.user, parts, facts, settings)
     if earlier is None:
         _log_gaps(outcome, {part["node"] for name, part in files.items() if name.endswith(PART)})
-    owner = own or _confirmed_owner(inbox, newest, gid)
-    if owner and (note := _deliver_once(inbox, outcome, owner, settings)):
-        conclude(inbox.user, parts, facts, settings, [note])
+    owner = own or _confirmed_owner(open_run, newest, gid)
+    if owner and (note := _deliver_once(open_run, outcome, owner, settings)):
+        conclude(open_run.user, parts, facts, settings, [note])
     if problem:
         raise Failure(problem)
     if record_row and settings.record_field:
@@ -115,10 +115,10 @@ def _log_gaps(outcome: Outcome, handed_in: set[str]) -> None:
         log.inform(f"{job} was suspended for {suspended_s:.0f} s; its figures include that time")
 
 
-def _confirmed_owner(inbox: Inbox, part: NodePart, slurms_gid: int | None) -> Owner | None:
+def _confirmed_owner(open_run: OpenRun, part: NodePart, slurms_gid: int | None) -> Owner | None:
     """The store's owner is not root, so its word alone must not choose whom we write files as."""
     job = part["job"]
-    if slurms_gid is None or job["uid"] != inbox.user.uid:
+    if slurms_gid is None or job["uid"] != open_run.user.uid:
         return None
     return Owner({**job, "gid": slurms_gid})
 
@@ -128,10 +128,12 @@ def _delivery_mark(outcome: Outcome) -> str:
     return f"{DELIVERED}{len(outcome.parts)}-{sum(part['final'] for part in outcome.parts)}"
 
 
-def _deliver_once(inbox: Inbox, outcome: Outcome, owner: Owner, settings: Settings) -> str | None:
+def _deliver_once(
+    open_run: OpenRun, outcome: Outcome, owner: Owner, settings: Settings
+) -> str | None:
     """A note for the summary, if the files could not be written."""
     job, marker = owner.job, _delivery_mark(outcome)
-    if job["report_dir"] is None or inbox.has(marker):
+    if job["report_dir"] is None or open_run.has(marker):
         return None
     try:
         replaced = deliver_reports(outcome, settings, owner)
@@ -141,7 +143,7 @@ def _deliver_once(inbox: Inbox, outcome: Outcome, owner: Owner, settings: Settin
     if replaced:
         names = ", ".join(replaced)
         log.inform(f"job {job['id']}: replaced, and did not open, a link or a pipe named {names}")
-    inbox.mark(marker)
+    open_run.mark(marker)
     return None
 
 

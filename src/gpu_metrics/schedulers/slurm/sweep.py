@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from gpu_metrics.base import log
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.finish.sweep import Attempt, open_inboxes, sweep_inboxes
+from gpu_metrics.finish.sweep import Attempt, open_runs_of, sweep_open_runs
 from gpu_metrics.model import hostlist
 from gpu_metrics.schedulers.slurm.client.job_rows import active_runs
 from gpu_metrics.schedulers.slurm.finisher import finish_each, queue
 from gpu_metrics.schedulers.slurm.merger import complete
 from gpu_metrics.schedulers.slurm.orphans import queue_orphans
 from gpu_metrics.store.claim import ClaimHeld, claimed
-from gpu_metrics.store.open_runs import Inbox
+from gpu_metrics.store.open_runs import OpenRun
 
 # Each may have taken the whole time limit of slurmdbd or the store.
 MAX_FAILURES_IN_A_ROW = 5
@@ -30,25 +30,29 @@ def sweep_node(settings: Settings) -> Iterator[Attempt]:
 
 
 def sweep_store(settings: Settings, cluster: str, skipped: Container[str]) -> Iterator[Attempt]:
-    inboxes = [inbox for inbox in open_inboxes(settings, cluster) if inbox.job_id not in skipped]
+    open_runs = [
+        open_run for open_run in open_runs_of(settings, cluster) if open_run.job_id not in skipped
+    ]
     # Asked after the listing, so that a job which starts in between is not taken for ended.
-    active = active_runs() if inboxes else set()
-    ended = [inbox for inbox in inboxes if (inbox.job_id, inbox.restart) not in active]
-    return sweep_inboxes(ended, settings, lambda inbox: _merge_if_ripe(inbox, settings))
+    active = active_runs() if open_runs else set()
+    ended = [
+        open_run for open_run in open_runs if (open_run.job_id, open_run.restart) not in active
+    ]
+    return sweep_open_runs(ended, settings, lambda open_run: _merge_if_ripe(open_run, settings))
 
 
-def _merge_if_ripe(inbox: Inbox, settings: Settings) -> Attempt | None:
-    if not inbox.has_parts():
+def _merge_if_ripe(open_run: OpenRun, settings: Settings) -> Attempt | None:
+    if not open_run.has_parts():
         # Perhaps only what a killed merger left.
-        with suppress(ClaimHeld), claimed(inbox):
-            inbox.clear_marks()
+        with suppress(ClaimHeld), claimed(open_run):
+            open_run.clear_marks()
         return None
-    parts = list(inbox.read(on_damage=lambda _: None).values())
-    if parts and inbox.lacking(hostlist.expand(parts[0]["job"]["nodes"])):
+    parts = list(open_run.read(on_damage=lambda _: None).values())
+    if parts and open_run.lacking(hostlist.expand(parts[0]["job"]["nodes"])):
         newest = max(part["updated_at"] + (part["clock_step_s"] or 0) for part in parts)
         if abs(time.time() - newest) <= settings.merge_wait_s:
             return None
-    problem = complete(inbox, settings)
+    problem = complete(open_run, settings)
     if problem:
-        log.warn(f"job {inbox.job_id}: {problem}")
-    return Attempt(inbox.job_id, problem)
+        log.warn(f"job {open_run.job_id}: {problem}")
+    return Attempt(open_run.job_id, problem)

@@ -22,7 +22,7 @@ from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, ask_accounting
 from gpu_metrics.schedulers.slurm.node_state import hook_folders, queued_in_memory
 from gpu_metrics.store.archive import archived_runs
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, UserFolder
-from gpu_metrics.store.open_runs import inboxes_in
+from gpu_metrics.store.open_runs import open_runs_in
 
 PERIOD_S = 86400
 MOST_JOBS = 20
@@ -91,8 +91,8 @@ def _summary_of(row: JobRow, user: UserFolder) -> JobSummary | None:
             return run.summary
         if abs(from_rfc3339(job["start"]) - (row.facts.start or 0)) < 1:
             return run.summary
-    for inbox in inboxes_in(user):
-        parts = list(inbox.read().values()) if inbox.job_id == row.raw_id else []
+    for open_run in open_runs_in(user):
+        parts = list(open_run.read().values()) if open_run.job_id == row.raw_id else []
         if parts and parts[0]["started_at"] >= (row.facts.start or 0) - MAX_CLOCK_SKEW_S:
             return merge(parts, JobFacts(), final=False)
     return None
