@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests import scenes
+from tests.clock import FakeClock
 from tests.cluster import why_unavailable
 from tests.cluster.cgroups import equal_share_of_cores
 from tests.standin import StandIn, build_library
@@ -116,3 +117,11 @@ def gpu_metrics(environ, tmp_path):
 @pytest.fixture(scope="session")
 def wide_job():
     return scenes.wide_training()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stands in for the product's clock, in this process."""
+    fake = FakeClock()
+    monkeypatch.setattr("gpu_metrics.base.clock.source", fake)
+    return fake

@@ -3,12 +3,12 @@
 import json
 import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.libc import libc
 from gpu_metrics.base.nfs import despite_stale_handle
@@ -51,7 +51,7 @@ def remove_drafts(folder: Path, older_than_s: float = 0) -> None:
     """Those of writers that were killed."""
     for draft in folder.glob(".draft-*"):
         with suppress(FileNotFoundError):
-            if not older_than_s or time.time() - draft.lstat().st_mtime > older_than_s:
+            if not older_than_s or clock.epoch_s() - draft.lstat().st_mtime > older_than_s:
                 draft.unlink()
 
 

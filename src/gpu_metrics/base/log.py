@@ -2,11 +2,11 @@
 
 import os
 import syslog
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import describe
 from gpu_metrics.base.text import printable
 
@@ -34,7 +34,7 @@ def warn(message: str) -> None:
         return
     _to_syslog(syslog.LOG_WARNING, message)
     with suppress(OSError), open(RECENT_FILE, "ab") as recent:
-        recent.write(f"1 {time.time():.0f} {printable(message)}\n".encode())
+        recent.write(f"1 {clock.epoch_s():.0f} {printable(message)}\n".encode())
         if recent.tell() > _MAX_RECENT_BYTES:
             os.replace(RECENT_FILE, f"{RECENT_FILE}.old")
 

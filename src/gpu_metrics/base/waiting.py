@@ -2,11 +2,11 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 
 T = TypeVar("T")
@@ -20,10 +20,10 @@ def wait_until(condition: Callable[[], bool], deadline_s: float, max_pause_s: fl
     """Whether it came true by then. The deadline is on the monotonic clock."""
     pause_s = min(0.01, max_pause_s)
     while not condition():
-        left_s = deadline_s - time.monotonic()
+        left_s = deadline_s - clock.monotonic_s()
         if left_s <= 0:
             return False
-        time.sleep(min(pause_s, left_s))
+        clock.sleep(min(pause_s, left_s))
         pause_s = min(pause_s * 1.3, max_pause_s)
     return True
 

@@ -1,12 +1,11 @@
 """What `sweep` does in the store, under any scheduler."""
 
 import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import describe
 from gpu_metrics.base.waiting import exit_if_stuck
 from gpu_metrics.config.settings import Settings
@@ -75,7 +74,7 @@ def apply_retention(settings: Settings, cluster: str) -> int:
     """How many runs were removed."""
     if settings.retention_s is None:
         return 0
-    cutoff = time.time() - settings.retention_s
+    cutoff = clock.epoch_s() - settings.retention_s
     return sum(
         remove_runs_ended_before(user, cutoff, lambda line: log.warn(f"{line}; it is kept"))
         for user in user_folders(settings.store_spec(), cluster)

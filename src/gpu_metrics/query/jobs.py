@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.model.row import Row, Run, row_of
@@ -78,7 +78,9 @@ def _counted_at(run: Run) -> float:
     if end := run.job["end"]:
         return from_rfc3339(end)
     return (
-        from_rfc3339(run.summary["updated_at"]) if run.summary and not run.booking else time.time()
+        from_rfc3339(run.summary["updated_at"])
+        if run.summary and not run.booking
+        else clock.epoch_s()
     )
 
 
@@ -96,5 +98,5 @@ def _idle_now_s(run: Run) -> float | None:
 
 
 def _is_fresh(summary: JobSummary) -> bool:
-    not_before = time.time() - period_s(summary["nodes"]["expected"]) - _FRESH_MARGIN_S
+    not_before = clock.epoch_s() - period_s(summary["nodes"]["expected"]) - _FRESH_MARGIN_S
     return all(from_rfc3339(gpu["measured_to"]) >= not_before for gpu in summary["gpus"])

@@ -1,9 +1,8 @@
 """One node's running account of a job's GPUs."""
 
-import time
 from collections.abc import Mapping
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.devices.gpu import Gpu
 from gpu_metrics.model.allocation import Allocation
@@ -26,13 +25,13 @@ class Account:
             Watch(allocation, held, gpus_by_uuid.get(held["uuid"]))
             for held in candidates(allocation)
         ]
-        self._measured_from = time.time()
-        self._origin_s = time.monotonic()
+        self._measured_from = clock.epoch_s()
+        self._origin_s = clock.monotonic_s()
         self._last_reading_s = 0.0
         self._clock_step_s: float | None = None
 
     def age_s(self) -> float:
-        return time.monotonic() - self._origin_s
+        return clock.monotonic_s() - self._origin_s
 
     def read(self, *, is_last: bool = False, edge: Edge | None = None) -> float:
         """Take a reading, and return its time."""
@@ -58,7 +57,7 @@ class Account:
         edge.add_straddling_steps()
 
     def _note_clock_step(self) -> None:
-        step_s = time.time() - self._measured_from - self.age_s()
+        step_s = clock.epoch_s() - self._measured_from - self.age_s()
         if abs(step_s - (self._clock_step_s or 0)) < MIN_CLOCK_STEP_S:
             return
         if self._clock_step_s is None:

@@ -5,9 +5,9 @@ import os
 import select
 import signal
 import threading
-import time
 from typing import Literal
 
+from gpu_metrics.base import clock
 from gpu_metrics.sampler.folder import STOP
 
 STDIN = 0
@@ -21,7 +21,7 @@ def exit_soon_after_hangup() -> None:
         hangup = select.poll()
         hangup.register(STDIN, select.POLLHUP)
         hangup.poll()
-        time.sleep(DEADLINE_S)
+        clock.sleep(DEADLINE_S)
         os._exit(1)
 
     # Slurm's pipe is open both ways and never hangs up. There the finisher is the deadline.

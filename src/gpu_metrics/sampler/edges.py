@@ -6,10 +6,10 @@ end, and keep the part of it that lies inside.
 """
 
 import math
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import Gpu, Level, Reading, Span
 from gpu_metrics.sampler.totals import GpuTotals
 
@@ -47,7 +47,7 @@ class Edge:
         deadline_s = self._clock() + MAX_WAIT_S
         self._look()
         while self._awaited and self._clock() < deadline_s:
-            time.sleep(LOOK_EVERY_S)
+            clock.sleep(LOOK_EVERY_S)
             self._look()
         for step, spans in self._ended:
             inside = [_cut(span, *step.inside_s) for span in spans]

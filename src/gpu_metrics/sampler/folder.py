@@ -1,9 +1,9 @@
 """The folder and the commands through which a launcher deals with its sampler."""
 
 import sys
-import time
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.files import read_json, to_json, write_atomically
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.model.allocation import Allocation
@@ -38,4 +38,4 @@ class SamplerFolder:
         return read_json(self.checkpoint_file) if self.checkpoint_file.exists() else None
 
     def wait_for_checkpoint(self, timeout_s: float) -> None:
-        wait_until(self.checkpoint_file.exists, time.monotonic() + timeout_s, max_pause_s=0.005)
+        wait_until(self.checkpoint_file.exists, clock.monotonic_s() + timeout_s, max_pause_s=0.005)

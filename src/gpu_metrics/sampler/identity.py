@@ -5,11 +5,11 @@ By then the node may not know the user: nss_slurm answers only inside a running 
 
 import os
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.model.allocation import Allocation
@@ -48,7 +48,7 @@ def _watch(allocation: Allocation, folder: SamplerFolder) -> None:
                 record = {"schema": SCHEMA, **identity._asdict()}
                 write_atomically(folder.identity_file, to_json(record), 0o600, sync=False)
                 return
-        time.sleep(pause_s)
+        clock.sleep(pause_s)
         pause_s = min(pause_s * 1.3, LONGEST_PAUSE_S)
 
 

@@ -7,9 +7,9 @@ watches slurmd's own files for a hint, and only then runs the command that asks.
 import os
 import re
 import threading
-import time
 from contextlib import suppress
 
+from gpu_metrics.base import clock
 from gpu_metrics.model.allocation import Allocation, Slurmd
 
 FIRST_PAUSE_S = 2.0
@@ -48,7 +48,7 @@ def seems_revoked(cred_state: bytes, job_id: int, started_at: float) -> bool:
     record = re.escape(job_id.to_bytes(4, "big")) + rb"(?:.{4}\xff\xff\xff\xfe)?(.{8})(.{8})"
     for times in re.findall(record, cred_state, re.DOTALL):
         revoked_at, created_at = (int.from_bytes(stamp, "big") for stamp in times)
-        if started_at - _A_DAY_S < created_at <= revoked_at + 1 < time.time() + _A_DAY_S:
+        if started_at - _A_DAY_S < created_at <= revoked_at + 1 < clock.epoch_s() + _A_DAY_S:
             return True
     return False
 
@@ -56,10 +56,10 @@ def seems_revoked(cred_state: bytes, job_id: int, started_at: float) -> bool:
 def _watch(slurmd: Slurmd, allocation: Allocation) -> None:
     # A hint is slurmd's pid and whether it has revoked the job. Each is followed up once.
     settled = previous = (slurmd["pid"], False)
-    began_s, pause_s = time.monotonic(), FIRST_PAUSE_S
+    began_s, pause_s = clock.monotonic_s(), FIRST_PAUSE_S
     while True:
-        time.sleep(pause_s)
-        pause_s = min(FIRST_PAUSE_S + (time.monotonic() - began_s) / 10, LONGEST_PAUSE_S)
+        clock.sleep(pause_s)
+        pause_s = min(FIRST_PAUSE_S + (clock.monotonic_s() - began_s) / 10, LONGEST_PAUSE_S)
         if has_steps(slurmd, allocation):
             continue
         hint = slurmd_process(slurmd["pid_file"]), _is_revoked(slurmd, allocation)

@@ -4,8 +4,7 @@ Each job has a sampler of its own. They all divide the card's figures over the s
 node's clock and by the same weights, so that their parts cannot add up to more than the card's.
 """
 
-import time
-
+from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import Gpu, Level, Quantity, Reading, Span
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
@@ -26,7 +25,7 @@ class _Unknown(Exception):
 
 
 def until_next_window_s() -> float:
-    return WINDOW_S - time.monotonic() % WINDOW_S
+    return WINDOW_S - clock.monotonic_s() % WINDOW_S
 
 
 class Share:
@@ -34,7 +33,7 @@ class Share:
         self.totals = GpuTotals()
         self.problems: dict[Quantity, str] = {}
         self._held, self._gpu, self._table = held, gpu, table
-        self._window = time.monotonic() // WINDOW_S
+        self._window = clock.monotonic_s() // WINDOW_S
         self._util, self._power = Integral(), Integral()
         self._seen: dict[int, Seen] = {}
         self._was_listed = True
@@ -54,7 +53,7 @@ class Share:
             self._power.add(span)
         self._seen |= {item.process.pid: item for item in seen or ()}
         self._was_listed &= seen is not None
-        window = time.monotonic() // WINDOW_S
+        window = clock.monotonic_s() // WINDOW_S
         if window != self._window or is_last:
             self._settle(now_s)
             self._window, self._was_listed = window, seen is not None

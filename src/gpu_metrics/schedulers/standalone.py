@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.config.settings import user_name
@@ -65,7 +66,7 @@ def local_allocation(
         schema=SCHEMA,
         job=job,
         node=host,
-        started_at=time.time(),
+        started_at=clock.epoch_s(),
         simulated=simulated,
         gpus=[whole_gpu(uuid) for uuid in uuids],
         owner={"root_pid": os.getpid(), "sluid": None},

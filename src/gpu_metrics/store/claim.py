@@ -9,11 +9,11 @@ import itertools
 import os
 import shutil
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.base.proc import pid_space
@@ -72,7 +72,12 @@ def _take(open_run: OpenRun) -> int:
 
 
 def _sign(claim: Path) -> None:
-    holder = {"schema": SCHEMA, "taken_at": time.time(), "host": pid_space(), "group": os.getpgrp()}
+    holder = {
+        "schema": SCHEMA,
+        "taken_at": clock.epoch_s(),
+        "host": pid_space(),
+        "group": os.getpgrp(),
+    }
     # Unsigned, as on a full store, it still holds.
     with suppress(OSError):
         write_atomically(claim / "holder", to_json(holder), sync=False)
@@ -90,7 +95,7 @@ def _is_dead(claim: Path) -> bool:
         return True
     except (OSError, Failure, LookupError, TypeError, ValueError):
         taken_at = claim.stat().st_mtime
-    return time.time() - taken_at > STALE_AFTER_S
+    return clock.epoch_s() - taken_at > STALE_AFTER_S
 
 
 def _release(open_run: OpenRun, number: int) -> None:

@@ -2,11 +2,11 @@
 
 import errno
 import os
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.files import (
     SCHEMA,
     Damaged,
@@ -91,7 +91,7 @@ class OpenRun:
         """Now, for a file that has just gone."""
         with as_store_owner(self.user.store), suppress(FileNotFoundError):
             return (self.path / name).stat().st_mtime
-        return time.time()
+        return clock.epoch_s()
 
     def read(
         self, nodes: Iterable[str] = (), on_damage: Callable[[Damaged], None] | None = None

@@ -2,11 +2,11 @@
 
 import os
 import random
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, make_folder
 from gpu_metrics.base.proc import pid_space
@@ -29,11 +29,11 @@ class NoTurn(Failure):
 def turn(store: StoreSpec, cluster: str) -> Iterator[None]:
     """Waits until fewer than AT_A_TIME of the cluster's finishers are inside."""
     folder = _folder(store, cluster)
-    deadline_s, pause_s = time.monotonic() + MAX_WAIT_S, 0.05
+    deadline_s, pause_s = clock.monotonic_s() + MAX_WAIT_S, 0.05
     while not (seat := _take_seat(store, folder)):
-        if time.monotonic() > deadline_s:
+        if clock.monotonic_s() > deadline_s:
             raise NoTurn(f"accounting is busy: no turn came in {MAX_WAIT_S} s")
-        time.sleep(random.uniform(0, pause_s))
+        clock.sleep(random.uniform(0, pause_s))
         pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
     try:
         yield
@@ -47,13 +47,13 @@ def is_due(store: StoreSpec, cluster: str, chore: str, period_s: float) -> bool:
     stamp = _folder(store, cluster) / chore
     with as_store_owner(store):
         with suppress(FileNotFoundError):
-            if abs(time.time() - stamp.stat().st_mtime) < period_s:
+            if abs(clock.epoch_s() - stamp.stat().st_mtime) < period_s:
                 return False
         # Where nothing was ever stored there is nothing to do, and perhaps no mount.
         if not stamp.parent.parent.is_dir():
             return False
         make_folder(stamp)
-        os.utime(stamp, (time.time(),) * 2)
+        os.utime(stamp, (clock.epoch_s(),) * 2)
     return True
 
 
@@ -68,7 +68,7 @@ def _take_seat(store: StoreSpec, folder: Path) -> Path | None:
         for seat in seats:
             # A link, so that one step both takes the seat and says by whom.
             with suppress(FileExistsError):
-                seat.symlink_to(f"{SCHEMA} {time.time():.0f} {os.getpid()} {pid_space()}")
+                seat.symlink_to(f"{SCHEMA} {clock.epoch_s():.0f} {os.getpid()} {pid_space()}")
                 return seat
         with suppress(OSError):
             if _is_abandoned(os.readlink(seats[0])):
@@ -80,5 +80,5 @@ def _is_abandoned(holder: str) -> bool:
     with suppress(ValueError):
         _, taken_at, pid, space = holder.split(" ", 3)
         is_dead = space == pid_space() and not os.path.exists(f"/proc/{pid}")
-        return is_dead or abs(time.time() - int(taken_at)) > STALE_AFTER_S
+        return is_dead or abs(clock.epoch_s() - int(taken_at)) > STALE_AFTER_S
     return True

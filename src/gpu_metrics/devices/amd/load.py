@@ -40,9 +40,9 @@ class CardLoad:
         look.explain(self._busy.problem, "util_pct")
         levels["mem_activity_pct"] = self._mem_activity.read(now_s, table, self._mem_busy.read())
         look.explain(self._mem_busy.problem, "mem_activity_pct")
-        for level, clock in self._clocks.items():
-            look.set_level(level, clock.read())
-            look.explain(clock.problem, level)
+        for level, gauge in self._clocks.items():
+            look.set_level(level, gauge.read())
+            look.explain(gauge.problem, level)
         look.set_peak("temp_max_c", self._temperature.read())
         look.explain(self._temperature.problem, "temp_max_c")
 

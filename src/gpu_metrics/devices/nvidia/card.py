@@ -178,11 +178,11 @@ class NvidiaGpu:
                 reading.peaks[peak] = value
             else:
                 self._explain(peak, gauge.problem)
-        for level, clock in self._clocks.items():
-            if (mhz := clock.read()) is not None:
+        for level, gauge in self._clocks.items():
+            if (mhz := gauge.read()) is not None:
                 reading.levels[level] = self._since_last(now_s, mhz)
             else:
-                self._explain(level, clock.problem)
+                self._explain(level, gauge.problem)
 
     def _read_memory(self, reading: Reading, now_s: float) -> None:
         memory = self._memory.read()

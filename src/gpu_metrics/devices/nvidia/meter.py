@@ -1,11 +1,11 @@
 """An NVIDIA card and its MIG slices at this moment. Use it once the driver is started."""
 
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import pynvml
 
+from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import MAX_POWER_W, MAX_TEMP_C, MIB, DriverError, Level
 from gpu_metrics.devices.meter import (
     MIN_RATE_GAP_S,
@@ -126,7 +126,7 @@ class _Device:
         self._means: dict[Level, float] = {}
         self._processes = Processes(handle)
         self._samples = Probe(
-            lambda: self._processes.samples(int((time.time() - _PROCESS_WINDOW_S) * 1e6))
+            lambda: self._processes.samples(int((clock.epoch_s() - _PROCESS_WINDOW_S) * 1e6))
         )
 
     def figures(self, now_s: float) -> Figures:

@@ -1,11 +1,11 @@
 """The processes on one GPU or MIG slice, and which of them kept it busy."""
 
-import time
 from collections import defaultdict
 from typing import Any
 
 import pynvml
 
+from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import MIB, GpuProcess
 from gpu_metrics.devices.nvidia.driver import Probe
 
@@ -58,7 +58,7 @@ class Processes:
                 return []
             raise
         # A stamp from the future would hide every later sample.
-        latest_us = (time.time() + 60) * 1e6
+        latest_us = (clock.epoch_s() + 60) * 1e6
         return [
             sample
             for sample in samples

@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 
 import pynvml
 
+from gpu_metrics.base import clock
 from gpu_metrics.devices.nvidia.card import NvidiaGpu
 from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session
 from gpu_metrics.devices.nvidia.inventory import Card
@@ -106,10 +107,10 @@ def _act_as_sampler(uuids: list[str]) -> None:
             stack.callback(gpu.close)
         for _ in range(READINGS):
             for gpu in gpus:
-                gpu.read(time.monotonic())
+                gpu.read(clock.monotonic_s())
                 gpu.processes()
                 gpu.activity_by_pid()
-            time.sleep(READING_EVERY_S)
+            clock.sleep(READING_EVERY_S)
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """Joins Slurm's list of runs with the store's, so that each run counts once."""
 
 import os
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import failure_told
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import ArrayOutcome, summarize, summarize_array
@@ -54,7 +54,7 @@ def runs_around(
         accounted = bookings.rows_in_period(uids, since - _MARGIN_S, until + _MARGIN_S, is_wanted)
         for blind_spot in bookings.blind_spots(of_others=uids != [os.getuid()]):
             on_gap(blind_spot)
-    if until > time.time() - _MARGIN_S:
+    if until > clock.epoch_s() - _MARGIN_S:
         with suppress(SlurmError):
             live = list(filter(is_wanted, ask_controller("--states=running,suspended")))
     return _joined(bookings.as_runs(accounted, live), archived, unmerged, settings)
@@ -171,7 +171,7 @@ def _day(epoch_s: float) -> float:
 
 def _distance_s(rows: RunRows, moment: float) -> float:
     """From the run's time. A site's own Prolog can put ours well after the start."""
-    start, end = rows[0].facts.start or 0, rows[-1].facts.end or time.time()
+    start, end = rows[0].facts.start or 0, rows[-1].facts.end or clock.epoch_s()
     return max(start - moment, moment - end, 0)
 
 

@@ -8,10 +8,9 @@ ENDING is the tasks' worst wait status, `lost` if the shell died, or `unknown`.
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.model.part import NodePart
@@ -32,14 +31,14 @@ MERGING, MERGED = "merging", "merged"
 
 
 def finish(folder: NodeFolder, job_id: int, shell_rank: int, ending: str, cpu_ticks: str) -> None:
-    stopped_s = time.monotonic()
+    stopped_s = clock.monotonic_s()
     wait_until(folder.is_decided, stopped_s + PEERS_WAIT_S)
     if not folder.allocation_file.exists():
         sys.stdout.buffer.write(folder.declined_text())
         return
     with connected() as instance:
         # From now, since an instant job's sampler may only just be starting.
-        part = _last_part(folder, time.monotonic() + SAMPLER_WAIT_S)
+        part = _last_part(folder, clock.monotonic_s() + SAMPLER_WAIT_S)
         job = instance.job(job_id)
         node = job.nodes[shell_rank]
         entry = Entry(

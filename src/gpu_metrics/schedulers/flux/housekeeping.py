@@ -5,10 +5,9 @@ python -m gpu_metrics.schedulers.flux.housekeeping JOB_ID...
 
 import pwd
 import sys
-import time
 from contextlib import suppress
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.text import printable
@@ -36,7 +35,7 @@ SUPPLIED = "Flux gives the GPUs and the time. The other figures were supplied by
 
 def copy_to_store(instance: Instance, job_id: int, settings: Settings) -> None:
     # The eventlog reaches the KVS a moment after housekeeping starts.
-    if not wait_until(lambda: bool(instance.job(job_id).facts.end), time.monotonic() + 2):
+    if not wait_until(lambda: bool(instance.job(job_id).facts.end), clock.monotonic_s() + 2):
         raise Failure("it has not ended")
     job = instance.job(job_id)
     if not job.gpu_nodes or settings.mode == "off":

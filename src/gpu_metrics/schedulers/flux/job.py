@@ -2,10 +2,10 @@
 
 import json
 import os
-import time
 from collections import Counter
 from typing import Any, NamedTuple
 
+from gpu_metrics.base import clock
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
@@ -60,7 +60,7 @@ class FluxJob(NamedTuple):
 
     def booking(self) -> Booking:
         facts = self.facts
-        held_s = max((facts.end or time.time()) - facts.start, 0) if facts.start else 0
+        held_s = max((facts.end or clock.epoch_s()) - facts.start, 0) if facts.start else 0
         job = job_of(
             facts,
             scheduler="flux",

@@ -1,8 +1,8 @@
 """Why a run that Slurm knows has no figures in the store."""
 
 import math
-import time
 
+from gpu_metrics.base import clock
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.bookings import blind_spots
@@ -39,7 +39,7 @@ def why_no_figures(row: JobRow, settings: Settings) -> str:
         return f"it has only just started; the first figures come within {FIRST_FIGURES_S} s"
     if not settings.store.is_dir():
         return "the store is not there on this host"
-    age_s = time.time() - (row.facts.end or time.time())
+    age_s = clock.epoch_s() - (row.facts.end or clock.epoch_s())
     if settings.retention_s and age_s > settings.retention_s:
         return "the site does not keep runs that old"
     reason = (

@@ -2,11 +2,11 @@
 
 import os
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from gpu_metrics.base import clock
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
@@ -31,7 +31,7 @@ def rows_in_period(
     def ask(first_s: int, last_s: int) -> list[JobRow]:
         return ask_accounting(whose, *commands.period(first_s, last_s), timeout_s=_TIMEOUT_S)
 
-    first_s, last_s = max(int(since), 86400), int(min(until, time.time() + _CLOCK_MARGIN_S))
+    first_s, last_s = max(int(since), 86400), int(min(until, clock.epoch_s() + _CLOCK_MARGIN_S))
     for found in commands.in_slices(first_s, last_s, ask, _SLICE_S) if first_s <= last_s else ():
         rows |= {(row.raw_id, row.facts.submit): row for row in filter(is_wanted, found)}
     # The rest of a resized job may lie outside the period.
@@ -61,7 +61,7 @@ def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[RunRows
 def held_s(row: JobRow) -> float:
     """A resized job's last row has the whole job's start, and the resize as its submit time."""
     facts = row.facts
-    since_s = (facts.end or time.time()) - max(facts.start or 0, facts.submit or 0)
+    since_s = (facts.end or clock.epoch_s()) - max(facts.start or 0, facts.submit or 0)
     return max(min(row.elapsed_s, since_s), 0)
 
 

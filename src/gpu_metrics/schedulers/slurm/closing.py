@@ -8,10 +8,9 @@ python -m gpu_metrics.schedulers.slurm.closing client JOB PARTITION
 
 import os
 import sys
-import time
 from pathlib import Path
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
@@ -32,7 +31,7 @@ POLL_S = 0.03
 
 
 def from_sampler(job_id: str, hook: HookFolder) -> str:
-    deadline_s = time.monotonic() + WAIT_S
+    deadline_s = clock.monotonic_s() + WAIT_S
     sampler = SamplerFolder(hook.state_link)
     stale = sampler.read_checkpoint()
     stale_at = stale["updated_at"] if stale else 0
@@ -57,7 +56,7 @@ def from_store(job_id: str, partition: str) -> str:
     settings = load_settings()
     if reason := settings.why_unmeasured(Spec(), partition):
         return _not_measured(job_id, reason)
-    deadline_s = time.monotonic() + WAIT_S
+    deadline_s = clock.monotonic_s() + WAIT_S
     while True:
         run = find_run(folders_to_search(settings, own_only=True), job_id)
         outcome = None
@@ -65,11 +64,14 @@ def from_store(job_id: str, partition: str) -> str:
             outcome = Outcome(merge(run, JobFacts(), final=False), newest_per_node(run))
         elif run:
             outcome = Outcome(run.summary, run.sources()[0])
-        if outcome and from_rfc3339(outcome.summary["updated_at"]) < time.time() - MAX_CLOCK_SKEW_S:
+        if (
+            outcome
+            and from_rfc3339(outcome.summary["updated_at"]) < clock.epoch_s() - MAX_CLOCK_SKEW_S
+        ):
             outcome = None  # An earlier job with this id.
-        if (outcome and _is_whole(outcome)) or time.monotonic() > deadline_s:
+        if (outcome and _is_whole(outcome)) or clock.monotonic_s() > deadline_s:
             return _lines(job_id, outcome, settings)
-        time.sleep(POLL_S)
+        clock.sleep(POLL_S)
 
 
 def _is_whole(outcome: Outcome) -> bool:

@@ -6,12 +6,11 @@ python -m gpu_metrics.schedulers.slurm.finisher [RUN_FOLDER]
 
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from gpu_metrics.base import heap, log
+from gpu_metrics.base import clock, heap, log
 from gpu_metrics.base.errors import describe
 from gpu_metrics.base.files import names_in, to_json
 from gpu_metrics.base.waiting import in_time, wait_until
@@ -78,10 +77,10 @@ def _finish(run: RunFolder, settings: Callable[[], Settings]) -> bool:
         except (BlockingIOError, FileNotFoundError):
             return False
         is_first_try = not run.ended_mark.exists()
-        ended_s = time.monotonic() - run.ended_s_ago()
+        ended_s = clock.monotonic_s() - run.ended_s_ago()
         run.end_sampler()
         if not run.allocation_file.exists():
-            if run.done_mark.exists() or time.monotonic() - ended_s > ABANDONED_AFTER_S:
+            if run.done_mark.exists() or clock.monotonic_s() - ended_s > ABANDONED_AFTER_S:
                 run.remove()
             elif is_first_try:
                 log.warn(f"job {run.job_id} is not measured: its launcher died or hung")

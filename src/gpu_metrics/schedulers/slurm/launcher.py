@@ -5,13 +5,12 @@ python -m gpu_metrics.schedulers.slurm.launcher HOOK_FOLDER
 
 import os
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.waiting import in_time
@@ -108,7 +107,7 @@ def _prolog_time(hook: HookFolder) -> float:
     try:
         return (hook.path / "group").stat().st_mtime
     except FileNotFoundError:
-        return time.time()
+        return clock.epoch_s()
 
 
 def _decline(hook: HookFolder, reason: str) -> None:

@@ -1,10 +1,10 @@
 """Which of Slurm's rows is the run that a node measured. An id alone does not say."""
 
 import math
-import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpu_metrics.base import clock
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
@@ -52,7 +52,7 @@ def look_up_ended(part: NodePart) -> Lookup:
             problem = str(error)
         return Lookup(_with_final_state(facts, part), None, problem, gid)
     if row is None:
-        if time.time() - part["updated_at"] < LOST_ROW_AFTER_S:
+        if clock.epoch_s() - part["updated_at"] < LOST_ROW_AFTER_S:
             problem = problem or "accounting does not show the job as ended"
         return Lookup(_with_final_state(facts, part), None, problem, gid)
 
@@ -108,7 +108,7 @@ def _with_final_state(facts: JobFacts, part: NodePart) -> JobFacts:
     for pause_s in (0.3, 1, 2, 4):
         if facts.state != "COMPLETING":
             return facts
-        time.sleep(pause_s)
+        clock.sleep(pause_s)
         fresh = _controller_facts(part)
         facts = fresh if fresh.state else facts
     return facts._replace(state=None) if facts.state == "COMPLETING" else facts
@@ -116,7 +116,7 @@ def _with_final_state(facts: JobFacts, part: NodePart) -> JobFacts:
 
 def _wait_for_accounting(part: NodePart, submit: float | None) -> JobRow | None:
     """The run's row, once that shows it as ended."""
-    deadline_s = time.monotonic() + ACCOUNTING_LAG_S
+    deadline_s = clock.monotonic_s() + ACCOUNTING_LAG_S
     pause_s = 0.1
     while True:
         job_id = part["job"]["id"]
@@ -124,9 +124,9 @@ def _wait_for_accounting(part: NodePart, submit: float | None) -> JobRow | None:
         row = _pick_row(rows, part, submit)
         if row and row.has_ended:
             return row
-        if time.monotonic() + pause_s > deadline_s:
+        if clock.monotonic_s() + pause_s > deadline_s:
             return None
-        time.sleep(pause_s)
+        clock.sleep(pause_s)
         pause_s = min(pause_s * 2, 2)
 
 

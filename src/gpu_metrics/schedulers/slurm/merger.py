@@ -63,8 +63,8 @@ def _complete_claimed(
     if own is None and _is_alone_and_not_first(parts, earlier):
         conclude(open_run.user, parts, facts, settings)
         log.inform(
-            f"job {open_run.job_id}: only {newest['node']} is in this store, which may not be shared; "
-            "the record is left to the job's first node"
+            f"job {open_run.job_id}: only {newest['node']} is in this store, "
+            "which may not be shared; the record is left to the job's first node"
         )
         return used
 

@@ -4,12 +4,11 @@ The Epilog leaves a file for each in node/missed: its variables, with a NUL afte
 """
 
 import os
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.child import in_child
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, make_folder, names_in, to_json
@@ -124,5 +123,5 @@ def _settled_row(job: JobRun) -> JobRow | None:
         return not (job["restart"] and rows and rows[0].facts.state == "COMPLETING")
 
     with suppress(SlurmError):
-        wait_until(is_settled, time.monotonic() + COMPLETING_WAIT_S)
+        wait_until(is_settled, clock.monotonic_s() + COMPLETING_WAIT_S)
     return rows[0] if rows else None

@@ -9,11 +9,11 @@ import fcntl
 import os
 import shutil
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, names_in, read_json, to_json, write_atomically
 from gpu_metrics.base.proc import boot_id
@@ -89,7 +89,7 @@ class RunFolder(SamplerFolder):
             pid = int(identity.split()[0])
         except (FileNotFoundError, IndexError):
             return
-        deadline_s = time.monotonic() + SAMPLER_EXIT_TIMEOUT_S
+        deadline_s = clock.monotonic_s() + SAMPLER_EXIT_TIMEOUT_S
         if not wait_until(lambda: _identity(pid) != identity, deadline_s, max_pause_s=0.1):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -98,7 +98,7 @@ class RunFolder(SamplerFolder):
         """Since a finisher first came to this run."""
         if not self.ended_mark.exists():
             self.ended_mark.touch()
-        return max(time.time() - self.ended_mark.stat().st_mtime, 0)
+        return max(clock.epoch_s() - self.ended_mark.stat().st_mtime, 0)
 
     def problem(self) -> str | None:
         """Why the last attempt to finish it failed."""

@@ -5,11 +5,11 @@ their own. So a number can lead to another GPU than the one that Slurm gave.
 """
 
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
 from gpu_metrics.base.waiting import wait_until
@@ -73,7 +73,7 @@ def given_by_slurm(numbered_uuids: list[str], environ: Mapping[str, str], hook: 
         return numbered_uuids
     with suppress(Failure, OSError):
         if not constrains_devices(SlurmConf(Path(conf_file))):
-            wait_until(_public_file(node).exists, time.monotonic() + LAUNCHER_WAIT_S)
+            wait_until(_public_file(node).exists, clock.monotonic_s() + LAUNCHER_WAIT_S)
             leads_to = read_json(_public_file(node))["leads_to"]
             given = {theirs: ours for ours, theirs in leads_to.items()}
             return [given.get(uuid, uuid) for uuid in numbered_uuids]

@@ -1,10 +1,9 @@
 """Completes what a fault left undone: this node's queue, and the store's unmerged runs."""
 
-import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
 
-from gpu_metrics.base import log
+from gpu_metrics.base import clock, log
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.sweep import Attempt, open_runs_of, sweep_open_runs
 from gpu_metrics.model import hostlist
@@ -50,7 +49,7 @@ def _merge_if_ripe(open_run: OpenRun, settings: Settings) -> Attempt | None:
     parts = list(open_run.read(on_damage=lambda _: None).values())
     if parts and open_run.lacking(hostlist.expand(parts[0]["job"]["nodes"])):
         newest = max(part["updated_at"] + (part["clock_step_s"] or 0) for part in parts)
-        if abs(time.time() - newest) <= settings.merge_wait_s:
+        if abs(clock.epoch_s() - newest) <= settings.merge_wait_s:
             return None
     problem = complete(open_run, settings)
     if problem:

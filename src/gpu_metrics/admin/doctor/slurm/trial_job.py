@@ -15,7 +15,7 @@ from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.model.token import TOKEN, format_token
-from gpu_metrics.query.stored import ArchiveEntry, find_run
+from gpu_metrics.query.stored import FoundRun, find_run
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import (
@@ -175,7 +175,7 @@ class _Trial:
         rows = controller_rows(self._job_id)
         return next((row for row in rows if row.facts.state not in states), None)
 
-    def _stored(self) -> ArchiveEntry | None:
+    def _stored(self) -> FoundRun | None:
         (row,) = controller_rows(self._job_id)
         user = UserFolder(self._settings.store_for_reading(), row.cluster, row.uid)
         whom = f"the store {self._settings.store}"

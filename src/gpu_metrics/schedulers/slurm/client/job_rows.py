@@ -1,9 +1,9 @@
 """Jobs' rows in the controller and in accounting."""
 
 import re
-import time
 from typing import NamedTuple
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.text import readable
 from gpu_metrics.model.summary import Job, JobFacts, job_of
 from gpu_metrics.schedulers.slurm.client import commands, fields
@@ -120,7 +120,7 @@ def _from_controller(printed: dict[str, str]) -> JobRow:
     facts = row.facts
     if facts.start and facts.state != "COMPLETING":
         # squeue tells of suspensions only by leaving them out of the time used.
-        suspended_s = round((facts.end or time.time()) - facts.start - row.elapsed_s)
+        suspended_s = round((facts.end or clock.epoch_s()) - facts.start - row.elapsed_s)
         facts = facts._replace(suspended_s=suspended_s if suspended_s > 5 else None)
     return row._replace(facts=facts, restart=int(printed["RestartCnt"]))
 

@@ -1,9 +1,9 @@
 """What accounting knows of a run's steps, CPU time and memory."""
 
 import re
-import time
 from contextlib import suppress
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.text import readable
 from gpu_metrics.model.steps import longest_steps
 from gpu_metrics.model.summary import JobFacts, StepFacts
@@ -28,7 +28,7 @@ def with_usage(row: JobRow, *, wait: bool) -> JobFacts:
         for pause_s in _PAUSES_S if wait else ():
             if all(map(_has_ended, steps)):
                 break
-            time.sleep(pause_s)
+            clock.sleep(pause_s)
             job, steps = _ask(row)
         if job:
             return _facts(row, job, steps)
