@@ -42,3 +42,7 @@ def instance_name(first_host: str, state_folder: str) -> str:
     """
     digest = hashlib.sha256(os.fsencode(f"{first_host}:{state_folder}")).hexdigest()
     return f"flux-{first_host}-{digest[:8]}"
+
+
+def is_instance_name(name: str) -> bool:
+    return bool(re.fullmatch(r"flux-.+-[0-9a-f]{8}", name))

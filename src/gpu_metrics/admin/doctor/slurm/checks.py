@@ -27,7 +27,6 @@ from gpu_metrics.admin.install.slurm.site import (
     Site,
     find_site,
     runs_hook,
-    script_text,
     scripts_naming_hooks,
 )
 from gpu_metrics.base.errors import Failure, describe
@@ -36,6 +35,7 @@ from gpu_metrics.schedulers.slurm import paths
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.installed import script_text
 from gpu_metrics.schedulers.slurm.node_gres import configured_gres, registered_gres
 
 TIMEOUT_S = 10

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_metrics.admin.install.files import Step
-from gpu_metrics.admin.install.slurm.site import Site, script_text, scripts_naming_hooks
+from gpu_metrics.admin.install.slurm.site import Site, scripts_naming_hooks
 from gpu_metrics.schedulers.slurm.client.conf import Setting, SlurmConf
+from gpu_metrics.schedulers.slurm.installed import script_text
 from gpu_metrics.schedulers.slurm.paths import EPILOG, PLUGSTACK, PROLOG
 
 _FLAGS_WITH_ALLOC = {"alloc", "contain", "nohold", "runinjob", "x11", "forcerequeueonfail"}

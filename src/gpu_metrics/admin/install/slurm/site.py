@@ -1,9 +1,6 @@
 """What this site's Slurm is and where it lives, found with no daemon running."""
 
-import os
 import re
-import shlex
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +10,12 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.conf import Setting, SlurmConf
-from gpu_metrics.schedulers.slurm.paths import DETACHED, EPILOG, PROLOG
+from gpu_metrics.schedulers.slurm.installed import find_conf, find_prefix, script_text, usual_confs
+from gpu_metrics.schedulers.slurm.installed import local_cluster as local_cluster
+from gpu_metrics.schedulers.slurm.installed import use_installed_slurm as use_installed_slurm
+from gpu_metrics.schedulers.slurm.paths import EPILOG, PROLOG
 
-_CONF_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf")
 _SCRIPT_KEYS = ("Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld", "MailProg")
-_MAX_SCRIPT_BYTES = 1 << 20
 # The second of each is in the hooks of earlier releases.
 _SIGNS_OF_A_COPY = {
     PROLOG: ('"$detached" "$task"', "gpu_metrics.schedulers.slurm.launcher"),
@@ -38,7 +36,7 @@ class Site(NamedTuple):
     @property
     def is_conf_unusual(self) -> bool:
         """Whether Slurm's commands may need to be told where it is."""
-        return self.conf is not None and self.conf.file not in _usual_confs(self.prefix)
+        return self.conf is not None and self.conf.file not in usual_confs(self.prefix)
 
     def in_force(self, key: str) -> list[Setting]:
         settings = self.conf.all(key) if self.conf else []
@@ -46,52 +44,11 @@ class Site(NamedTuple):
 
 
 def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> Site:
-    prefix = prefix or _find_prefix()
-    conf_file = conf_file or _find_conf(root, prefix)
+    prefix = prefix or find_prefix()
+    conf_file = conf_file or find_conf(prefix, (staged(root, file) for file in usual_confs(prefix)))
     if conf_file and not conf_file.is_file():
         raise Failure(f"{conf_file} is not a file; --slurm-conf names the site's slurm.conf")
     return Site(prefix, SlurmConf(conf_file) if conf_file else None, _release(prefix, conf_file))
-
-
-def use_installed_slurm() -> None:
-    """Lets this process find the Slurm that the hooks use, wherever its caller's PATH leads."""
-    # The Prolog has that line if `install slurm` has not been run since an upgrade.
-    found = re.search(r"(?m)^slurm_path=(.*)", script_text(DETACHED) + script_text(PROLOG))
-    if found and not shutil.which("scontrol"):
-        os.environ["PATH"] = ":".join([*shlex.split(found[1]), *os.get_exec_path()])
-    # The timer may name a file that only the installing host has. Slurm would wait a minute for it.
-    if not os.path.exists(os.environ.get("SLURM_CONF", "/")):
-        del os.environ["SLURM_CONF"]
-
-
-def local_cluster() -> str:
-    """From slurm.conf where there is one, so that a timer on every node spares the controller."""
-    file = _find_conf(Path("/"), _find_prefix())
-    named = SlurmConf(file).last("ClusterName") if file else None
-    return named.value.lower() if named else commands.cluster_name()
-
-
-def _find_prefix() -> Path:
-    program = shutil.which("scontrol") or shutil.which("slurmd") or "/usr/bin/scontrol"
-    return Path(program).resolve().parent.parent
-
-
-def _usual_confs(prefix: Path) -> list[Path]:
-    return [Path(folder, "slurm.conf") for folder in (prefix / "etc", *_CONF_FOLDERS)]
-
-
-def _find_conf(root: Path, prefix: Path) -> Path | None:
-    usual = _usual_confs(prefix)
-    named = [Path(name)] if (name := os.environ.get("SLURM_CONF")) else []
-    candidates = [*named, *(staged(root, file) for file in usual), *usual]
-    return next((file for file in candidates if file.is_file()), None)
-
-
-def script_text(script: Path) -> str:
-    """Without comment lines; empty if it cannot be read."""
-    with suppress(OSError), script.open("rb") as file:
-        return re.sub(r"(?m)^\s*#(?!!).*", "", os.fsdecode(file.read(_MAX_SCRIPT_BYTES)))
-    return ""
 
 
 def runs_hook(script: Path, hook: Path) -> bool:

@@ -1,0 +1,1 @@
+"""The scheduler named standalone: `gpu-metrics run`, on this host and as its user."""

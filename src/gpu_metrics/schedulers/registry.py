@@ -1,0 +1,65 @@
+"""The schedulers, by name. Each is loaded when first asked for: the sampler imports this too."""
+
+import importlib
+import importlib.util
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from gpu_metrics.base.errors import Failure
+
+if TYPE_CHECKING:
+    from gpu_metrics.schedulers.api import Scheduler
+
+# The innermost first: each can run inside a job of those below it. The last takes any cluster name.
+PACKAGES = {
+    "standalone": "gpu_metrics.schedulers.local",
+    "flux": "gpu_metrics.schedulers.flux",
+    "slurm": "gpu_metrics.schedulers.slurm",
+}
+
+
+def part_of(name: str, module: str) -> ModuleType:
+    """A module of a scheduler's package, such as part_of("slurm", "ending")."""
+    return importlib.import_module(f"{_package(name)}.{module}")
+
+
+def has_part(name: str, module: str) -> bool:
+    return importlib.util.find_spec(f"{_package(name)}.{module}") is not None
+
+
+def named(name: str) -> "Scheduler":
+    scheduler: Scheduler = part_of(name, "adapter").SCHEDULER
+    return scheduler
+
+
+def every() -> "list[Scheduler]":
+    return [named(name) for name in PACKAGES]
+
+
+def present() -> "list[Scheduler]":
+    """Those on PATH, the outermost first."""
+    return [scheduler for scheduler in reversed(every()) if scheduler.is_present()]
+
+
+def of_this_host() -> "list[Scheduler]":
+    """For a chore that is pointless with none: then the outermost, which will say what it lacks."""
+    return present() or every()[-1:]
+
+
+def use_installed() -> None:
+    """Call it first in a command that root runs, whose PATH may lack the site's scheduler."""
+    for scheduler in every():
+        scheduler.use_installed()
+
+
+def owner_of(cluster: str, *, personal: bool = False) -> "Scheduler":
+    """Whose runs a cluster's folder holds, in the site's store or in a personal one."""
+    owner = next(scheduler for scheduler in every() if scheduler.owns_cluster(cluster))
+    # There, any other name is a host's.
+    return named("standalone") if personal and not owner.has_personal_runs else owner
+
+
+def _package(name: str) -> str:
+    if name not in PACKAGES:
+        raise Failure(f"this release knows no scheduler '{name}'")
+    return PACKAGES[name]
