@@ -1,7 +1,123 @@
-"""What tells this host's processes from those of any other host, or of an earlier boot."""
+"""What /proc says of processes, mounts and this host. A vendor reads its driver's own files.
+
+Unless it says otherwise, a function raises OSError for a process that is gone or hidden.
+"""
 
 import os
+import re
 from pathlib import Path
+from typing import Literal, NamedTuple
+
+Pid = int | Literal["self"]
+
+_MAX_ANCESTORS = 200
+_MAX_ENVIRON_BYTES = 1 << 23  # the kernel allows arguments and environment 6 MiB together
+
+
+class ProcessStat(NamedTuple):
+    name: str
+    state: str
+    parent_pid: int
+    started_ticks: int  # with the pid, it names one process for good
+    argument_addresses: range  # in its own memory; empty unless we may trace it
+
+    @property
+    def is_zombie(self) -> bool:
+        return self.state == "Z"
+
+
+class Mount(NamedTuple):
+    point: Path
+    file_system: str
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def exists(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}")
+
+
+def stat_of(pid: Pid) -> ProcessStat | None:
+    """None if the process is gone or hidden."""
+    try:
+        text = _read(pid, "stat")
+    except OSError:
+        return None
+    # The name may hold spaces and brackets.
+    name, _, rest = text.partition(b"(")[2].rpartition(b")")
+    field = dict(enumerate(rest.split(), 3))  # numbered as in proc(5)
+    return ProcessStat(
+        name=name.decode(errors="backslashreplace"),
+        state=field[3].decode(),
+        parent_pid=int(field[4]),
+        started_ticks=int(field[22]),
+        argument_addresses=range(int(field[48]), int(field[49])),
+    )
+
+
+def ancestry_of(pid: int) -> dict[int, ProcessStat]:
+    """The process and its ancestors, the nearest first."""
+    ancestry: dict[int, ProcessStat] = {}
+    while pid and len(ancestry) < _MAX_ANCESTORS and (stat := stat_of(pid)):
+        ancestry[pid], pid = stat, stat.parent_pid
+    if not ancestry:
+        raise ProcessLookupError
+    return ancestry
+
+
+def uid_of(pid: Pid) -> int:
+    """The real one. The owner of its folder is root's for any process that may not be dumped."""
+    return _status_numbers(pid, b"Uid")[0]
+
+
+def groups_of(pid: Pid) -> list[int]:
+    return _status_numbers(pid, b"Groups")
+
+
+def cgroups_of(pid: Pid) -> str:
+    """A line of ID:CONTROLLERS:PATH for each hierarchy."""
+    return os.fsdecode(_read(pid, "cgroup"))
+
+
+def arguments_of(pid: Pid) -> list[str]:
+    """It waits on any page fault that the process is stuck in."""
+    text = os.fsdecode(_read(pid, "cmdline"))
+    return text.removesuffix("\0").split("\0") if text else []
+
+
+def environ_of(pid: Pid, max_bytes: int = _MAX_ENVIRON_BYTES) -> dict[str, str]:
+    """As the process was started. It waits on any page fault that the process is stuck in."""
+    environ: dict[str, str] = {}
+    for entry in os.fsdecode(_read(pid, "environ", max_bytes)).split("\0"):
+        name, equals, value = entry.partition("=")
+        if equals:
+            environ.setdefault(name, value)  # getenv takes the first of a name too
+    return environ
+
+
+def own_open_files() -> dict[int, str]:
+    """By descriptor, what each leads to."""
+    targets = {}
+    for descriptor in os.listdir("/proc/self/fd"):
+        try:
+            targets[int(descriptor)] = os.readlink(f"/proc/self/fd/{descriptor}")
+        except FileNotFoundError:
+            continue  # the listing's own, closed by now
+    return targets
+
+
+def mounts(table: str | Path = "/proc/self/mounts") -> list[Mount]:
+    """In the table's order, so a mount follows any that it covers. /etc/fstab reads alike."""
+    rows = re.findall(rb"(?m)^[ \t]*[^#\s]\S*[ \t]+(/\S*)[ \t]*(\S*)", Path(table).read_bytes())
+    return [Mount(Path(_unescaped(point)), _unescaped(kind)) for point, kind in rows]
+
+
+def host_memory_kib() -> dict[str, int]:
+    """By the kernel's names, such as MemTotal."""
+    rows = re.findall(r"(\S+):\s+(\d+) kB", Path("/proc/meminfo").read_text())
+    return {name: int(size_kib) for name, size_kib in rows}
 
 
 def boot_id() -> str:
@@ -11,3 +127,17 @@ def boot_id() -> str:
 def pid_space() -> str:
     """Two processes that give the same answer mean the same by a pid."""
     return f"{boot_id()} {os.readlink('/proc/self/ns/pid')}"
+
+
+def _read(pid: Pid, name: str, max_bytes: int = -1) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read(max_bytes)
+
+
+def _status_numbers(pid: Pid, key: bytes) -> list[int]:
+    line = _read(pid, "status").partition(b"\n%s:" % key)[2].partition(b"\n")[0]
+    return list(map(int, line.split()))
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), field))

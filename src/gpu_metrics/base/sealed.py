@@ -3,9 +3,9 @@
 import ctypes
 import errno
 import os
-import re
 from pathlib import Path
 
+from gpu_metrics.base import proc
 from gpu_metrics.base.libc import libc
 
 _CLONE_NEWNS = 0x20000
@@ -40,10 +40,9 @@ def seal(own_run: Path, sockets: list[Path]) -> None:
 
 def remount_each_read_only() -> None:
     """For kernels before 5.12. It visits each mount point, so a hung file server can hold it up."""
-    for line in Path("/proc/self/mounts").read_bytes().splitlines():
-        point = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split()[1])
+    for mount in proc.mounts():
         try:
-            _mount(None, point, _MS_REMOUNT | _MS_BIND | _MS_RDONLY)
+            _mount(None, os.fsencode(mount.point), _MS_REMOUNT | _MS_BIND | _MS_RDONLY)
         except OSError as error:
             # Another mount covers it, or we cannot get there. Nor can the program, then.
             if error.errno not in (errno.ENOENT, errno.EINVAL, errno.EACCES, errno.ESTALE):

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.locks import locked
 from gpu_metrics.devices.meter import Figures, GpuNow, Identity, ProcessNow, scaled, whole
 from gpu_metrics.live.bpf import ARRAY, LRU_HASH, Map, Shape
 from gpu_metrics.live.top import by_pid, device_figures, process_figures
-from gpu_metrics.schedulers.slurm.node_state import locked
 
 PIN_DIR = Path("/sys/fs/bpf")
 LAYOUT_VERSION = 1
@@ -62,10 +63,9 @@ def pinned(pin_dir: Path, *, keep: bool) -> Iterator[Maps]:
 
 
 def _check_file_system(pin_dir: Path) -> None:
-    mounts = [line.split() for line in Path("/proc/self/mounts").read_bytes().splitlines()]
-    kinds = {Path(os.fsdecode(row[1].replace(b"\\040", b" "))): row[2] for row in mounts}
+    kinds = {mount.point: mount.file_system for mount in proc.mounts()}
     folder = pin_dir.resolve()
-    if next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None) != b"bpf":
+    if next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None) != "bpf":
         raise Failure(f"{pin_dir} is not on a BPF file system; `mount -t bpf bpf DIR` makes one")
 
 

@@ -1,11 +1,10 @@
 """Who is on a GPU: the jobs that our hooks know of, and those of its processes."""
 
-import os
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
+from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.devices.meter import GpuNow
@@ -74,16 +73,16 @@ class Holders:
 def holder_of(pid: int) -> Holder | None:
     """None if the process is gone, hidden, or in another pid namespace."""
     with suppress(OSError):
-        user = user_name(ownership.uid_of(pid))
+        user = user_name(proc.uid_of(pid))
         return Holder(user, ownership.slurm_job_of(pid) or _flux_job_of(pid))
     return None
 
 
 def _flux_job_of(pid: int) -> str | None:
     """The outermost, which is the one that the site's own instance knows."""
-    for ancestor, status in reversed(ownership.line_of(pid).items()):
+    for ancestor, status in reversed(proc.ancestry_of(pid).items()):
         if status.name == "flux-shell" and ancestor != pid:
-            words = os.fsdecode(Path(f"/proc/{ancestor}/cmdline").read_bytes()).split("\0")
-            if words[1:] and re.fullmatch("[0-9]{1,19}", words[-2]):
-                return ids.as_f58(int(words[-2]))
+            words = proc.arguments_of(ancestor)
+            if words and re.fullmatch("[0-9]{1,19}", words[-1]):
+                return ids.as_f58(int(words[-1]))
     return None

@@ -5,11 +5,11 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from gpu_metrics.base import proc
 from gpu_metrics.devices.meter import GpuNow, ProcessNow, scaled, whole
 from gpu_metrics.live.holders import Holder, Holders, holder_of
 from gpu_metrics.report.columns import aligned
 from gpu_metrics.report.escapes import printable_throughout
-from gpu_metrics.sampler.ownership import status_of
 
 Row = dict[str, Any]
 
@@ -105,7 +105,7 @@ def process_rows(gpus: list[GpuNow], taken_ns: int) -> list[Row]:
             PROCESS_FIELDS,
             list(filter(None, [holder_of(pid)])),
             pid=pid,
-            comm=getattr(status_of(pid), "name", None),
+            comm=getattr(proc.stat_of(pid), "name", None),
             devices=",".join(map(str, parts)),
             mps="client" if any(part.is_mps_client for part in parts.values()) else None,
             **process_figures(parts),

@@ -1,6 +1,5 @@
 """Measures the driver itself: its sample buffers, and what each of a sampler's calls costs."""
 
-import os
 import re
 import statistics
 import time
@@ -12,7 +11,7 @@ from typing import Any, TypedDict
 
 import pynvml
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, proc
 from gpu_metrics.devices.nvidia.card import NvidiaGpu
 from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session
 from gpu_metrics.devices.nvidia.inventory import Card
@@ -69,10 +68,7 @@ def survey(cards: list[Card]) -> Survey:
 
 
 def _open_device_files() -> set[str]:
-    targets = set()
-    for descriptor in os.listdir("/proc/self/fd"):
-        with suppress(FileNotFoundError):
-            targets.add(os.readlink(f"/proc/self/fd/{descriptor}"))
+    targets = proc.own_open_files().values()
     return {target for target in targets if re.fullmatch(r"/dev/nvidia\d+", target)}
 
 

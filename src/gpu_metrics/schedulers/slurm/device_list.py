@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from gpu_metrics import __version__
+from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.locks import locked
 from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Sharing
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.node_gres import configured_gres, counts_in, registered_gres
-from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER, locked
+from gpu_metrics.schedulers.slurm.node_state import NODE_FOLDER
 from gpu_metrics.schedulers.slurm.slurmd_g import print_gres
 
 SHARE_KINDS: tuple[Sharing, ...] = ("shard", "mps")
@@ -119,9 +121,6 @@ def _fingerprint(conf: SlurmConf, *, is_dynamic: bool) -> int:
 
 
 def _slurmd_pids() -> list[str]:
-    pids = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if (process / "comm").read_bytes() == b"slurmd\n":
-                pids.append(process.name)
-    return pids
+    return [
+        str(pid) for pid in proc.pids() if (stat := proc.stat_of(pid)) and stat.name == "slurmd"
+    ]
