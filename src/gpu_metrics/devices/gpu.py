@@ -88,7 +88,7 @@ class GpuProcess(NamedTuple):
     is_mps_client: bool = False
 
 
-class Gpu(Protocol):
+class GpuReader(Protocol):
     name: str | None
     mig_fraction: float | None
     fault: str | None  # what ended all its readings

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from gpu_metrics.devices.gpu import GpuProcess, Level, Peak, Quantity, Reading, Span
 
@@ -61,6 +62,10 @@ class SimulatedGpu:
 
     def close(self) -> None:
         pass
+
+
+session = nullcontext
+open_reader = SimulatedGpu
 
 
 def _power_w(util_pct: float) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.files import SCHEMA
-from gpu_metrics.devices.gpu import Gpu
+from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.candidates import candidates, watches_to_report
@@ -19,7 +19,9 @@ MIN_CLOCK_STEP_S = 2.0
 class Account:
     """Times are seconds since the first reading, so a step of the wall clock changes nothing."""
 
-    def __init__(self, allocation: Allocation, gpus_by_uuid: Mapping[str | None, Gpu]) -> None:
+    def __init__(
+        self, allocation: Allocation, gpus_by_uuid: Mapping[str | None, GpuReader]
+    ) -> None:
         self._allocation = allocation
         self._watches = [
             Watch(allocation, held, gpus_by_uuid.get(held["uuid"]))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_metrics.base import clock
-from gpu_metrics.devices.gpu import Gpu, Level, Reading, Span
+from gpu_metrics.devices.gpu import GpuReader, Level, Reading, Span
 from gpu_metrics.sampler.totals import GpuTotals
 
 LOOK_EVERY_S = 0.01
@@ -35,7 +35,7 @@ class Edge:
         self._awaited: list[tuple[_Awaited, float]] = []
         self._ended: list[tuple[_Awaited, list[Span]]] = []
 
-    def expect(self, gpu: Gpu, totals: GpuTotals, read_at_s: float) -> None:
+    def expect(self, gpu: GpuReader, totals: GpuTotals, read_at_s: float) -> None:
         inside_s = (read_at_s, math.inf) if self._is_start else (0, read_at_s)
         self._awaited += [
             (_Awaited(level, read_step, totals, inside_s), read_at_s)

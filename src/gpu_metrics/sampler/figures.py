@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast, get_args
 
-from gpu_metrics.devices.gpu import Count, Gpu, Level, Peak, Quantity
+from gpu_metrics.devices.gpu import Count, GpuReader, Level, Peak, Quantity
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.model.part import GpuFigures, GpuPart
 from gpu_metrics.sampler.share import Share
@@ -72,7 +72,7 @@ class _Figures(NamedTuple):
 
 def gpu_part(
     held: HeldGpu,
-    gpu: Gpu | None,
+    gpu: GpuReader | None,
     totals: GpuTotals,
     readings_s: tuple[float, float],
     share: Share | None = None,

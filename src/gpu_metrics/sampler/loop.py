@@ -4,7 +4,7 @@ import itertools
 from contextlib import ExitStack
 
 from gpu_metrics.base import log
-from gpu_metrics.devices.gpu import DriverError, Gpu
+from gpu_metrics.devices.gpu import DriverError, GpuReader
 from gpu_metrics.devices.nvidia import driver
 from gpu_metrics.devices.nvidia.card import NvidiaGpu
 from gpu_metrics.devices.simulated import SimulatedGpu
@@ -59,12 +59,12 @@ def _sleep_s(allocation: Allocation, account: Account, age_s: float, wakes: int)
     return min(period_s, max(age_s / 2, FIRST_SLEEP_S))
 
 
-def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, Gpu]:
+def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, GpuReader]:
     """Open what can be opened, and note the problem on the rest."""
     wanted = {held["uuid"]: held for held in candidates(allocation) if held["uuid"]}
     if allocation["simulated"]:
         return {uuid: SimulatedGpu(uuid) for uuid in wanted}
-    gpus: dict[str | None, Gpu] = {}
+    gpus: dict[str | None, GpuReader] = {}
     of_nvidia = [uuid for uuid in wanted if not uuid.startswith("AMD-")]
     problems = {}
     try:
@@ -85,7 +85,7 @@ def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, Gpu]
     return gpus
 
 
-def _amd_gpu(uuid: str) -> Gpu:
+def _amd_gpu(uuid: str) -> GpuReader:
     # Still at the sampler's start, but not in one that has no use for it.
     from gpu_metrics.devices.amd.card import AmdGpu
 

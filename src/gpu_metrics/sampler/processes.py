@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpu_metrics.devices.gpu import Gpu, GpuProcess
+from gpu_metrics.devices.gpu import GpuProcess, GpuReader
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import Process
 from gpu_metrics.sampler import mps
@@ -50,7 +50,7 @@ class ProcessTable:
         gap_s = min(now_s / 4, SOONEST_WHEN_OLD_S) if has_changed else SELDOM_S
         return now_s - self._listed_s >= gap_s
 
-    def look(self, gpu: Gpu, now_s: float, held_mib: float | None) -> list[Seen] | None:
+    def look(self, gpu: GpuReader, now_s: float, held_mib: float | None) -> list[Seen] | None:
         self._listed_s, self._mib_when_listed = now_s, held_mib or 0
         listed = gpu.processes()
         if listed is None:

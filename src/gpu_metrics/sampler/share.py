@@ -5,7 +5,7 @@ node's clock and by the same weights, so that their parts cannot add up to more 
 """
 
 from gpu_metrics.base import clock
-from gpu_metrics.devices.gpu import Gpu, Level, Quantity, Reading, Span
+from gpu_metrics.devices.gpu import GpuReader, Level, Quantity, Reading, Span
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
 from gpu_metrics.sampler.mps import NO_CLIENT_ACTIVITY, SERVER_NAME
@@ -29,7 +29,7 @@ def until_next_window_s() -> float:
 
 
 class Share:
-    def __init__(self, held: HeldGpu, gpu: Gpu, table: ProcessTable) -> None:
+    def __init__(self, held: HeldGpu, gpu: GpuReader, table: ProcessTable) -> None:
         self.totals = GpuTotals()
         self.problems: dict[Quantity, str] = {}
         self._held, self._gpu, self._table = held, gpu, table

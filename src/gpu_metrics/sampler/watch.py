@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_metrics.base import log
-from gpu_metrics.devices.gpu import Gpu, Reading
+from gpu_metrics.devices.gpu import GpuReader, Reading
 from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.model.part import GpuPart
 from gpu_metrics.sampler.figures import gpu_part
@@ -16,7 +16,7 @@ READINGS_ADDED_AT_ONCE = 5
 
 
 class Watch:
-    def __init__(self, allocation: Allocation, held: HeldGpu, gpu: Gpu | None) -> None:
+    def __init__(self, allocation: Allocation, held: HeldGpu, gpu: GpuReader | None) -> None:
         """`gpu` is None for one that could not be opened; `held` then says why."""
         self.gpu, self._totals = gpu, GpuTotals()
         self._unadded: list[Reading] = []

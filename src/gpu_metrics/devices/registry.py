@@ -1,0 +1,51 @@
+"""The vendors. Each is imported only when it is asked for."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from gpu_metrics.devices.gpu import DriverError, GpuReader
+from gpu_metrics.devices.vendor import GpuOpener
+
+# Each vendor's module, and how the UUIDs of its GPUs begin.
+VENDORS = {
+    "gpu_metrics.devices.nvidia.vendor": ("GPU-", "MIG-"),
+    "gpu_metrics.devices.amd.vendor": ("AMD-",),
+}
+# These can be opened, but are never discovered.
+_SIMULATED = {"gpu_metrics.devices.simulated": ("SIM-",)}
+
+
+class OpenedGpus(NamedTuple):
+    """Each UUID is in one of the two."""
+
+    readers: dict[str, GpuReader]
+    problems: dict[str, str]
+
+
+@contextmanager
+def opened_gpus(uuids: Iterable[str]) -> Iterator[OpenedGpus]:
+    """Opens what can be opened, and says why not of the rest. Nothing is imported afterwards."""
+    wanted = list(dict.fromkeys(uuids))
+    readers: dict[str, GpuReader] = {}
+    problems = dict.fromkeys(wanted, "no vendor has a GPU of this UUID")
+    with ExitStack() as stack:
+        for module, prefixes in (VENDORS | _SIMULATED).items():
+            if not (own := [uuid for uuid in wanted if uuid.startswith(prefixes)]):
+                continue
+            opener: GpuOpener = importlib.import_module(module)
+            try:
+                stack.enter_context(opener.session())
+            except DriverError as error:
+                problems |= dict.fromkeys(own, str(error))
+                continue
+            for uuid in own:
+                try:
+                    readers[uuid] = opener.open_reader(uuid)
+                except DriverError as error:
+                    problems[uuid] = str(error)
+                else:
+                    stack.callback(readers[uuid].close)
+                    del problems[uuid]
+        yield OpenedGpus(readers, problems)
