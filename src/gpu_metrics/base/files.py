@@ -6,14 +6,11 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.libc import libc
 from gpu_metrics.base.nfs import despite_stale_handle
-
-SCHEMA = 1
 
 
 class Damaged(Failure):
@@ -99,20 +96,3 @@ def names_in(folder: Path) -> list[str]:
 
 def to_json(record: object) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode()
-
-
-def from_json(content: bytes, origin: Path, fault: str = "is damaged", **options: Any) -> Any:
-    """Read one of our own records, refusing one that a newer release wrote."""
-    try:
-        record = json.loads(content, **options)
-    except (ValueError, RecursionError) as error:
-        raise Damaged(origin, f"{fault}: {error}") from error
-    if not isinstance(record, dict) or type(record.get("schema")) is not int:
-        raise Damaged(origin, f"{fault}: it has no schema number")
-    if record["schema"] > SCHEMA:
-        raise Failure(f"{origin} has format {record['schema']}: upgrade gpu-metrics to read it")
-    return record
-
-
-def read_json(path: Path, fault: str = "is damaged") -> Any:
-    return from_json(despite_stale_handle(path, Path.read_bytes), path, fault)

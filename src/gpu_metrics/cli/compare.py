@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import read_json
 from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.live.recording import Group, Groups, add_file
+from gpu_metrics.model import formats
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
 from gpu_metrics.query.flux.search import parse_name
@@ -60,7 +60,7 @@ def _summary(name: str, settings: Settings) -> Comparable:
     file = path / "summary.json" if path.is_dir() else path
     if file.suffix in (".txt", ".html", ".md", ".csv"):
         raise Failure(f"{file} is a report: give the job's .json file")
-    record = read_json(file, fault="is not a job's summary")
+    record = formats.SUMMARY.read(file, fault="is not a job's summary")
     if not {"job", "array"} & record.keys():
         raise Failure(f"{file} is not a job's summary")
     return conformed(record.get("array", record), Comparable, file)

@@ -15,11 +15,11 @@ from gpu_metrics.admin.doctor.slurm.node_checks import check_node
 from gpu_metrics.admin.doctor.slurm.trial_job import check_with_job
 from gpu_metrics.admin.install.slurm.site import use_installed_slurm
 from gpu_metrics.base.errors import Failure, describe
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import positive_duration
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model import formats
 from gpu_metrics.report.render import as_json
 
 DEFAULT_WAIT_S = 300
@@ -102,7 +102,12 @@ def doctor(
     is_well = all(finding.status != "fail" for finding in findings)
     if form == "json":
         listed = [finding._asdict() for finding in findings]
-        document = {"schema": SCHEMA, "ok": is_well, "findings": listed, "hardware": gpus.surveyed}
+        document = {
+            "schema": formats.DOCTOR_REPORT.version,
+            "ok": is_well,
+            "findings": listed,
+            "hardware": gpus.surveyed,
+        }
         click.echo(as_json(document), nl=False)
     sys.exit(not is_well)
 

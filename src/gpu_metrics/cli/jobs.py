@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import click
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.cli.common import cluster_option, parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
+from gpu_metrics.model import formats
 from gpu_metrics.model.row import Row, Sums, summed
 from gpu_metrics.query.jobs import list_runs
 from gpu_metrics.report import tables
@@ -145,7 +145,7 @@ def jobs(
         if gaps:
             click.echo("These may not be all the jobs.")
     else:
-        stamp = {"all_jobs_seen": not gaps, "schema": SCHEMA}
+        stamp = {"all_jobs_seen": not gaps, "schema": formats.JOB_ROW.version}
         records = [{field: record[field] for field in fields} | stamp for record in records]
         text = (
             as_json(list(records)) if form == "json" else tables.as_csv(records, [*fields, *stamp])

@@ -3,11 +3,11 @@ import os
 import click
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import ArrayOutcome
+from gpu_metrics.model import formats
 from gpu_metrics.query.show import current_job, find_job_or_array, find_one, whole_array
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import FORMATS, as_json, render, render_array
@@ -50,7 +50,15 @@ def show(job: str | None, restart: int | None, wants_array: bool, form: str) -> 
 
     if array and form == "json" and not wants_array:
         # Programs ask for a task by its raw id, which for one task is the array's.
-        emit(as_json({"schema": SCHEMA, **(one.summary if one else {}), "array": array.summary}))
+        emit(
+            as_json(
+                {
+                    "schema": formats.SUMMARY.version,
+                    **(one.summary if one else {}),
+                    "array": array.summary,
+                }
+            )
+        )
     elif array:
         emit(render_array(form, *array, settings, ascii=terminal_is_ascii()))
     elif one:

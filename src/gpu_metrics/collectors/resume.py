@@ -10,9 +10,10 @@ from pathlib import Path
 import click
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, make_folder, read_json, to_json, write_atomically
+from gpu_metrics.base.files import make_folder, to_json, write_atomically
 from gpu_metrics.collectors.api import Context, Fatal, ResumePoint
 from gpu_metrics.config.settings import personal_store
+from gpu_metrics.model import formats
 from gpu_metrics.store.layout import file_name
 
 STATE_FILE_OPTION = click.Option(
@@ -34,7 +35,7 @@ class Cursor:
         self.sent: dict[str, float] = {}
         if file.exists():
             try:
-                record = read_json(file)
+                record = formats.COLLECTOR_CURSOR.read(file)
                 self.next_s = float(record["next_s"])
                 self.sent = {key: float(at_s) for key, at_s in record["sent"].items()}
             except Failure as failure:
@@ -48,7 +49,9 @@ class Cursor:
     def moved(self, next_s: float, sent: Mapping[str, float]) -> ResumePoint:
         self.next_s = max(next_s, self.next_s or 0)
         self.sent = {key: s for key, s in {**self.sent, **sent}.items() if s >= self.next_s}
-        content = to_json({"schema": SCHEMA, "next_s": self.next_s, "sent": self.sent})
+        content = to_json(
+            {"schema": formats.COLLECTOR_CURSOR.version, "next_s": self.next_s, "sent": self.sent}
+        )
         return ResumePoint(lambda: write_atomically(self.file, content, 0o600))
 
 

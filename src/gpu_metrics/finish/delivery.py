@@ -60,15 +60,13 @@ def deliver_reports(outcome: Outcome, settings: Settings, owner: Owner) -> list[
     """Returns the names under which something other than a plain file was replaced."""
     files = _rendered(outcome, settings, report_names(outcome.summary["job"]))
     job, folder, array_id = owner.job, owner.report_folder(), outcome.summary["job"]["array_id"]
-    # A sampler that began before an upgrade has no such key.
-    if array_id and job.get("array_folder"):
+    if array_id and job["array_folder"]:
         folder /= f"gpu-metrics-{array_id}"
     groups = owner.identity.groups if owner.identity else _groups(job["uid"], job["gid"])
 
     def write() -> list[str]:
         _become(job["uid"], job["gid"], groups)
-        # A sampler that began before an upgrade has no such key.
-        work_dir = job.get("work_dir")
+        work_dir = job["work_dir"]
         if work_dir and folder.is_relative_to(work_dir):
             os.stat(work_dir)
         odd = [name for name in files if _is_odd(folder / name)]

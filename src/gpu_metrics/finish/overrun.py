@@ -19,9 +19,9 @@ _OF_THE_CARD = ("mem_total_mib", "power_limit_w", "pcie_lanes", "pcie_gt_per_s")
 
 
 def within_job(part: NodePart, job_end: float | None) -> NodePart:
-    if not part.get("outlived_job") or job_end is None:
+    if not part["outlived_job"] or job_end is None:
         return part
-    own_s = max(job_end - (part.get("clock_step_s") or 0) - part["measured_from"], 0)
+    own_s = max(job_end - (part["clock_step_s"] or 0) - part["measured_from"], 0)
     over_s = part["updated_at"] - part["measured_from"] - own_s
     if over_s <= TICK_S or any(note.startswith("No Epilog") for note in part["notes"]):
         return part

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.model import formats
 from gpu_metrics.model.summary import to_rfc3339
 from gpu_metrics.report.tables import Record
 
@@ -75,9 +75,7 @@ def add_file(file: Path, groups: Groups, tell: Callable[[str], None]) -> list[Gr
     before = len(groups)
     for position, snapshot in _documents(text, file, tell):
         try:
-            if snapshot.get("schema", SCHEMA) > SCHEMA:
-                number = snapshot["schema"]
-                raise Failure(f"{file} has format {number}: upgrade gpu-metrics to read it")
+            formats.SNAPSHOT.refuse_newer(snapshot.get("schema", 1), file)
             where = snapshot["environment"]
             key = str(where["orchestrator"]), where.get("node") and str(where["node"])
             groups.setdefault(key, Group(*key)).add(snapshot)

@@ -5,10 +5,10 @@ from datetime import datetime, timezone
 from typing import Any
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.devices.gpu import MIB
 from gpu_metrics.devices.meter import GpuNow, whole
 from gpu_metrics.live.environment import Environment
+from gpu_metrics.model import formats
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
 
 Snapshot = dict[str, Any]
@@ -54,7 +54,7 @@ def snapshot_of(environment: Environment, gpus: list[GpuNow]) -> Snapshot:
         **({"driver_version": version} if (version := next(versions, None)) else {}),
         "collected_at": datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "devices": [_device(gpu) for gpu in gpus] or None,
-        "schema": SCHEMA,
+        "schema": formats.SNAPSHOT.version,
     }
 
 

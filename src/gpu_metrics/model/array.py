@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TypedDict
 
-from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.model import formats
 from gpu_metrics.model.row import Row, Run, Spread, Sums, row_of, spread_of, summed
 from gpu_metrics.model.summary import Advice, AdviceBasis, Footprint, Job, Timestamp, from_rfc3339
 
@@ -48,7 +48,7 @@ def merge_array(array_id: str, runs: list[Run], pending_count: int) -> ArraySumm
     job["end"] = max(ends, key=from_rfc3339) if final else None
     job["held_s"] = round(sum(row["held_s"] for row in rows), 3)
     return ArraySummary(
-        schema=SCHEMA,
+        schema=formats.ARRAY_SUMMARY.version,
         simulated=any(run.summary["simulated"] for run in runs if run.summary),
         final=final,
         updated_at=max((row["updated_at"] or row["start"] for row in rows), key=from_rfc3339),

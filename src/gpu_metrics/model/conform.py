@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from gpu_metrics.base.files import Damaged
-from gpu_metrics.model import hostlist
-from gpu_metrics.model.part import GpuFigures, NodePart
+from gpu_metrics.model import formats, hostlist
+from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339
 
 Record = TypeVar("Record")
@@ -35,27 +35,16 @@ def conformed(record: object, kind: type[Record], origin: Path) -> Record:
 
 
 def conformed_part(record: object, origin: Path) -> NodePart:
-    part = conformed(record, NodePart, origin)
+    part = conformed(formats.PART.accept(record, origin), NodePart, origin)
     try:
         hostlist.count(part["job"]["nodes"])
     except ValueError:
         raise Damaged(origin, "is damaged: bad job.nodes") from None
-    for gpu in part["gpus"]:
-        _explain_nulls(gpu["figures"])
     return part
 
 
 def conformed_summary(record: object, origin: Path) -> JobSummary:
-    summary = conformed(record, JobSummary, origin)
-    for gpu in summary["gpus"]:
-        _explain_nulls(gpu)
-    return summary
-
-
-def _explain_nulls(figures: GpuFigures) -> None:
-    for field, value in figures.items():
-        if value is None and field not in ("uuid", "name"):
-            figures["unavailable"].setdefault(field, "not read by the release that measured it")
+    return conformed(formats.SUMMARY.accept(record, origin), JobSummary, origin)
 
 
 @cache

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from gpu_metrics.base.files import SCHEMA
-from gpu_metrics.model import hostlist
+from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.steps import step_figures
 from gpu_metrics.model.summary import (
@@ -69,7 +68,7 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
     if (facts.step_count or 0) > len(steps):
         notes.append(f"Of the job's {facts.step_count} steps, the longest {len(steps)} are kept.")
     return JobSummary(
-        schema=SCHEMA,
+        schema=formats.SUMMARY.version,
         simulated=any(part["simulated"] for part in parts),
         final=final,
         updated_at=to_rfc3339(max(part["updated_at"] for part in parts)),
@@ -98,7 +97,7 @@ def _held_s(parts: list[NodePart], facts: JobFacts) -> float:
         return on_nodes_s
     elapsed_s = (facts.end or max(part["updated_at"] for part in parts)) - facts.start
     # A step of the scheduler's clock is in its count, and not in ours.
-    steps_s = {0.0, *(part.get("clock_step_s") or 0.0 for part in parts)}
+    steps_s = {0.0, *(part["clock_step_s"] or 0.0 for part in parts)}
     elapsed_s -= min(sorted(steps_s), key=lambda step_s: abs(elapsed_s - step_s - on_nodes_s))
     # Slurm counts whole seconds, which would skew a short job's coverage.
     tick_s = 0 if facts.start % 1 else TICK_S
@@ -162,7 +161,6 @@ def accounts_for_all_gpus(parts: list[NodePart], gpu_count: int | None) -> bool:
 def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
     start, end = part["measured_from"], part["updated_at"]
 
-    # A sampler that began before an upgrade gives no times for each GPU.
     def time_of(reading_s: float | None, otherwise: float) -> Timestamp:
         return to_rfc3339(otherwise if reading_s is None else min(start + max(reading_s, 0), end))
 
@@ -171,8 +169,8 @@ def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
             "node": part["node"],
             **gpu["figures"],
             "coverage_pct": round(_percent(gpu["figures"]["measured_s"], held_s), 2),
-            "measured_from": time_of(gpu.get("first_reading_s"), start),
-            "measured_to": time_of(gpu.get("last_reading_s"), end),
+            "measured_from": time_of(gpu["first_reading_s"], start),
+            "measured_to": time_of(gpu["last_reading_s"], end),
             "stalled_s": None,
         }
         for gpu in part["gpus"]
@@ -185,8 +183,7 @@ def _processes(parts: list[NodePart]) -> list[JobProcess]:
         {"node": part["node"], "uuid": gpu["figures"]["uuid"], **process}
         for part in parts
         for gpu in part["gpus"]
-        # A sampler that began before an upgrade has no such key.
-        for process in gpu.get("processes", ())
+        for process in gpu["processes"]
     ]
     every.sort(key=lambda process: -(process["mem_peak_mib"] or 0))
     clients = [process for process in every[MAX_PROCESSES:] if process["mps_client"]]

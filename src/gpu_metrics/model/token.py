@@ -3,7 +3,7 @@
 import math
 import re
 
-from gpu_metrics.base.files import SCHEMA
+from gpu_metrics.model import formats
 from gpu_metrics.model.summary import Job, JobSummary, Nodes, Totals
 
 TOKEN = re.compile(r"(?<!\S)gm1:(?:\w+=[\w.+-]*,?)+", re.ASCII)
@@ -45,7 +45,7 @@ def parse_token(text: str) -> dict[str, float] | None:
 def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
     gpu_hours, coverage_pct, energy_wh = pairs.get("gpu_h"), pairs.get("cov"), pairs.get("wh")
     return JobSummary(
-        schema=SCHEMA,
+        schema=formats.SUMMARY.version,
         simulated=bool(pairs.get("sim")),
         final=True,
         updated_at=job["end"] or job["start"],

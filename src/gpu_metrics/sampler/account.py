@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from gpu_metrics.base import clock, log
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.devices.gpu import GpuReader
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.candidates import candidates, watches_to_report
@@ -80,7 +80,7 @@ class Account:
         if step_s := self._clock_step_s:
             notes.append(f"The clock stepped by {step_s:+.0f} s. Durations here ignore that.")
         return NodePart(
-            schema=SCHEMA,
+            schema=formats.PART.version,
             job=allocation["job"],
             node=allocation["node"],
             simulated=allocation["simulated"],

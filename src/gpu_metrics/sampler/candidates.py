@@ -14,17 +14,14 @@ AS_NUMBERED = f"{_CAUSE} Programs here follow that variable, and so do the figur
 def candidates(allocation: Allocation) -> list[HeldGpu]:
     given = allocation["gpus"]
     uuids = {held["uuid"] for held in given}
-    # A launcher from before an upgrade gives no such key.
-    return given + [
-        held for held in allocation.get("numbered_gpus") or () if held["uuid"] not in uuids
-    ]
+    return given + [held for held in allocation["numbered_gpus"] or () if held["uuid"] not in uuids]
 
 
 def watches_to_report(
     allocation: Allocation, watches: list[Watch]
 ) -> tuple[list[Watch], list[str]]:
     """Of one for each candidate, in their order. With the note that the choice needs."""
-    numbered_uuids = {held["uuid"] for held in allocation.get("numbered_gpus") or ()}
+    numbered_uuids = {held["uuid"] for held in allocation["numbered_gpus"] or ()}
     if not numbered_uuids:
         return watches, []
     given, only_numbered = watches[: len(allocation["gpus"])], watches[len(allocation["gpus"]) :]

@@ -32,8 +32,7 @@ class Checkpoints:
                 period_s(hostlist.count(job["nodes"])),
                 f"{self._label}: no checkpoint in the store",
             )
-        # A launcher from before an upgrade gives no such key.
-        if spare := allocation.get("spare_folder"):
+        if spare := allocation["spare_folder"]:
             self._to_disk = Publisher(
                 partial(_write_spare, SamplerFolder(Path(spare)), allocation),
                 PERIOD_S,

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 from gpu_metrics.base import clock
-from gpu_metrics.base.files import read_json, to_json, write_atomically
+from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.base.waiting import wait_until
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 
@@ -28,14 +29,14 @@ class SamplerFolder:
         write_atomically(self.allocation_file, to_json(allocation), 0o600, sync=False)
 
     def read_allocation(self) -> Allocation:
-        allocation: Allocation = read_json(self.allocation_file)
+        allocation: Allocation = formats.ALLOCATION.read(self.allocation_file)
         return allocation
 
     def write_checkpoint(self, part_json: bytes) -> None:
         write_atomically(self.checkpoint_file, part_json, 0o600, sync=False)
 
     def read_checkpoint(self) -> NodePart | None:
-        return read_json(self.checkpoint_file) if self.checkpoint_file.exists() else None
+        return formats.PART.read(self.checkpoint_file) if self.checkpoint_file.exists() else None
 
     def wait_for_checkpoint(self, timeout_s: float) -> None:
         wait_until(self.checkpoint_file.exists, clock.monotonic_s() + timeout_s, max_pause_s=0.005)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.files import to_json, write_atomically
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.lifeline import has_steps
@@ -27,13 +28,13 @@ class Identity(NamedTuple):
 
 
 def watch_for_identity(allocation: Allocation, folder: SamplerFolder) -> None:
-    if allocation.get("slurmd") and allocation["job"]["report_dir"]:
+    if allocation["slurmd"] and allocation["job"]["report_dir"]:
         threading.Thread(target=_watch, args=[allocation, folder], daemon=True).start()
 
 
 def read_identity(folder: SamplerFolder) -> Identity | None:
     with suppress(OSError, Failure):
-        record = read_json(folder.identity_file)
+        record = formats.OWNER_IDENTITY.read(folder.identity_file)
         return Identity(record["groups"], record["home"])
     return None
 
@@ -45,7 +46,7 @@ def _watch(allocation: Allocation, folder: SamplerFolder) -> None:
             if has_steps(slurmd, allocation) and (pid := first_task_of(job)):
                 wants_home = str(job["report_dir"]).startswith("~")
                 identity = Identity(_groups_of(pid), _home_of(pid) if wants_home else None)
-                record = {"schema": SCHEMA, **identity._asdict()}
+                record = {"schema": formats.OWNER_IDENTITY.version, **identity._asdict()}
                 write_atomically(folder.identity_file, to_json(record), 0o600, sync=False)
                 return
         clock.sleep(pause_s)

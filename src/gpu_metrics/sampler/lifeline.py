@@ -18,8 +18,7 @@ _A_DAY_S = 86400
 
 
 def watch_for_job_end(allocation: Allocation) -> None:
-    # A launcher from before an upgrade gives no such key.
-    if slurmd := allocation.get("slurmd"):
+    if slurmd := allocation["slurmd"]:
         threading.Thread(target=_watch, args=[slurmd, allocation], daemon=True).start()
 
 

@@ -8,13 +8,13 @@ import time
 from pathlib import Path
 
 from gpu_metrics.base import clock
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.devices.amd.visibility import visible
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia.inventory import Card, list_cards, visible_uuids
 from gpu_metrics.devices.vendors import nvidia_and_amd
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.account import unmeasured_part
@@ -63,7 +63,7 @@ def local_allocation(
         array_folder=None,
     )
     return Allocation(
-        schema=SCHEMA,
+        schema=formats.ALLOCATION.version,
         job=job,
         node=host,
         started_at=clock.epoch_s(),

@@ -11,18 +11,16 @@ from typing import Any, NamedTuple
 
 from gpu_metrics.base.errors import Failure, describe, failure_told
 from gpu_metrics.base.files import (
-    SCHEMA,
-    from_json,
     link_atomically,
     make_folder,
     names_in,
-    read_json,
     remove_drafts,
     to_json,
     write_atomically,
 )
 from gpu_metrics.base.nfs import despite_stale_handle, revalidate
 from gpu_metrics.base.progress import tracked
+from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed, conformed_part, conformed_summary
 from gpu_metrics.model.part import NodePart, Timeline
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
@@ -57,7 +55,9 @@ class ArchivedRun(NamedTuple):
             return conformed(record, Timeline, file) if "step_s" in record else record
 
         try:
-            bundle = from_json(gzip.decompress(compressed), file, object_hook=as_read)
+            bundle = formats.PARTS_BUNDLE.parse(
+                gzip.decompress(compressed), file, object_hook=as_read
+            )
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise Failure(f"{file} is damaged: {error}") from error
         parts = [conformed_part(part, file) for part in bundle.get("parts") or [None]]
@@ -165,7 +165,7 @@ def _runs_in(
 def read_run(user: UserFolder, folder: Path, *, brief: bool = False) -> ArchivedRun | None:
     file = folder / "summary.json"
     try:
-        record = read_json(file)
+        record = formats.SUMMARY.read(file)
     except (FileNotFoundError, NotADirectoryError):
         return None
     if brief and isinstance(gpus := record.get("gpus"), list):
@@ -222,7 +222,10 @@ def _bundle(parts: list[NodePart], facts: JobFacts) -> bytes:
     """A part at a time: for a wide job the whole text would be hundreds of megabytes."""
     compressed = io.BytesIO()
     with gzip.GzipFile(fileobj=compressed, mode="wb", compresslevel=_COMPRESSION_LEVEL) as file:
-        file.write(b'{"schema":%d,"facts":%s,"parts":[' % (SCHEMA, to_json(facts._asdict())))
+        file.write(
+            b'{"schema":%d,"facts":%s,"parts":['
+            % (formats.PARTS_BUNDLE.version, to_json(facts._asdict()))
+        )
         for number, part in enumerate(parts):
             file.write(b"," * bool(number) + to_json(part))
         file.write(b"]}")

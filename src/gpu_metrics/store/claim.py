@@ -15,8 +15,9 @@ from pathlib import Path
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.base.proc import pid_space
+from gpu_metrics.model import formats
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.open_runs import OpenRun
 
@@ -73,7 +74,7 @@ def _take(open_run: OpenRun) -> int:
 
 def _sign(claim: Path) -> None:
     holder = {
-        "schema": SCHEMA,
+        "schema": formats.CLAIM.version,
         "taken_at": clock.epoch_s(),
         "host": pid_space(),
         "group": os.getpgrp(),
@@ -86,7 +87,7 @@ def _sign(claim: Path) -> None:
 def _is_dead(claim: Path) -> bool:
     """At once on the holder's own host. Its group includes any sacctmgr that it left running."""
     try:
-        holder = read_json(claim / "holder")
+        holder = formats.CLAIM.read(claim / "holder")
         # By the holder's clock, which Slurm keeps near ours. The file server's may be anywhere.
         taken_at = float(holder["taken_at"])
         if holder["host"] == pid_space():

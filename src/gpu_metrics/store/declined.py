@@ -4,15 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_metrics.base.files import (
-    SCHEMA,
-    Damaged,
-    make_folder,
-    names_in,
-    read_json,
-    to_json,
-    write_atomically,
-)
+from gpu_metrics.base.files import Damaged, make_folder, names_in, to_json, write_atomically
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import JobRun, StoreSpec
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder, file_name
@@ -33,7 +26,11 @@ def note_declined(job: JobRun, store: StoreSpec, started_at: float, reason: str)
     user.prepare()
     with as_store_owner(store):
         make_folder(folder)
-        record = {"schema": SCHEMA, "started_at": started_at, "reason": reason}
+        record = {
+            "schema": formats.DECLINED_RUN.version,
+            "started_at": started_at,
+            "reason": reason,
+        }
         write_atomically(folder / f"{_PREFIX}{job['restart']}.json", to_json(record), sync=False)
 
 
@@ -43,7 +40,7 @@ def declined_runs(user: UserFolder, job_folder_name: str) -> list[DeclinedRun]:
         for name in names_in(folder):
             if name.startswith(_PREFIX):
                 with suppress(FileNotFoundError, Damaged, KeyError, TypeError, ValueError):
-                    record = read_json(folder / name)
+                    record = formats.DECLINED_RUN.read(folder / name)
                     started_at, reason = float(record["started_at"]), str(record["reason"])
                     runs.append(DeclinedRun(folder / name, started_at, reason))
     return runs

@@ -42,14 +42,13 @@ class UserFolder:
     def prepare(self) -> None:
         """Create it if need be, and bring its ACL up to date."""
         with as_store_owner(self.store):
-            # A sampler that began before an upgrade has no such key.
-            if self.store.get("personal"):
+            if self.store["personal"]:
                 make_folder(Path(self.store["root"]), 0o700)
             elif self.store["root"] == str(Settings().store):
                 # No site mounts a file system without making the folder to mount it on.
                 make_folder(Path(self.store["root"]))
             is_new = not self.path.is_dir()
-            if is_new and not self.store.get("personal"):
+            if is_new and not self.store["personal"]:
                 check_mounted(Path(self.store["root"]))
             make_folder(self.path, 0o700)
             if not grant_reading(self.path, self.uid, self.store) and is_new:

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.files import (
-    SCHEMA,
     Damaged,
-    from_json,
     make_folder,
     names_in,
     remove_drafts,
@@ -18,6 +16,7 @@ from gpu_metrics.base.files import (
     write_atomically,
 )
 from gpu_metrics.base.nfs import STALE_RETRIES, despite_stale_handle, revalidate
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import JobRun, StoreSpec
 from gpu_metrics.model.part import MAX_PART_BYTES, NodePart
 from gpu_metrics.store.access import as_store_owner
@@ -122,7 +121,7 @@ class OpenRun:
 
     def mark(self, name: str) -> None:
         with as_store_owner(self.user.store):
-            write_atomically(self.path / name, to_json({"schema": SCHEMA}))
+            write_atomically(self.path / name, to_json({"schema": formats.MARK.version}))
 
     def remove(self, names: list[str]) -> None:
         with as_store_owner(self.user.store):
@@ -147,7 +146,7 @@ def _read_part(file: Path) -> NodePart:
     with file.open("rb") as opened:
         if os.fstat(opened.fileno()).st_size > MAX_PART_BYTES:
             raise Damaged(file, f"is too large for a part: over {MAX_PART_BYTES >> 20} MiB")
-        return conformed_part(from_json(opened.read(), file), file)
+        return conformed_part(formats.PART.parse(opened.read(), file), file)
 
 
 def open_runs_in(user: UserFolder) -> list[OpenRun]:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, make_folder
+from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.proc import pid_space
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import file_name
@@ -68,7 +69,9 @@ def _take_seat(store: StoreSpec, folder: Path) -> Path | None:
         for seat in seats:
             # A link, so that one step both takes the seat and says by whom.
             with suppress(FileExistsError):
-                seat.symlink_to(f"{SCHEMA} {clock.epoch_s():.0f} {os.getpid()} {pid_space()}")
+                seat.symlink_to(
+                    f"{formats.SEAT.version} {clock.epoch_s():.0f} {os.getpid()} {pid_space()}"
+                )
                 return seat
         with suppress(OSError):
             if _is_abandoned(os.readlink(seats[0])):

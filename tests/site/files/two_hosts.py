@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from gpu_metrics.base.files import read_json, to_json, write_atomically
+from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model import formats
 from gpu_metrics.store.access import as_store_owner, has_acl
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.open_runs import PART, OpenRun
@@ -55,7 +56,7 @@ def file_replaced_as_it_is_read():
     with as_store_owner(here.user.store):
         write_atomically(there.path / "file", to_json({"schema": 1, "number": 1}))
         with mock.patch.object(Path, "read_bytes", read_while_it_is_replaced):
-            return read_json(here.path / "file")["number"] in (1, 2)
+            return formats.MARK.read(here.path / "file")["number"] in (1, 2)
 
 
 def acl_and_none():

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 from gpu_metrics.base import clock, log
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.waiting import wait_until
+from gpu_metrics.model import formats
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.schedulers.flux import ids
@@ -42,7 +42,7 @@ def finish(folder: NodeFolder, job_id: int, shell_rank: int, ending: str, cpu_ti
         job = instance.job(job_id)
         node = job.nodes[shell_rank]
         entry = Entry(
-            schema=SCHEMA,
+            schema=formats.FLUX_ENTRY.version,
             part=part,
             wait_status=int(ending) if ending.isdecimal() else None,
             shell_died=ending == "lost",

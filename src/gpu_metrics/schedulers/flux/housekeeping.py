@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure, describe
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.reader import load_settings
@@ -17,6 +16,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.devices.gpu import MAX_POWER_W
 from gpu_metrics.finish.handover import hand_over, note_if_news
 from gpu_metrics.finish.outcome import conclude, summarize
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, unidentified_gpu
 from gpu_metrics.model.part import GpuFigures, NodePart
 from gpu_metrics.model.summary import JobFacts
@@ -107,7 +107,7 @@ def _as_flux_knows_it(part: NodePart, run: JobRun, node: Node) -> NodePart:
 
 def _without_figures(run: JobRun, node: Node, job: FluxJob) -> NodePart:
     allocation = Allocation(
-        schema=SCHEMA,
+        schema=formats.ALLOCATION.version,
         job=run,
         node=node.name,
         started_at=job.facts.start or 0,

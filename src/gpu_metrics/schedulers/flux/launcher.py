@@ -12,10 +12,10 @@ from pathlib import Path
 
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure, describe
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.config.spec import Spec
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, unidentified_gpu
 from gpu_metrics.sampler.control import exit_soon_after_hangup
 from gpu_metrics.sampler.ownership import status_of
@@ -80,7 +80,7 @@ def _decide(
     if is_first:
         post_status(instance, job, "measuring")
     return Allocation(
-        schema=SCHEMA,
+        schema=formats.ALLOCATION.version,
         job=job.run(os.getgid(), _report_dir(job, settings, spec)),
         node=node.name,
         started_at=started_at,

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from gpu_metrics.base.errors import failure_told
-from gpu_metrics.base.files import SCHEMA, from_json, to_json
+from gpu_metrics.base.files import to_json
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed, conformed_part
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, JobSummary
@@ -47,7 +48,7 @@ def read_entries(
         origin = Path(f"guest.gpu_metrics.{name}")
         with failure_told(on_damage):
             if value is not None:
-                entry = conformed(from_json(value.encode(), origin), Entry, origin)
+                entry = conformed(formats.FLUX_ENTRY.parse(value.encode(), origin), Entry, origin)
                 entry["part"] = conformed_part(entry["part"], origin)
                 entries[node.name] = entry
     return entries
@@ -76,7 +77,9 @@ def _as_the_shell_exits(task_status: int) -> int:
 
 def post_status(instance: Instance, job: FluxJob, status: Status, **figures: float) -> None:
     """Every key is a fixed identifier: any other would break `flux jobs` for everybody."""
-    instance.call("memo", job.id, {"schema": SCHEMA, "status": status, **figures})
+    instance.call(
+        "memo", job.id, {"schema": formats.FLUX_MEMO.version, "status": status, **figures}
+    )
 
 
 def post_summary(instance: Instance, job: FluxJob, summary: JobSummary, settings: Settings) -> None:

@@ -10,10 +10,10 @@ from typing import NamedTuple, TypedDict
 from gpu_metrics import __version__
 from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.base.locks import locked
 from gpu_metrics.devices.nvidia import procfs
-from gpu_metrics.model import hostlist
+from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.allocation import Sharing
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.node_gres import configured_gres, counts_in, registered_gres
@@ -47,12 +47,16 @@ def device_list(conf: SlurmConf, node: str, *, keep: bool) -> DeviceList:
     with locked(NODE_FOLDER, wait=True):
         fingerprint = _fingerprint(conf, is_dynamic=gres is None)
         with suppress(OSError, Failure):
-            cached = read_json(cache_file)
+            cached = formats.DEVICE_LIST.read(cache_file)
             if cached["fingerprint"] == fingerprint:
                 return DeviceList(cached["gpus"], cached["shared"])
         listed = _ask_slurmd(conf, node, gres)
         if keep:
-            record = {"schema": SCHEMA, "fingerprint": fingerprint, **listed._asdict()}
+            record = {
+                "schema": formats.DEVICE_LIST.version,
+                "fingerprint": fingerprint,
+                **listed._asdict(),
+            }
             write_atomically(cache_file, to_json(record), 0o600, sync=False)
     return listed
 

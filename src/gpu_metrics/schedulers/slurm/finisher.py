@@ -95,8 +95,7 @@ def _finish(run: RunFolder, settings: Callable[[], Settings]) -> bool:
                 if is_news := _is_news(run, part, open_run):
                     _hand_in(part, open_run, site, ended_s, read_identity(run))
             run.done_mark.touch()
-        # A sampler that began before an upgrade has no such key.
-        if spare := allocation.get("spare_folder"):
+        if spare := allocation["spare_folder"]:
             in_time(RunFolder(Path(spare)).remove, DISK_TIMEOUT_S, spare)
         run.remove()
     return is_news

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA
 from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.config.spec import Spec, parse_spec
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun
 
 
@@ -27,7 +27,7 @@ def unbound_allocation(
     environ: Mapping[str, str], settings: Settings, spec: Spec | None, started_at: float
 ) -> Allocation:
     return Allocation(
-        schema=SCHEMA,
+        schema=formats.ALLOCATION.version,
         job=_job_run(environ, settings, spec),
         node=environ["SLURMD_NODENAME"],
         started_at=started_at,

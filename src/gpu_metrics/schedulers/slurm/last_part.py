@@ -33,7 +33,7 @@ def last_part(run: RunFolder, allocation: Allocation, warn: Callable[[str], None
 def _best_checkpoint(run: RunFolder, allocation: Allocation) -> NodePart | None:
     parts = [_intact_checkpoint(run)]
     # The spare is newer where /run was full.
-    if (spare := allocation.get("spare_folder")) and not (parts[0] and parts[0]["final"]):
+    if (spare := allocation["spare_folder"]) and not (parts[0] and parts[0]["final"]):
         folder = SamplerFolder(Path(spare))
         with suppress(Failure, OSError):
             parts.append(in_time(lambda: _intact_checkpoint(folder), DISK_TIMEOUT_S, spare))
@@ -50,7 +50,7 @@ def _intact_checkpoint(folder: SamplerFolder) -> NodePart | None:
 def _cause(run: RunFolder, allocation: Allocation) -> str:
     if run.overdue_mark.exists():
         return "the sampler hung, as in a driver call, and was killed"
-    if allocation.get("spare_folder") and run.path.parent != RUNS_IN_MEMORY:
+    if allocation["spare_folder"] and run.path.parent != RUNS_IN_MEMORY:
         return "this node went down while it ran"
     if _slurmd_was_restarted(allocation):
         return "the sampler died, and slurmd was restarted: its unit needs KillMode=process"
@@ -58,5 +58,5 @@ def _cause(run: RunFolder, allocation: Allocation) -> str:
 
 
 def _slurmd_was_restarted(allocation: Allocation) -> bool:
-    slurmd = allocation.get("slurmd")
+    slurmd = allocation["slurmd"]
     return bool(slurmd and slurmd["pid"] and slurmd_process(slurmd["pid_file"]) != slurmd["pid"])

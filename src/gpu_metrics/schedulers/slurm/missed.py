@@ -11,9 +11,10 @@ from pathlib import Path
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.child import in_child
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, make_folder, names_in, to_json
+from gpu_metrics.base.files import make_folder, names_in, to_json
 from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import HeldGpu, JobRun
 from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
@@ -59,7 +60,7 @@ def queue_missed(settings: Settings) -> None:
 def _variables_in(file: Path) -> dict[str, str]:
     entries = [entry.partition("=") for entry in os.fsdecode(file.read_bytes()).split("\0")]
     variables = {name: value for name, _, value in entries}
-    if variables.get("schema") != str(SCHEMA):
+    if variables.get("schema") != str(formats.MISSED_RUN.version):
         raise Failure(f"{file} has another format: upgrade gpu-metrics to read it")
     return variables
 

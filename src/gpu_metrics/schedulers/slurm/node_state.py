@@ -15,9 +15,10 @@ from pathlib import Path
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, names_in, read_json, to_json, write_atomically
+from gpu_metrics.base.files import names_in, to_json, write_atomically
 from gpu_metrics.base.proc import boot_id
 from gpu_metrics.base.waiting import in_time, wait_until
+from gpu_metrics.model import formats
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
 
 # Fixed, because the hooks cannot read config.yaml.
@@ -103,12 +104,12 @@ class RunFolder(SamplerFolder):
     def problem(self) -> str | None:
         """Why the last attempt to finish it failed."""
         with suppress(OSError, Failure, KeyError):
-            return str(read_json(self._problem_file)["problem"])
+            return str(formats.NODE_PROBLEM.read(self._problem_file)["problem"])
         return None
 
     def note_problem(self, problem: str) -> None:
         with suppress(OSError):
-            record = {"schema": SCHEMA, "problem": problem}
+            record = {"schema": formats.NODE_PROBLEM.version, "problem": problem}
             write_atomically(self._problem_file, to_json(record), 0o600, sync=False)
 
     def remove(self) -> None:

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import SCHEMA, read_json, to_json, write_atomically
+from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.devices.amd.inventory import usable_devices
+from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf, pairs_in
 from gpu_metrics.schedulers.slurm.device_files import gpus_behind, nvidia_uuids_in_pci_order
@@ -55,7 +56,7 @@ def note_numbering(
             return None
         leads_to = misnumbered(listed)
         with suppress(OSError):
-            record = {"schema": SCHEMA, "leads_to": leads_to}
+            record = {"schema": formats.GPU_NUMBERING.version, "leads_to": leads_to}
             write_atomically(_public_file(node), to_json(record), sync=False)
         numbered: list[HeldGpu] = [
             {**gpu, "uuid": leads_to.get(gpu["uuid"] or "", gpu["uuid"])} for gpu in gpus
@@ -74,7 +75,7 @@ def given_by_slurm(numbered_uuids: list[str], environ: Mapping[str, str], hook: 
     with suppress(Failure, OSError):
         if not constrains_devices(SlurmConf(Path(conf_file))):
             wait_until(_public_file(node).exists, clock.monotonic_s() + LAUNCHER_WAIT_S)
-            leads_to = read_json(_public_file(node))["leads_to"]
+            leads_to = formats.GPU_NUMBERING.read(_public_file(node))["leads_to"]
             given = {theirs: ours for ours, theirs in leads_to.items()}
             return [given.get(uuid, uuid) for uuid in numbered_uuids]
     return numbered_uuids

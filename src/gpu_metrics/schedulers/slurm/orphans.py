@@ -24,7 +24,7 @@ def queue_orphans() -> Iterator[Attempt]:
     """Yields only failures. The controller is not asked about a job that has a step here."""
     for hook in hook_folders():
         allocation = _allocation(hook)
-        slurmd = allocation.get("slurmd") if allocation else None
+        slurmd = allocation["slurmd"] if allocation else None
         try:
             if not (allocation and slurmd and has_steps(slurmd, allocation)):
                 _close_if_gone(hook)
