@@ -1,11 +1,14 @@
 """config.yaml."""
 
+import re
 from pathlib import Path
 
 import pytest
 
+from gpu_metrics.admin.doctor.site_checks import check_config
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.config.reader import parse_settings
+from gpu_metrics.config.reader import NEEDED_KEYS, parse_settings, read_settings
 from gpu_metrics.config.settings import Settings
 from tests.cluster import REPOSITORY
 
@@ -84,21 +87,23 @@ def test_the_shipped_file_and_empty_ones_give_the_defaults(content):
     ("content", "message"),
     [
         (b"\nmod: off", "line 2: unknown key 'mod'; the keys are mode, partitions,"),
+        (b"Mode: off", "unknown key 'Mode'"),
+        (b"mdoe: off", "unknown key 'mdoe'"),
+        (b"partitions: all\npartition: gpu", "unknown key 'partition'"),
+        (b"exclude_partitions: [secret]", "unknown key 'exclude_partitions'"),
+        (b"store-user: svc", "unknown key 'store-user'"),
+        (b"store_path: /shared", "unknown key 'store_path'"),
+        (b"reader: helpdesk", "unknown key 'reader'"),
+        (b"site:\n  mode: off", "unknown key 'site'"),
+        (b"currency:\n  mode: off", "currency must be none, or a name such as EUR, not a mapping"),
         (b"mode: yes", "mode must be opt-out, always, opt-in or off, not 'yes'"),
         (b"mode: [off]", "mode must be opt-out, always, opt-in or off, not this list"),
         (b"partitions: {a: b}", "partitions must be all, or a list of partition names"),
         (b"partitions: []", "partitions must be all, or a list of partition names"),
-        (b"interval: 11s", "interval must be a duration from 1s to 10s, not '11s'"),
-        (b"merge_wait: 1:30", "merge_wait must be a duration such as 500ms, 5s or 1m30s"),
-        (b"advice_after: -5", "advice_after must be a duration"),
         (b"store: here", "store must be an absolute path"),
+        (b"state_dir: here", "state_dir must be an absolute path"),
         (b"readers: true", "readers must be none, everyone or a group name, not 'true'"),
         (b"store_user: 1.5", "store_user must be a user name"),
-        (b"record_field: Comment", "must be AdminComment, SystemComment or none"),
-        (b"price_per_kwh: 0,25", "price_per_kwh must be none, or a number such as 0.25"),
-        (b"co2_g_per_kwh: -1", "co2_g_per_kwh must be none, or a number"),
-        (b"on_summary: mail root", "on_summary must be none, or a program's absolute path"),
-        (b"on_summary: []", "on_summary must be none, or a program's absolute path"),
         (b"partitions: &a [*a]", "nested too deeply"),
         (b"schema: 2", "schema must be 1"),
         (b"mode: off\nmode: always", "line 2: mode is set twice"),
@@ -107,12 +112,72 @@ def test_the_shipped_file_and_empty_ones_give_the_defaults(content):
         (b"# caf\xe9\n", "not UTF-8"),
     ],
 )
-def test_a_fault_is_one_line_with_the_file_the_key_and_what_is_allowed(content, message):
+def test_a_fault_in_what_measuring_needs_is_raised_as_one_line(content, message):
     with pytest.raises(Failure) as raised:
         parse_settings(content, FILE)
     assert str(raised.value).startswith(str(FILE))
     assert message in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "message"),
+    [
+        ("interval: 11s", "interval", "interval must be a duration from 1s to 10s, not '11s'"),
+        ("merge_wait: 1:30", "merge_wait", "must be a duration such as 500ms, 5s or 1m30s"),
+        ("advice_after: -5", "advice_after", "advice_after must be a duration"),
+        ("report: yes", "report", "report must be flag or always"),
+        ("co2_g_per_kwh: -1", "co2_g_per_kwh", "co2_g_per_kwh must be none, or a number"),
+        ("on_summary: mail root", "on_summary", "must be none, or a program's absolute path"),
+        ("on_summary: []", "on_summary", "must be none, or a program's absolute path"),
+        ("on_sumary: /bin/true", "on_summary", "unknown key 'on_sumary'"),
+        ("retention: 90", "retention", "retention must be none, or a day or more"),
+        ("retention: 30d\nretention: 365d", "retention", "retention is set twice"),
+        ("retention: 30d\nretension: 365d", "retention", "unknown key 'retension'"),
+        (
+            "price_per_kwh: 0,25\nprice_per_gpu_hour: 2",
+            "price_per_kwh price_per_gpu_hour",
+            "price_per_kwh must be none, or a number such as 0.25",
+        ),
+        ("colour: blue", "", "unknown key 'colour'"),
+    ],
+)
+def test_any_other_fault_costs_only_its_own_key(content, keys, message):
+    settings = parse_settings(f"mode: opt-in\n{content}\ncurrency: EUR".encode(), FILE)
+    (fault,) = settings.faults
+    assert fault.startswith(f"{FILE}, line ")
+    assert message in fault
+    assert settings == Settings(
+        mode="opt-in", currency="EUR", faults=(fault,), faulty_keys=frozenset(keys.split())
+    )
+
+
+@pytest.mark.parametrize("content", [b"record_field: SystemComent", b"record_feild: none"])
+def test_a_faulty_record_field_does_not_fall_to_a_field_that_the_site_may_use(content):
+    settings = parse_settings(content, FILE)
+    assert settings.record_field is None
+    assert settings.faulty_keys == {"record_field"}
+
+
+def test_a_fault_that_is_passed_over_is_logged_once(tmp_path, monkeypatch):
+    lines = []
+    monkeypatch.setattr(log, "warn", lines.append)
+    (tmp_path / "config.yaml").write_text("price_per_kwh: cheap")
+    for _ in range(2):
+        read_settings(tmp_path / "config.yaml")
+    assert len(lines) == 1
+    assert "price_per_kwh must be" in lines[0]
+
+
+def test_doctor_fails_for_each_fault_that_is_passed_over(tmp_path):
+    settings = parse_settings(b"price_per_kwh: cheap\ncolour: blue", tmp_path / "config.yaml")
+    assert [finding.status for finding in check_config(settings)] == ["fail", "fail"]
+
+
+def test_the_manual_names_the_keys_that_measuring_needs():
+    manual = (REPOSITORY / "docs/configuration.md").read_text()
+    (keys,) = re.findall(r"(?m)^\|(.*)\| No job is measured", manual)
+    assert set(re.findall(r"\w+", keys)) == NEEDED_KEYS
 
 
 @pytest.mark.parametrize("key", ["store_user", "readers"])

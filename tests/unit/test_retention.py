@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import conclude
@@ -57,8 +56,9 @@ def test_only_runs_that_ended_before_the_limit_and_owe_nothing_go(settings):
 
 @pytest.mark.parametrize("text", ["90", "6m", "0", "12h", "1y", "-1d"])
 def test_a_slip_in_the_unit_cannot_empty_the_store(text):
-    with pytest.raises(Failure, match="retention must be none, or a day or more"):
-        parse_settings(f"retention: {text}".encode(), Path("config.yaml"))
+    settings = parse_settings(f"retention: {text}".encode(), Path("config.yaml"))
+    assert settings.retention_s is None
+    assert "retention must be none, or a day or more" in settings.faults[0]
 
 
 def test_a_merge_that_was_killed_between_its_two_files_can_be_repeated(settings):

@@ -1,12 +1,17 @@
-"""Reads config.yaml strictly: each fault is one line with the file, the key and what is allowed."""
+"""Reads config.yaml. Each fault is one line with the file, the key and what is allowed.
 
+A fault that touches a key which measuring needs is raised. Any other is noted in the settings.
+"""
+
+import difflib
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.config import yaml_tree
 from gpu_metrics.config.duration import (
@@ -22,6 +27,14 @@ _LIST_JOINERS: dict[str, Callable[[list[str]], str]] = {
     "partitions": ",".join,
     "on_summary": shlex.join,
 }
+# In place of the site's value, the default could measure jobs that the site has excluded, put
+# their figures where it does not want them, or change who may read them.
+NEEDED_KEYS = frozenset(
+    {"mode", "partitions", "store", "store_user", "readers", "state_dir", "schema"}
+)
+_PRICE_KEYS = frozenset({"price_per_kwh", "price_per_gpu_hour"})
+# By difflib's measure, one wrong letter or two swapped in "mode" leave 0.75.
+_MISSPELT_FROM_RATIO = 0.75
 _FACTOR_FORMS = "none, or a number such as 0.25"
 
 
@@ -127,24 +140,71 @@ def load_settings() -> Settings:
 
 
 def read_settings(file: Path) -> Settings:
-    return parse_settings(file.read_bytes(), file)
+    settings = parse_settings(file.read_bytes(), file)
+    for fault in settings.faults:
+        log.warn_once(fault)
+    return settings
 
 
 def parse_settings(content: bytes, file: Path) -> Settings:
-    fields: dict[str, Any] = {"file": file}
-    for key, value in yaml_tree.read(content, file).items():
-        if key not in _KEYS:
-            raise Failure(f"{key.where}: unknown key '{key}'; the keys are {', '.join(_KEYS)}")
-        field, allowed, parse = _KEYS[key]
-        if value in yaml_tree.NULLS:
-            continue
+    values: dict[str, Any] = {}
+    faults: list[str] = []
+    faulty_keys: set[str] = set()
+
+    def note(fault: Failure, names: Iterable[str]) -> None:
+        keys = {key for name in names for key in _keys_meant_by(name)}
+        if keys & NEEDED_KEYS:
+            raise fault from None
+        faults.append(str(fault))
+        # A cost from only one of two prices would be too low.
+        faulty_keys.update(keys, _PRICE_KEYS if keys & _PRICE_KEYS else ())
+
+    tree = yaml_tree.read(content, file, lambda key: note(yaml_tree.repeated(key), [key]))
+    for key, value in tree.items():
         try:
-            parsed = parse(_as_text(key, value))
-        except ValueError:
-            raise yaml_tree.bad_value(key, allowed, value) from None
-        if field:
-            fields[field] = parsed
-    return Settings(**fields)
+            if key not in _KEYS or value not in yaml_tree.NULLS:
+                values[key] = _parsed(key, value)
+        except Failure as fault:
+            note(fault, [key, *_keys_under(value)])
+    fields = {
+        field: values[key]
+        for key, (field, _, _) in _KEYS.items()
+        if field and key in values and key not in faulty_keys
+    }
+    if "record_field" in faulty_keys:
+        # The site may be keeping the default field for something else.
+        fields["record_field"] = None
+    return Settings(file=file, faults=tuple(faults), faulty_keys=frozenset(faulty_keys), **fields)
+
+
+def _parsed(key: yaml_tree.Word, value: yaml_tree.Tree) -> Any:
+    if key not in _KEYS:
+        raise Failure(f"{key.where}: unknown key '{key}'; the keys are {', '.join(_KEYS)}")
+    _, allowed, parse = _KEYS[key]
+    try:
+        return parse(_as_text(key, value))
+    except ValueError:
+        raise yaml_tree.bad_value(key, allowed, value) from None
+
+
+def _keys_meant_by(name: str) -> set[str]:
+    """The key that is most like the whole name or, failing that, like each of its words."""
+    words = re.findall(r"[a-z0-9]+", name.lower())
+
+    def nearest(text: str) -> list[str]:
+        return difflib.get_close_matches(text, _KEYS, n=1, cutoff=_MISSPELT_FROM_RATIO)
+
+    return set(nearest("_".join(words)) or (key for word in words for key in nearest(word)))
+
+
+def _keys_under(value: yaml_tree.Tree) -> Iterator[str]:
+    """Those that a stray indent has put inside another key's value."""
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys_under(item)
 
 
 def _as_text(key: str, value: yaml_tree.Tree) -> str:

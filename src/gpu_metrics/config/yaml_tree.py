@@ -1,5 +1,6 @@
 """A YAML file as mappings, lists and words that remember their line."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import yaml
@@ -18,7 +19,15 @@ Tree = Word | list["Tree"] | dict[Word, "Tree"]
 Mapping = dict[Word, Tree]
 
 
-def read(content: bytes, file: Path) -> Mapping:
+def repeated(key: Word) -> Failure:
+    return Failure(f"{key.where}: {key} is set twice; keep one")
+
+
+def _refuse_repeat(key: Word) -> None:
+    raise repeated(key)
+
+
+def read(content: bytes, file: Path, on_repeat: Callable[[Word], None] = _refuse_repeat) -> Mapping:
     # Lines copied from a web page bring no-break spaces, which YAML takes for letters.
     content = content.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     try:
@@ -31,7 +40,7 @@ def read(content: bytes, file: Path) -> Mapping:
         raise Failure(f"{file}: not UTF-8 text: {' '.join(str(error).split())}") from None
     if top is None or top.value == "":
         return {}
-    tree = _tree(top, file, depth=0)
+    tree = _tree(top, file, on_repeat, depth=0)
     if not isinstance(tree, dict):
         raise Failure(f"{file}: expected lines of `key: value`")
     return tree
@@ -42,7 +51,7 @@ def bad_value(key: Word, allowed: str, value: Tree) -> Failure:
     return Failure(f"{key.where}: {key} must be {allowed}, not {shown}")
 
 
-def _tree(node: yaml.Node, file: Path, depth: int) -> Tree:
+def _tree(node: yaml.Node, file: Path, on_repeat: Callable[[Word], None], depth: int) -> Tree:
     where = f"{file}, line {node.start_mark.line + 1}"
     if depth > _MAX_DEPTH:
         raise Failure(f"{where}: nested too deeply")
@@ -51,13 +60,13 @@ def _tree(node: yaml.Node, file: Path, depth: int) -> Tree:
         word.where = where
         return word
     if isinstance(node, yaml.SequenceNode):
-        return [_tree(item, file, depth + 1) for item in node.value]
+        return [_tree(item, file, on_repeat, depth + 1) for item in node.value]
     mapping: Mapping = {}
     for key_node, value_node in node.value:
-        key = _tree(key_node, file, depth + 1)
+        key = _tree(key_node, file, on_repeat, depth + 1)
         if not isinstance(key, Word):
             raise Failure(f"{where}: a key must be a word; put text with braces in quotes")
         if key in mapping:
-            raise Failure(f"{key.where}: {key} is set twice; keep one")
-        mapping[key] = _tree(value_node, file, depth + 1)
+            on_repeat(key)
+        mapping[key] = _tree(value_node, file, on_repeat, depth + 1)
     return mapping

@@ -30,10 +30,14 @@ SWEEP = "`gpu-metrics sweep` completes them once the cause is mended."
 
 
 def check_config(settings: Settings) -> Iterator[Finding]:
+    for fault in settings.faults:
+        yield failed("config", fault, "Mend that file. Jobs are measured meanwhile.")
     try:
         checked_site_rules(settings)
     except (Failure, OSError) as error:
         yield failed("config", describe(error), "Mend that file.")
+        return
+    if settings.faults:
         return
     source = settings.file if settings.file.exists() else "the defaults"
     if settings.mode == "off":

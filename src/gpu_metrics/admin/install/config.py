@@ -21,6 +21,8 @@ def planned_config(
     file = staged(root, CONFIG)
     content = file.read_bytes() if file.exists() else _with_choices(chosen)
     settings = parse_settings(content, file)
+    if settings.faults:
+        raise Failure(settings.faults[0])
     for key, value in chosen.items() if file.exists() else ():
         if str(getattr(settings, key) or "none") != value:
             warnings.append(f"{file} is kept as it is. To change {key} to {value}, edit it.")
