@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.measuring import PROGRAMS, Row, compared, medians
-from gpu_metrics.sampler.account import SHARPEN_END_UNDER_S
+from gpu_metrics.sampler.node import SHARPEN_END_UNDER_S
 from tests.cluster import STORE, Cluster, why_unavailable
 from tests.slurm.by_hand import HOOK_VARIABLES
 from tests.slurm.site import SlurmCalls

@@ -8,8 +8,8 @@ import os
 import sys
 import time
 
+from gpu_metrics.sampler.__main__ import main
 from gpu_metrics.sampler.control import Control
-from gpu_metrics.sampler.start import main
 
 # The longest interval, to halve the wait. No sample is lost at it.
 SKIP_S = 10.0

@@ -3,7 +3,7 @@
 import os
 import time
 
-from gpu_metrics.sampler.lifeline import watch_for_job_end
+from gpu_metrics.schedulers.slurm.slurmd_watch import watch_for_job_end
 from tests.cluster import wait_until
 
 

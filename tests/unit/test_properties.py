@@ -20,11 +20,11 @@ from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.token import format_token, parse_token, summary_from_token
 from gpu_metrics.sampler.encoding import PartEncoder
-from gpu_metrics.sampler.lifeline import seems_revoked
 from gpu_metrics.sampler.timeline import STEPS, TimelineBuilder
 from gpu_metrics.sampler.totals import GpuTotals
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.slurm.client.record import FieldInUse, with_token
+from gpu_metrics.schedulers.slurm.slurmd_watch import seems_revoked
 from tests.parts import START, part_of, totals_of
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

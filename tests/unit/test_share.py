@@ -8,8 +8,8 @@ import pytest
 from gpu_metrics.devices.gpu import GpuProcess, Reading, Span
 from gpu_metrics.sampler import share
 from gpu_metrics.sampler.mps import MEMORY, SERVER_NAME, THREADS, limit_faults
-from gpu_metrics.sampler.ownership import by_cgroup
 from gpu_metrics.sampler.processes import Seen
+from gpu_metrics.schedulers.slurm.job_processes import by_cgroup
 
 SLUID = "s5K1KKYAYG5D00"
 SCOPE = "0::/system.slice/slurmstepd.scope"

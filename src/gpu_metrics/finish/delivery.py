@@ -17,7 +17,7 @@ from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.summary import Job
 from gpu_metrics.report.render import render
-from gpu_metrics.sampler.identity import Identity
+from gpu_metrics.sampler.login import Login as Identity
 
 REPORT_MODE = 0o640
 TIMEOUT_S = 20

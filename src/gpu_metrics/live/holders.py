@@ -9,8 +9,8 @@ from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.model.allocation import Allocation
-from gpu_metrics.sampler import ownership
 from gpu_metrics.schedulers.flux import ids
+from gpu_metrics.schedulers.slurm.job_processes import slurm_job_of
 from gpu_metrics.schedulers.slurm.node_state import hook_folders
 
 
@@ -74,7 +74,7 @@ def holder_of(pid: int) -> Holder | None:
     """None if the process is gone, hidden, or in another pid namespace."""
     with suppress(OSError):
         user = user_name(proc.uid_of(pid))
-        return Holder(user, ownership.slurm_job_of(pid) or _flux_job_of(pid))
+        return Holder(user, slurm_job_of(pid) or _flux_job_of(pid))
     return None
 
 

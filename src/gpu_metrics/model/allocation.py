@@ -1,6 +1,6 @@
 """What a launcher tells the sampler: one job's GPUs on one node."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 Sharing = Literal["none", "mig", "shard", "mps"]
 
@@ -30,10 +30,10 @@ class HeldGpu(TypedDict):
 
 
 class ProcessOwner(TypedDict):
-    """What marks the job's processes: an ancestor or, with none, Slurm's cgroups and daemons."""
+    """What marks the job's processes: an ancestor or, with none, what the scheduler knows."""
 
     root_pid: int | None
-    sluid: str | None  # from 26.05, Slurm names a job's cgroup by this
+    sluid: str | None  # a second id, by which the scheduler may name the job's cgroup
 
 
 class StoreSpec(TypedDict):
@@ -43,15 +43,6 @@ class StoreSpec(TypedDict):
     reader_gid: int | None
     everyone_reads: bool
     personal: bool | None  # a user's own, which is made when it is first needed
-
-
-class Slurmd(TypedDict):
-    """Where a sampler can see that its job has gone."""
-
-    spool_dir: str
-    pid_file: str
-    pid: int | None  # when the job began
-    orphan_command: list[str]
 
 
 class Allocation(TypedDict):
@@ -68,7 +59,8 @@ class Allocation(TypedDict):
     interval_s: float
     store: StoreSpec | None
     spare_folder: str | None  # for copies that outlast a reboot
-    slurmd: Slurmd | None
+    # The scheduler's own, for its link in the sampler. Earlier releases fix the key's name.
+    slurmd: Any
 
 
 def whole_gpu(uuid: str) -> HeldGpu:

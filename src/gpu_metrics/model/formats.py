@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_origin
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import Damaged
 from gpu_metrics.base.nfs import despite_stale_handle
-from gpu_metrics.model.allocation import Allocation, JobRun, ProcessOwner, Slurmd, StoreSpec
+from gpu_metrics.model.allocation import Allocation, JobRun, ProcessOwner, StoreSpec
 from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart
 
 
@@ -55,7 +55,6 @@ def _upgrade_allocation(allocation: Any) -> None:
     _fill(allocation["job"], JobRun)
     _fill(allocation["owner"], ProcessOwner)
     _fill(allocation["store"], StoreSpec)
-    _fill(allocation["slurmd"], Slurmd)
 
 
 def _upgrade_part(part: Any) -> None:

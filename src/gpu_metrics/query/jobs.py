@@ -8,13 +8,13 @@ from typing import NamedTuple
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.config.settings import Settings, user_name
+from gpu_metrics.model.checkpoint_rate import period_s
 from gpu_metrics.model.row import Row, Run, row_of
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
 from gpu_metrics.query.flux import ledger as flux_ledger
 from gpu_metrics.query.show import personal_folders
 from gpu_metrics.query.slurm import ledger
 from gpu_metrics.query.slurm.search import folders_to_search
-from gpu_metrics.sampler.publisher import period_s
 from gpu_metrics.schedulers.slurm.client.commands import chosen_cluster
 from gpu_metrics.store.archive import summaries_stored_since
 from gpu_metrics.store.layout import clusters_in

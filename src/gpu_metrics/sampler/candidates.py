@@ -4,7 +4,7 @@ Both sets are read. The given ones count, unless the processes on them show othe
 """
 
 from gpu_metrics.model.allocation import Allocation, HeldGpu
-from gpu_metrics.sampler.watch import Watch
+from gpu_metrics.sampler.gpu import GpuRecorder
 
 _CAUSE = "CUDA_VISIBLE_DEVICES leads to other GPUs here than those that Slurm gave the job."
 AS_GIVEN = f"{_CAUSE} Nothing showed that the job went there, so the figures are of Slurm's."
@@ -18,8 +18,8 @@ def candidates(allocation: Allocation) -> list[HeldGpu]:
 
 
 def watches_to_report(
-    allocation: Allocation, watches: list[Watch]
-) -> tuple[list[Watch], list[str]]:
+    allocation: Allocation, watches: list[GpuRecorder]
+) -> tuple[list[GpuRecorder], list[str]]:
     """Of one for each candidate, in their order. With the note that the choice needs."""
     numbered_uuids = {held["uuid"] for held in allocation["numbered_gpus"] or ()}
     if not numbered_uuids:
@@ -31,6 +31,8 @@ def watches_to_report(
     return given, [AS_GIVEN]
 
 
-def _weight(watches: list[Watch]) -> tuple[int, int]:
+def _weight(watches: list[GpuRecorder]) -> tuple[int, int]:
     """The job's own processes speak for a set of GPUs. Failing those, others' speak against it."""
-    return sum(map(Watch.has_seen_job, watches)), -sum(map(Watch.has_seen_others, watches))
+    return sum(map(GpuRecorder.has_seen_job, watches)), -sum(
+        map(GpuRecorder.has_seen_others, watches)
+    )

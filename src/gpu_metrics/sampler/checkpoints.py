@@ -12,10 +12,11 @@ from gpu_metrics.base.errors import describe
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Allocation
-from gpu_metrics.sampler.account import Account
+from gpu_metrics.model.checkpoint_rate import PERIOD_S, period_s
 from gpu_metrics.sampler.encoding import PartEncoder
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.publisher import PERIOD_S, Publisher, period_s
+from gpu_metrics.sampler.node import NodeRecorder
+from gpu_metrics.sampler.publisher import Publisher
 from gpu_metrics.store.open_runs import CHECKPOINT, OpenRun
 
 LAST_COPY_TIMEOUT_S = 0.5
@@ -43,7 +44,9 @@ class Checkpoints:
         self._due_s = 0.0
         self._has_warned = False
 
-    def save_if_due(self, account: Account, now_s: float, *, is_requested: bool = False) -> None:
+    def save_if_due(
+        self, account: NodeRecorder, now_s: float, *, is_requested: bool = False
+    ) -> None:
         due = [publisher for publisher in self._publishers if publisher.is_due(now_s)]
         if due and self._to_disk and not self._to_disk.is_busy():
             # Out of step, each would need a checkpoint of its own.
@@ -56,7 +59,7 @@ class Checkpoints:
             for publisher in due:
                 publisher.publish(part_json, now_s)
 
-    def save_last(self, account: Account, *, final: bool) -> None:
+    def save_last(self, account: NodeRecorder, *, final: bool) -> None:
         part_json = self._encoder.encode(account.part(final=final))
         self._write(part_json)
         if self._to_disk and self._to_disk.finish(LAST_COPY_TIMEOUT_S):

@@ -26,7 +26,7 @@ class _Awaited(NamedTuple):
     inside_s: tuple[float, float]
 
 
-class Edge:
+class StepCutter:
     """Reading all the GPUs can outlast a step, so looks begin as soon as one has been read."""
 
     def __init__(self, clock: Callable[[], float], *, is_start: bool) -> None:

@@ -20,7 +20,7 @@ class SamplerFolder:
         self.path = path
         self.allocation_file = path / "allocation.json"
         self.checkpoint_file = path / "checkpoint.json"
-        self.identity_file = path / "identity.json"
+        self.login_file = path / "identity.json"
 
     def command(self) -> list[str]:
         return [sys.executable, "-I", "-m", "gpu_metrics.sampler", str(self.path)]

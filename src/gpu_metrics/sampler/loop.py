@@ -10,13 +10,12 @@ from gpu_metrics.devices.nvidia.card import NvidiaGpu
 from gpu_metrics.devices.simulated import SimulatedGpu
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler import mps
-from gpu_metrics.sampler.account import Account
 from gpu_metrics.sampler.candidates import candidates
 from gpu_metrics.sampler.checkpoints import Checkpoints
 from gpu_metrics.sampler.control import Control
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.identity import watch_for_identity
-from gpu_metrics.sampler.lifeline import watch_for_job_end
+from gpu_metrics.sampler.link import SchedulerLink
+from gpu_metrics.sampler.node import NodeRecorder
 from gpu_metrics.sampler.share import until_next_window_s
 
 FIRST_SLEEP_S = 0.3
@@ -24,16 +23,17 @@ FIRST_SLEEP_S = 0.3
 _GOLDEN_RATIO = 0.6180339887
 
 
-def sample(folder: SamplerFolder, control: Control) -> None:
-    allocation = folder.read_allocation()
+def sample(
+    folder: SamplerFolder, allocation: Allocation, link: SchedulerLink, control: Control
+) -> None:
     checkpoints = Checkpoints(allocation, folder)
-    watch_for_identity(allocation, folder)
+    link.before_first_reading(folder)
     with ExitStack() as stack:
-        account = Account(allocation, open_gpus(allocation, stack))
+        account = NodeRecorder(allocation, open_gpus(allocation, stack), link)
         first_edge, now_s = account.read_first(), account.age_s()
         checkpoints.save_if_due(account, now_s)
         first_edge.add_straddling_steps()
-        watch_for_job_end(allocation)
+        link.after_first_reading()
         for wakes in itertools.count():
             woken_by = control.sleep(_sleep_s(allocation, account, now_s, wakes))
             if woken_by in ("stop", "signal"):
@@ -41,15 +41,13 @@ def sample(folder: SamplerFolder, control: Control) -> None:
             now_s = account.read(is_last=woken_by == "request")
             checkpoints.save_if_due(account, now_s, is_requested=woken_by == "request")
         account.read_last()
-        # Slurm ends a job by the Epilog. A signal there is a shutdown's, or somebody's kill.
-        is_early = woken_by == "signal" and allocation["job"]["scheduler"] == "slurm"
-        checkpoints.save_last(account, final=not is_early)
+        checkpoints.save_last(account, final=woken_by == "stop" or link.signal_ends_job)
     if not checkpoints.close() or mps.is_any_reader_stuck():
         # A thread that is stuck in the kernel can keep this process from dying.
         control.release()
 
 
-def _sleep_s(allocation: Allocation, account: Account, age_s: float, wakes: int) -> float:
+def _sleep_s(allocation: Allocation, account: NodeRecorder, age_s: float, wakes: int) -> float:
     period_s = allocation["interval_s"]
     if account.needs_polling():
         period_s = 0.5 + wakes**2 * _GOLDEN_RATIO % 1

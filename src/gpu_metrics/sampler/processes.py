@@ -1,12 +1,12 @@
 """The job's processes on one GPU, in a table that does not grow with the job."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_metrics.devices.gpu import GpuProcess, GpuReader
-from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import Process
 from gpu_metrics.sampler import mps
-from gpu_metrics.sampler.ownership import Whose, status_of, whose
+from gpu_metrics.sampler.ownership import Whose, status_of
 
 # MPS takes 60 clients at most.
 MAX_KEPT = 64
@@ -33,8 +33,8 @@ class _Known(NamedTuple):
 
 
 class ProcessTable:
-    def __init__(self, allocation: Allocation) -> None:
-        self._allocation = allocation
+    def __init__(self, whose: Callable[[int], Whose]) -> None:
+        self._whose = whose
         self._known: dict[int, _Known] = {}
         self._kept: dict[tuple[int, int], Process] = {}
         self._busy_pct_s: dict[tuple[int, int], float] = {}
@@ -79,7 +79,10 @@ class ProcessTable:
         if known and is_same and known.whose != "unknown":
             belongs: Whose = known.whose
         else:
-            belongs = whose(pid, self._allocation["job"], self._allocation["owner"])
+            try:
+                belongs = self._whose(pid)
+            except OSError:
+                belongs = "unknown"
         self._known[pid] = _Known(status.started_ticks, status.name, belongs, now_s)
         return self._known[pid]
 

@@ -17,8 +17,8 @@ from gpu_metrics.devices.vendors import nvidia_and_amd
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
+from gpu_metrics.sampler.unmeasured import unmeasured_part
 
 JOB_ID_VARIABLE = "GPU_METRICS_JOB_ID"
 # A driver without persistence mode takes seconds to start, and a broken one never answers.

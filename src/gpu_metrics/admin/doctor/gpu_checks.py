@@ -14,8 +14,8 @@ from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia import procfs, survey
 from gpu_metrics.devices.nvidia.inventory import Card
 from gpu_metrics.model.part import GpuFigures
-from gpu_metrics.sampler.account import Account
 from gpu_metrics.sampler.loop import open_gpus
+from gpu_metrics.sampler.node import NodeRecorder as Account
 from gpu_metrics.schedulers.standalone import DRIVER_TIMEOUT_S, list_cards_in_time, local_allocation
 
 # Some products give one sample a second.

@@ -14,7 +14,7 @@ from gpu_metrics.base import clock, log
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.model import formats
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.account import unmeasured_part
+from gpu_metrics.sampler.unmeasured import unmeasured_part
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.folder import NodeFolder
 from gpu_metrics.schedulers.flux.instance import Instance, connected

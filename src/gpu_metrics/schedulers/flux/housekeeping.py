@@ -22,7 +22,7 @@ from gpu_metrics.model.part import GpuFigures, NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.report.render import FORMATS, render
-from gpu_metrics.sampler.account import unmeasured_part
+from gpu_metrics.sampler.unmeasured import unmeasured_part
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob, Node

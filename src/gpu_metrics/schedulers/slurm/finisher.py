@@ -21,7 +21,8 @@ from gpu_metrics.finish.sweep import Attempt, one_run_at_most
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import accounts_for_all_gpus, newest_per_node
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.identity import Identity, read_identity
+from gpu_metrics.sampler.login import Login as Identity
+from gpu_metrics.sampler.login import read_login as read_identity
 from gpu_metrics.schedulers.slurm.last_part import last_part
 from gpu_metrics.schedulers.slurm.lookup import gpu_count
 from gpu_metrics.schedulers.slurm.merger import complete

@@ -10,10 +10,10 @@ from gpu_metrics.base.files import Damaged
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.account import unmeasured_part
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.lifeline import slurmd_process
+from gpu_metrics.sampler.unmeasured import unmeasured_part
 from gpu_metrics.schedulers.slurm.node_state import DISK_TIMEOUT_S, RUNS_IN_MEMORY, RunFolder
+from gpu_metrics.schedulers.slurm.slurmd_watch import slurmd_process
 
 
 def last_part(run: RunFolder, allocation: Allocation, warn: Callable[[str], None]) -> NodePart:

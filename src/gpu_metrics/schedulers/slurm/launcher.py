@@ -15,13 +15,12 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.config.reader import load_settings
-from gpu_metrics.model.allocation import Slurmd
-from gpu_metrics.sampler.lifeline import slurmd_process
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.client.gres import job_gres
 from gpu_metrics.schedulers.slurm.hook_run import read_flag, unbound_allocation
 from gpu_metrics.schedulers.slurm.node_state import RUNS_IN_MEMORY, HookFolder, RunFolder, run_name
+from gpu_metrics.schedulers.slurm.slurmd_watch import Slurmd, slurmd_process
 from gpu_metrics.store.declined import note_declined
 from gpu_metrics.store.layout import STORE_TIMEOUT_S
 

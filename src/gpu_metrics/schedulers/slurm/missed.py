@@ -16,7 +16,7 @@ from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import HeldGpu, JobRun
-from gpu_metrics.sampler.account import unmeasured_part
+from gpu_metrics.sampler.unmeasured import unmeasured_part
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.gres import job_gres

@@ -13,11 +13,11 @@ from pathlib import Path
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.finish.sweep import Attempt
 from gpu_metrics.model.allocation import Allocation
-from gpu_metrics.sampler.lifeline import has_steps
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, controller_rows
 from gpu_metrics.schedulers.slurm.finisher import finish_and_retry_others
 from gpu_metrics.schedulers.slurm.node_state import HookFolder, hook_folders
+from gpu_metrics.schedulers.slurm.slurmd_watch import has_steps
 
 
 def queue_orphans() -> Iterator[Attempt]:

@@ -1,4 +1,4 @@
-"""One node's running account of a job's GPUs."""
+"""Reads all of a job's GPUs on one node, and makes the node's part from them."""
 
 from collections.abc import Mapping
 
@@ -8,23 +8,28 @@ from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.candidates import candidates, watches_to_report
-from gpu_metrics.sampler.edges import Edge
-from gpu_metrics.sampler.watch import Watch
+from gpu_metrics.sampler.edges import StepCutter
+from gpu_metrics.sampler.gpu import GpuRecorder
+from gpu_metrics.sampler.link import ProcessTreeLink, SchedulerLink
 
 # In a longer run the last step cannot shift the mean by half a point, or the energy by 1%.
 SHARPEN_END_UNDER_S = 40
 MIN_CLOCK_STEP_S = 2.0
 
 
-class Account:
+class NodeRecorder:
     """Times are seconds since the first reading, so a step of the wall clock changes nothing."""
 
     def __init__(
-        self, allocation: Allocation, gpus_by_uuid: Mapping[str | None, GpuReader]
+        self,
+        allocation: Allocation,
+        gpus_by_uuid: Mapping[str | None, GpuReader],
+        link: SchedulerLink | None = None,
     ) -> None:
+        link = link or ProcessTreeLink(allocation)
         self._allocation = allocation
         self._watches = [
-            Watch(allocation, held, gpus_by_uuid.get(held["uuid"]))
+            GpuRecorder(allocation["job"]["id"], held, gpus_by_uuid.get(held["uuid"]), link)
             for held in candidates(allocation)
         ]
         self._measured_from = clock.epoch_s()
@@ -35,7 +40,7 @@ class Account:
     def age_s(self) -> float:
         return clock.monotonic_s() - self._origin_s
 
-    def read(self, *, is_last: bool = False, edge: Edge | None = None) -> float:
+    def read(self, *, is_last: bool = False, edge: StepCutter | None = None) -> float:
         """Take a reading, and return its time."""
         self._last_reading_s = self.age_s()
         self._note_clock_step()
@@ -47,14 +52,14 @@ class Account:
                 edge.expect(watch.gpu, watch.totals(), self._last_reading_s)
         return self._last_reading_s
 
-    def read_first(self) -> Edge:
+    def read_first(self) -> StepCutter:
         """The caller adds the edge's steps, after anything that must not wait for them."""
-        edge = Edge(self.age_s, is_start=True)
+        edge = StepCutter(self.age_s, is_start=True)
         self.read(edge=edge)
         return edge
 
     def read_last(self) -> None:
-        edge = Edge(self.age_s, is_start=False)
+        edge = StepCutter(self.age_s, is_start=False)
         self.read(is_last=True, edge=edge if self.age_s() < SHARPEN_END_UNDER_S else None)
         edge.add_straddling_steps()
 
@@ -93,17 +98,3 @@ class Account:
             gpus=[watch.part() for watch in watches],
             notes=notes,
         )
-
-
-def unmeasured_part(
-    allocation: Allocation, problem: str = "the sampler hung or died before its first reading"
-) -> NodePart:
-    """The part of a node whose sampler left no checkpoint, or never ran."""
-    allocation["numbered_gpus"] = None
-    for held in allocation["gpus"]:
-        held["problem"] = held["problem"] or problem
-    part = Account(allocation, {}).part(final=False)
-    part["measured_from"] = part["updated_at"] = allocation["started_at"]
-    if not part["gpus"]:
-        part["notes"].append(problem)
-    return part

@@ -8,17 +8,32 @@ import os
 import re
 import threading
 from contextlib import suppress
+from typing import TypedDict
 
 from gpu_metrics.base import clock
-from gpu_metrics.model.allocation import Allocation, Slurmd
+from gpu_metrics.model.allocation import Allocation
 
 FIRST_PAUSE_S = 2.0
 LONGEST_PAUSE_S = 30.0
 _A_DAY_S = 86400
 
 
+class Slurmd(TypedDict):
+    """Where a sampler can see that its job has gone."""
+
+    spool_dir: str
+    pid_file: str
+    pid: int | None  # when the job began
+    orphan_command: list[str]
+
+
+def slurmd_of(allocation: Allocation) -> Slurmd | None:
+    slurmd: Slurmd | None = allocation["slurmd"]
+    return slurmd
+
+
 def watch_for_job_end(allocation: Allocation) -> None:
-    if slurmd := allocation["slurmd"]:
+    if slurmd := slurmd_of(allocation):
         threading.Thread(target=_watch, args=[slurmd, allocation], daemon=True).start()
 
 

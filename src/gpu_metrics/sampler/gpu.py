@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from gpu_metrics.base import log
 from gpu_metrics.devices.gpu import GpuReader, Reading
-from gpu_metrics.model.allocation import Allocation, HeldGpu
+from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.model.part import GpuPart
 from gpu_metrics.sampler.figures import gpu_part
+from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.processes import ProcessTable
 from gpu_metrics.sampler.share import Share
 from gpu_metrics.sampler.totals import GpuTotals
@@ -15,15 +16,17 @@ from gpu_metrics.sampler.totals import GpuTotals
 READINGS_ADDED_AT_ONCE = 5
 
 
-class Watch:
-    def __init__(self, allocation: Allocation, held: HeldGpu, gpu: GpuReader | None) -> None:
+class GpuRecorder:
+    def __init__(
+        self, job_id: str, held: HeldGpu, gpu: GpuReader | None, link: SchedulerLink
+    ) -> None:
         """`gpu` is None for one that could not be opened; `held` then says why."""
         self.gpu, self._totals = gpu, GpuTotals()
         self._unadded: list[Reading] = []
         self._first_s: float | None = None
         self._last_s = 0.0
-        self._held, self._table = held, ProcessTable(allocation)
-        self._job_id = allocation["job"]["id"]
+        self._held, self._table = held, ProcessTable(link.whose)
+        self._job_id = job_id
         is_shared = held["sharing"] in ("shard", "mps")
         self.share = Share(held, gpu, self._table) if gpu and is_shared else None
 
