@@ -10,6 +10,7 @@ from tests import scenes
 from tests.clock import FakeClock
 from tests.cluster import why_unavailable
 from tests.cluster.cgroups import equal_share_of_cores
+from tests.release import Release, is_in_history
 from tests.standin import StandIn, build_library
 
 GPU_METRICS = str(Path(sys.executable).with_name("gpu-metrics"))
@@ -64,6 +65,13 @@ def recordings_folder(request):
     if not folder:
         pytest.skip("there are no recordings of real GPUs: give --recordings=DIR")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    if not is_in_history():
+        pytest.skip("this checkout lacks the history")
+    return Release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="session")
