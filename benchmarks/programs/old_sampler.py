@@ -7,15 +7,17 @@ import ctypes
 import os
 import sys
 import time
+from pathlib import Path
 
 from gpu_metrics.sampler.__main__ import main
-from gpu_metrics.sampler.control import Control
+from gpu_metrics.sampler.control import ControlPipe
+from gpu_metrics.sampler.folder import SamplerFolder
 
 # The longest interval, to halve the wait. No sample is lost at it.
 SKIP_S = 10.0
 ages_s = [float(days) * 86400 for days in sys.argv[2:]]
 skipped_s = 0.0
-true_time, true_monotonic, true_sleep = time.time, time.monotonic, Control.sleep
+true_time, true_monotonic, true_sleep = time.time, time.monotonic, ControlPipe.sleep
 # A real driver's clock cannot skip, so its days are filled by polling.
 skip_driver = getattr(ctypes.CDLL("libnvidia-ml.so.1"), "standin_skip", lambda _: None)
 
@@ -28,7 +30,7 @@ def skip(control, timeout_s):
         print(ages_s.pop(0), flush=True)
         os.read(0, 1)
         if not ages_s:
-            Control.sleep = true_sleep
+            ControlPipe.sleep = true_sleep
     skipped_s += SKIP_S
     skip_driver(ctypes.c_double(SKIP_S))
     return "timer"
@@ -36,11 +38,11 @@ def skip(control, timeout_s):
 
 time.time = lambda: true_time() + skipped_s
 time.monotonic = lambda: true_monotonic() + skipped_s
-Control.sleep = skip
+ControlPipe.sleep = skip
 profile = None
 if "PROFILE" in os.environ:
     import cProfile
 
     profile = cProfile.Profile()
     profile.enable()
-main(sys.argv[1])
+main(SamplerFolder(Path(sys.argv[1])))

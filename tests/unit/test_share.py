@@ -8,7 +8,7 @@ import pytest
 from gpu_metrics.devices.gpu import GpuProcess, Reading, Span
 from gpu_metrics.sampler import share
 from gpu_metrics.sampler.mps import MEMORY, SERVER_NAME, THREADS, limit_faults
-from gpu_metrics.sampler.processes import Seen
+from gpu_metrics.sampler.processes import SeenProcess
 from gpu_metrics.schedulers.slurm.job_processes import by_cgroup
 
 SLUID = "s5K1KKYAYG5D00"
@@ -55,13 +55,13 @@ def test_limits_in_and_out_of_the_documented_form(name, good, bad):
 
 
 class Job:
-    """A job's Share, on a card whose processes the test names."""
+    """A job's JobShare, on a card whose processes the test names."""
 
     def __init__(self, own_pids, fraction, card):
         self._card, self._own_pids = card, own_pids
         gpu = SimpleNamespace(activity_by_pid=lambda: card.weights, problems={})
         table = SimpleNamespace(identify=self._identify, credit=lambda *_: None)
-        self.share = share.Share({"sharing": "shard", "fraction": fraction}, gpu, table)
+        self.share = share.JobShare({"sharing": "shard", "fraction": fraction}, gpu, table)
 
     def _identify(self, pid, _now_s):
         name = SERVER_NAME if pid == self._card.server else "python"
@@ -69,7 +69,7 @@ class Job:
 
     def add(self, now_s, util_pct, power_w, pids, clients=()):
         seen = [
-            Seen(GpuProcess(pid, 1, pid in clients), self._identify(pid, 0).whose, False)
+            SeenProcess(GpuProcess(pid, 1, pid in clients), self._identify(pid, 0).whose, False)
             for pid in pids
         ]
         levels = {"util_pct": [Span(now_s, 2, util_pct)], "power_w": [Span(now_s, 2, power_w)]}

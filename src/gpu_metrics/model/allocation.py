@@ -58,7 +58,7 @@ class Allocation(TypedDict):
     notes: list[str]
     interval_s: float
     store: StoreSpec | None
-    spare_folder: str | None  # for copies that outlast a reboot
+    spare_folder: str | None  # on the node's disk, for copies that outlast a reboot
     # The scheduler's own, for its link in the sampler. Earlier releases fix the key's name.
     slurmd: Any
 

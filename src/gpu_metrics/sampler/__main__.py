@@ -11,22 +11,24 @@ from typing import NoReturn
 
 from gpu_metrics.base import log
 from gpu_metrics.model.allocation import Allocation
-from gpu_metrics.sampler.control import Control
+from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.link import ProcessTreeLink, SchedulerLink
+from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.loop import sample
-from gpu_metrics.schedulers.slurm.sampler_link import link
+from gpu_metrics.schedulers import registry
 
 
 def link_for(allocation: Allocation) -> SchedulerLink:
-    return ProcessTreeLink(allocation) if allocation["owner"]["root_pid"] else link(allocation)
+    module = registry.part_of(allocation["job"]["scheduler"], "sampler_link")
+    link: SchedulerLink = module.LINK(allocation)
+    return link
 
 
 def main(folder: SamplerFolder) -> NoReturn:
     with log.failure_logged(f"the sampler of {folder.path} stopped"):
-        control, allocation = Control(), folder.read_allocation()
+        control, allocation = ControlPipe(), folder.read_allocation()
         link = link_for(allocation)
-        # So that no collection goes through all that code again.
+        # So that no collection goes through all the imported code again.
         gc.freeze()
         sample(folder, allocation, link, control)
     # The scheduler is waiting, and nothing is left for Python to tidy.

@@ -5,10 +5,7 @@ Both sets are read. The given ones count, unless the processes on them show othe
 
 from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.sampler.gpu import GpuRecorder
-
-_CAUSE = "CUDA_VISIBLE_DEVICES leads to other GPUs here than those that Slurm gave the job."
-AS_GIVEN = f"{_CAUSE} Nothing showed that the job went there, so the figures are of Slurm's."
-AS_NUMBERED = f"{_CAUSE} Programs here follow that variable, and so do the figures."
+from gpu_metrics.sampler.link import SchedulerLink
 
 
 def candidates(allocation: Allocation) -> list[HeldGpu]:
@@ -17,22 +14,26 @@ def candidates(allocation: Allocation) -> list[HeldGpu]:
     return given + [held for held in allocation["numbered_gpus"] or () if held["uuid"] not in uuids]
 
 
-def watches_to_report(
-    allocation: Allocation, watches: list[GpuRecorder]
+def recorders_to_report(
+    allocation: Allocation, recorders: list[GpuRecorder], link: SchedulerLink
 ) -> tuple[list[GpuRecorder], list[str]]:
     """Of one for each candidate, in their order. With the note that the choice needs."""
     numbered_uuids = {held["uuid"] for held in allocation["numbered_gpus"] or ()}
     if not numbered_uuids:
-        return watches, []
-    given, only_numbered = watches[: len(allocation["gpus"])], watches[len(allocation["gpus"]) :]
-    only_given = [watch for watch in given if watch.uuid not in numbered_uuids]
-    if _weight(only_numbered) > _weight(only_given):
-        return [watch for watch in watches if watch.uuid in numbered_uuids], [AS_NUMBERED]
-    return given, [AS_GIVEN]
-
-
-def _weight(watches: list[GpuRecorder]) -> tuple[int, int]:
-    """The job's own processes speak for a set of GPUs. Failing those, others' speak against it."""
-    return sum(map(GpuRecorder.has_seen_job, watches)), -sum(
-        map(GpuRecorder.has_seen_others, watches)
+        return recorders, []
+    given, only_numbered = (
+        recorders[: len(allocation["gpus"])],
+        recorders[len(allocation["gpus"]) :],
     )
+    only_given = [recorder for recorder in given if recorder.uuid not in numbered_uuids]
+    if _weight(only_numbered) > _weight(only_given):
+        numbered = [recorder for recorder in recorders if recorder.uuid in numbered_uuids]
+        return numbered, [link.numbering_note(follows_numbers=True)]
+    return given, [link.numbering_note(follows_numbers=False)]
+
+
+def _weight(recorders: list[GpuRecorder]) -> tuple[int, int]:
+    """The job's own processes speak for a set of GPUs. Failing those, others' speak against it."""
+    with_job = sum(recorder.has_seen_job() for recorder in recorders)
+    with_others = sum(recorder.has_seen_others() for recorder in recorders)
+    return with_job, -with_others

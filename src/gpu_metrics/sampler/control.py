@@ -17,19 +17,19 @@ DEADLINE_S = 5.0
 def exit_soon_after_hangup() -> None:
     """Even from a driver call that never returns, once nobody is left to write to our input."""
 
-    def watch() -> None:
+    def exit_after_hangup() -> None:
         hangup = select.poll()
         hangup.register(STDIN, select.POLLHUP)
         hangup.poll()
         clock.sleep(DEADLINE_S)
         os._exit(1)
 
-    # Slurm's pipe is open both ways and never hangs up. There the finisher is the deadline.
+    # A pipe that is open both ways never hangs up. There the finisher is the deadline.
     if fcntl.fcntl(STDIN, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=exit_after_hangup, daemon=True).start()
 
 
-class Control:
+class ControlPipe:
     def __init__(self) -> None:
         self._signal_pipe, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end)
@@ -48,7 +48,7 @@ class Control:
         return "stop" if not lines or STOP in lines else "request"
 
     def release(self) -> None:
-        """Slurm's Epilog waits for the lock on this input, which otherwise goes as we exit."""
+        """A hook may be waiting for the lock on this input, which otherwise goes as we exit."""
         # First whatever the driver's library has left open.
         signal.set_wakeup_fd(-1)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))

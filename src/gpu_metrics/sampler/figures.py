@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast, get_args
 from gpu_metrics.devices.gpu import Count, GpuReader, Level, Peak, Quantity
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.model.part import GpuFigures, GpuPart
-from gpu_metrics.sampler.share import Share
+from gpu_metrics.sampler.share import JobShare
 from gpu_metrics.sampler.totals import GpuTotals, Integral
 
 _ACTIVITIES: tuple[Level, ...] = (
@@ -75,7 +75,7 @@ def gpu_part(
     gpu: GpuReader | None,
     totals: GpuTotals,
     readings_s: tuple[float, float],
-    share: Share | None = None,
+    share: JobShare | None = None,
 ) -> GpuPart:
     """`gpu` is None for one that could not be opened; `held` then says why.
 

@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 
 from gpu_metrics.base import log
-from gpu_metrics.devices.gpu import GpuReader, Reading
+from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.model.part import GpuPart
 from gpu_metrics.sampler.figures import gpu_part
 from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.processes import ProcessTable
-from gpu_metrics.sampler.share import Share
+from gpu_metrics.sampler.share import JobShare
 from gpu_metrics.sampler.totals import GpuTotals
-
-# After a sleep the totals are in no cache, and fetching them costs more than adding to them.
-READINGS_ADDED_AT_ONCE = 5
 
 
 class GpuRecorder:
@@ -21,20 +18,13 @@ class GpuRecorder:
         self, job_id: str, held: HeldGpu, gpu: GpuReader | None, link: SchedulerLink
     ) -> None:
         """`gpu` is None for one that could not be opened; `held` then says why."""
-        self.gpu, self._totals = gpu, GpuTotals()
-        self._unadded: list[Reading] = []
+        self.gpu, self.totals = gpu, GpuTotals()
         self._first_s: float | None = None
         self._last_s = 0.0
         self._held, self._table = held, ProcessTable(link.whose)
         self._job_id = job_id
         is_shared = held["sharing"] in ("shard", "mps")
-        self.share = Share(held, gpu, self._table) if gpu and is_shared else None
-
-    def totals(self) -> GpuTotals:
-        for reading in self._unadded:
-            self._totals.add(reading)
-        self._unadded.clear()
-        return self._totals
+        self.share = JobShare(held, gpu, self._table) if gpu and is_shared else None
 
     def read(self, now_s: float, *, is_last: bool) -> None:
         if self.gpu is None:
@@ -43,9 +33,7 @@ class GpuRecorder:
             self._first_s = now_s
         self._last_s = now_s
         reading = self.gpu.read(now_s)
-        self._unadded.append(reading)
-        if len(self._unadded) >= READINGS_ADDED_AT_ONCE:
-            self.totals()
+        self.totals.add(reading)
         if self.gpu.fault:
             log.warn_once(f"job {self._job_id}: {self._held['uuid']}: {self.gpu.fault}")
         held_mib = reading.peaks.get("mem_peak_mib")
@@ -68,7 +56,7 @@ class GpuRecorder:
 
     def part(self) -> GpuPart:
         readings_s = self._first_s or 0.0, self._last_s
-        part = gpu_part(self._held, self.gpu, self.totals(), readings_s, self.share)
+        part = gpu_part(self._held, self.gpu, self.totals, readings_s, self.share)
         part["processes"] = self._table.export(part["figures"]["measured_s"])
         return part
 

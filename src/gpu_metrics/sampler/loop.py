@@ -4,15 +4,13 @@ import itertools
 from contextlib import ExitStack
 
 from gpu_metrics.base import log
-from gpu_metrics.devices.gpu import DriverError, GpuReader
-from gpu_metrics.devices.nvidia import driver
-from gpu_metrics.devices.nvidia.card import NvidiaGpu
-from gpu_metrics.devices.simulated import SimulatedGpu
+from gpu_metrics.devices.gpu import GpuReader
+from gpu_metrics.devices.registry import opened_gpus
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler import mps
 from gpu_metrics.sampler.candidates import candidates
 from gpu_metrics.sampler.checkpoints import Checkpoints
-from gpu_metrics.sampler.control import Control
+from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.node import NodeRecorder
@@ -24,67 +22,45 @@ _GOLDEN_RATIO = 0.6180339887
 
 
 def sample(
-    folder: SamplerFolder, allocation: Allocation, link: SchedulerLink, control: Control
+    folder: SamplerFolder, allocation: Allocation, link: SchedulerLink, control: ControlPipe
 ) -> None:
     checkpoints = Checkpoints(allocation, folder)
     link.before_first_reading(folder)
     with ExitStack() as stack:
-        account = NodeRecorder(allocation, open_gpus(allocation, stack), link)
-        first_edge, now_s = account.read_first(), account.age_s()
-        checkpoints.save_if_due(account, now_s)
-        first_edge.add_straddling_steps()
+        node = NodeRecorder(allocation, open_gpus(allocation, stack), link)
+        cutter, now_s = node.read_first(), node.age_s()
+        checkpoints.save_if_due(node, now_s)
+        cutter.add_straddling_steps()
         link.after_first_reading()
         for wakes in itertools.count():
-            woken_by = control.sleep(_sleep_s(allocation, account, now_s, wakes))
+            woken_by = control.sleep(_sleep_s(allocation, node, now_s, wakes))
             if woken_by in ("stop", "signal"):
                 break
-            now_s = account.read(is_last=woken_by == "request")
-            checkpoints.save_if_due(account, now_s, is_requested=woken_by == "request")
-        account.read_last()
-        checkpoints.save_last(account, final=woken_by == "stop" or link.signal_ends_job)
+            now_s = node.read(is_last=woken_by == "request")
+            checkpoints.save_if_due(node, now_s, is_requested=woken_by == "request")
+        node.read_last()
+        checkpoints.save_last(node, final=woken_by == "stop" or link.signal_ends_job)
     if not checkpoints.close() or mps.is_any_reader_stuck():
         # A thread that is stuck in the kernel can keep this process from dying.
         control.release()
 
 
-def _sleep_s(allocation: Allocation, account: NodeRecorder, age_s: float, wakes: int) -> float:
+def _sleep_s(allocation: Allocation, node: NodeRecorder, age_s: float, wakes: int) -> float:
     period_s = allocation["interval_s"]
-    if account.needs_polling():
+    if node.needs_polling():
         period_s = 0.5 + wakes**2 * _GOLDEN_RATIO % 1
-    if account.has_shared_gpu():
+    if node.has_shared_gpu():
         period_s = min(period_s, until_next_window_s())
     # Memory is known only at a reading, so a young job is read often enough to catch its peak.
     return min(period_s, max(age_s / 2, FIRST_SLEEP_S))
 
 
-def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str | None, GpuReader]:
+def open_gpus(allocation: Allocation, stack: ExitStack) -> dict[str, GpuReader]:
     """Open what can be opened, and note the problem on the rest."""
     wanted = {held["uuid"]: held for held in candidates(allocation) if held["uuid"]}
-    if allocation["simulated"]:
-        return {uuid: SimulatedGpu(uuid) for uuid in wanted}
-    gpus: dict[str | None, GpuReader] = {}
-    of_nvidia = [uuid for uuid in wanted if not uuid.startswith("AMD-")]
-    problems = {}
-    try:
-        if of_nvidia:
-            stack.enter_context(driver.session())
-    except DriverError as error:
-        problems = dict.fromkeys(of_nvidia, str(error))
-    for uuid in wanted.keys() - problems:
-        try:
-            gpus[uuid] = NvidiaGpu(uuid) if uuid in of_nvidia else _amd_gpu(uuid)
-            stack.callback(gpus[uuid].close)
-        except DriverError as error:
-            problems[uuid] = str(error)
+    readers, problems = stack.enter_context(opened_gpus(wanted))
     for uuid, problem in problems.items():
         wanted[uuid]["problem"] = problem
     for problem in set(problems.values()):
         log.warn(f"job {allocation['job']['id']}: a GPU is not measured: {problem}")
-    return gpus
-
-
-def _amd_gpu(uuid: str) -> GpuReader:
-    # Still at the sampler's start, but not in one that has no use for it.
-    from gpu_metrics.devices.amd.card import AmdGpu
-
-    return AmdGpu(uuid)
+    return readers

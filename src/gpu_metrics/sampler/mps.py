@@ -1,11 +1,12 @@
 """The two limits that an MPS client was started with. Nothing else of its environment is kept."""
 
+import os
 import re
 import threading
 from contextlib import suppress
 
+from gpu_metrics.base import proc
 from gpu_metrics.model.part import Process
-from gpu_metrics.sampler.ownership import status_of
 
 THREADS = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 MEMORY = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
@@ -52,15 +53,17 @@ def limit_faults(limits: dict[str, str]) -> list[str]:
 
 
 def _read(process: Process, started_ticks: int) -> None:
-    with suppress(OSError), open(f"/proc/{process['pid']}/environ", "rb") as file:
-        content = file.read(_MAX_ENVIRON_BYTES)
-        status = status_of(process["pid"])
+    with suppress(OSError):
+        environ = proc.environ_of(process["pid"], _MAX_ENVIRON_BYTES)
+        stat = proc.stat_of(process["pid"])
         # The pid may have gone to somebody else meanwhile.
-        if content and status and status.started_ticks == started_ticks:
+        if environ and stat and stat.started_ticks == started_ticks:
             limits = {
-                name: found[1][:_MAX_VALUE_LENGTH].decode(errors="backslashreplace")
-                for name in (THREADS, MEMORY)
-                if (found := re.search(rb"(?:^|\0)%s=([^\0]*)" % name.encode(), content))
+                name: _storable(environ[name]) for name in (THREADS, MEMORY) if name in environ
             }
             process["mps_limit_faults"] = limit_faults(limits)
             process["mps_limits"] = limits
+
+
+def _storable(value: str) -> str:
+    return os.fsencode(value)[:_MAX_VALUE_LENGTH].decode(errors="backslashreplace")

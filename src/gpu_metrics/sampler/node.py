@@ -7,10 +7,10 @@ from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.sampler.candidates import candidates, watches_to_report
-from gpu_metrics.sampler.edges import StepCutter
+from gpu_metrics.sampler.candidates import candidates, recorders_to_report
 from gpu_metrics.sampler.gpu import GpuRecorder
 from gpu_metrics.sampler.link import ProcessTreeLink, SchedulerLink
+from gpu_metrics.sampler.step_cutter import StepCutter
 
 # In a longer run the last step cannot shift the mean by half a point, or the energy by 1%.
 SHARPEN_END_UNDER_S = 40
@@ -23,13 +23,14 @@ class NodeRecorder:
     def __init__(
         self,
         allocation: Allocation,
-        gpus_by_uuid: Mapping[str | None, GpuReader],
+        gpus_by_uuid: Mapping[str, GpuReader],
         link: SchedulerLink | None = None,
     ) -> None:
-        link = link or ProcessTreeLink(allocation)
-        self._allocation = allocation
-        self._watches = [
-            GpuRecorder(allocation["job"]["id"], held, gpus_by_uuid.get(held["uuid"]), link)
+        self._allocation, self._link = allocation, link or ProcessTreeLink(allocation)
+        self._recorders = [
+            GpuRecorder(
+                allocation["job"]["id"], held, gpus_by_uuid.get(held["uuid"] or ""), self._link
+            )
             for held in candidates(allocation)
         ]
         self._measured_from = clock.epoch_s()
@@ -40,28 +41,28 @@ class NodeRecorder:
     def age_s(self) -> float:
         return clock.monotonic_s() - self._origin_s
 
-    def read(self, *, is_last: bool = False, edge: StepCutter | None = None) -> float:
+    def read(self, *, is_last: bool = False, cutter: StepCutter | None = None) -> float:
         """Take a reading, and return its time."""
         self._last_reading_s = self.age_s()
         self._note_clock_step()
-        for watch in self._watches:
+        for recorder in self._recorders:
             # Each GPU has its own time: the calls for those before it can take a tenth of a second.
             self._last_reading_s = self.age_s()
-            watch.read(self._last_reading_s, is_last=is_last)
-            if edge and watch.gpu:
-                edge.expect(watch.gpu, watch.totals(), self._last_reading_s)
+            recorder.read(self._last_reading_s, is_last=is_last)
+            if cutter and recorder.gpu:
+                cutter.expect(recorder.gpu, recorder.totals, self._last_reading_s)
         return self._last_reading_s
 
     def read_first(self) -> StepCutter:
-        """The caller adds the edge's steps, after anything that must not wait for them."""
-        edge = StepCutter(self.age_s, is_start=True)
-        self.read(edge=edge)
-        return edge
+        """The caller adds the straddling steps, after anything that must not wait for them."""
+        cutter = StepCutter(self.age_s, is_start=True)
+        self.read(cutter=cutter)
+        return cutter
 
     def read_last(self) -> None:
-        edge = StepCutter(self.age_s, is_start=False)
-        self.read(is_last=True, edge=edge if self.age_s() < SHARPEN_END_UNDER_S else None)
-        edge.add_straddling_steps()
+        cutter = StepCutter(self.age_s, is_start=False)
+        self.read(is_last=True, cutter=cutter if self.age_s() < SHARPEN_END_UNDER_S else None)
+        cutter.add_straddling_steps()
 
     def _note_clock_step(self) -> None:
         step_s = clock.epoch_s() - self._measured_from - self.age_s()
@@ -73,15 +74,17 @@ class NodeRecorder:
         self._clock_step_s = round(step_s, 3)
 
     def needs_polling(self) -> bool:
-        return any(watch.gpu and watch.gpu.needs_polling for watch in self._watches)
+        return any(recorder.gpu and recorder.gpu.needs_polling for recorder in self._recorders)
 
     def has_shared_gpu(self) -> bool:
-        return any(watch.share for watch in self._watches)
+        return any(recorder.share for recorder in self._recorders)
 
     def part(self, *, final: bool) -> NodePart:
         allocation = self._allocation
-        watches, notes = watches_to_report(allocation, self._watches)
-        notes = allocation["notes"] + notes + [note for watch in watches for note in watch.notes()]
+        recorders, notes = recorders_to_report(allocation, self._recorders, self._link)
+        notes = allocation["notes"] + notes
+        for recorder in recorders:
+            notes += recorder.notes()
         if step_s := self._clock_step_s:
             notes.append(f"The clock stepped by {step_s:+.0f} s. Durations here ignore that.")
         return NodePart(
@@ -95,6 +98,6 @@ class NodeRecorder:
             updated_at=self._measured_from + self._last_reading_s,
             clock_step_s=self._clock_step_s,
             outlived_job=None,
-            gpus=[watch.part() for watch in watches],
+            gpus=[recorder.part() for recorder in recorders],
             notes=notes,
         )

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gpu_metrics.base import proc
 from gpu_metrics.devices.gpu import GpuProcess, GpuReader
 from gpu_metrics.model.part import Process
 from gpu_metrics.sampler import mps
-from gpu_metrics.sampler.ownership import Whose, status_of
+from gpu_metrics.sampler.link import Whose
 
 # MPS takes 60 clients at most.
 MAX_KEPT = 64
@@ -19,13 +20,13 @@ MEMORY_CHANGE_MIB = 32
 _REMEMBERED_S = 10.0
 
 
-class Seen(NamedTuple):
+class SeenProcess(NamedTuple):
     process: GpuProcess
     whose: Whose
     is_mps_server: bool
 
 
-class _Known(NamedTuple):
+class _KnownProcess(NamedTuple):
     started_ticks: int
     name: str
     whose: Whose
@@ -35,7 +36,7 @@ class _Known(NamedTuple):
 class ProcessTable:
     def __init__(self, whose: Callable[[int], Whose]) -> None:
         self._whose = whose
-        self._known: dict[int, _Known] = {}
+        self._known: dict[int, _KnownProcess] = {}
         self._kept: dict[tuple[int, int], Process] = {}
         self._busy_pct_s: dict[tuple[int, int], float] = {}
         self._limits_asked: set[tuple[int, int]] = set()
@@ -50,7 +51,9 @@ class ProcessTable:
         gap_s = min(now_s / 4, SOONEST_WHEN_OLD_S) if has_changed else SELDOM_S
         return now_s - self._listed_s >= gap_s
 
-    def look(self, gpu: GpuReader, now_s: float, held_mib: float | None) -> list[Seen] | None:
+    def look(
+        self, gpu: GpuReader, now_s: float, held_mib: float | None
+    ) -> list[SeenProcess] | None:
         self._listed_s, self._mib_when_listed = now_s, held_mib or 0
         listed = gpu.processes()
         if listed is None:
@@ -59,7 +62,7 @@ class ProcessTable:
         for process in listed:
             known = self.identify(process.pid, now_s)
             is_server = known.name == mps.SERVER_NAME
-            seen.append(Seen(process, known.whose, is_server))
+            seen.append(SeenProcess(process, known.whose, is_server))
             if known.whose == "job":
                 self._keep(process, known)
             elif not is_server:
@@ -71,11 +74,11 @@ class ProcessTable:
         }
         return seen
 
-    def identify(self, pid: int, now_s: float) -> _Known:
-        status, known = status_of(pid), self._known.get(pid)
-        if status is None:
-            return known or _Known(0, "", "unknown", now_s)
-        is_same = known and known.started_ticks == status.started_ticks
+    def identify(self, pid: int, now_s: float) -> _KnownProcess:
+        stat, known = proc.stat_of(pid), self._known.get(pid)
+        if stat is None:
+            return known or _KnownProcess(0, "", "unknown", now_s)
+        is_same = known and known.started_ticks == stat.started_ticks
         if known and is_same and known.whose != "unknown":
             belongs: Whose = known.whose
         else:
@@ -83,7 +86,7 @@ class ProcessTable:
                 belongs = self._whose(pid)
             except OSError:
                 belongs = "unknown"
-        self._known[pid] = _Known(status.started_ticks, status.name, belongs, now_s)
+        self._known[pid] = _KnownProcess(stat.started_ticks, stat.name, belongs, now_s)
         return self._known[pid]
 
     def has_seen_job(self) -> bool:
@@ -103,7 +106,7 @@ class ProcessTable:
             if rank < MAX_REPORTED or process["mps_client"]
         ]
 
-    def _keep(self, listed: GpuProcess, known: _Known) -> None:
+    def _keep(self, listed: GpuProcess, known: _KnownProcess) -> None:
         key = listed.pid, known.started_ticks
         process = self._kept.setdefault(key, _new_process(listed.pid))
         process["name"] = known.name

@@ -8,9 +8,9 @@ from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import GpuReader, Level, Quantity, Reading, Span
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
+from gpu_metrics.sampler.link import Whose
 from gpu_metrics.sampler.mps import NO_CLIENT_ACTIVITY, SERVER_NAME
-from gpu_metrics.sampler.ownership import Whose
-from gpu_metrics.sampler.processes import ProcessTable, Seen
+from gpu_metrics.sampler.processes import ProcessTable, SeenProcess
 from gpu_metrics.sampler.totals import GpuTotals, Integral
 
 WINDOW_S = 2.0
@@ -20,7 +20,7 @@ UNTIED = "a process on this shared GPU could not be tied to a job"
 _MAX_UNKNOWN = 0.05
 
 
-class _Unknown(Exception):
+class _ShareUnknown(Exception):
     """Its argument is why the job's share of a window is not known."""
 
 
@@ -28,14 +28,14 @@ def until_next_window_s() -> float:
     return WINDOW_S - clock.monotonic_s() % WINDOW_S
 
 
-class Share:
+class JobShare:
     def __init__(self, held: HeldGpu, gpu: GpuReader, table: ProcessTable) -> None:
         self.totals = GpuTotals()
         self.problems: dict[Quantity, str] = {}
         self._held, self._gpu, self._table = held, gpu, table
         self._window = clock.monotonic_s() // WINDOW_S
         self._util, self._power = Integral(), Integral()
-        self._seen: dict[int, Seen] = {}
+        self._seen: dict[int, SeenProcess] = {}
         self._was_listed = True
         self._last_s: float | None = None
         if held["sharing"] == "mps":
@@ -43,7 +43,9 @@ class Share:
         else:
             gpu.activity_by_pid()
 
-    def add(self, card: Reading, seen: list[Seen] | None, now_s: float, *, is_last: bool) -> None:
+    def add(
+        self, card: Reading, seen: list[SeenProcess] | None, now_s: float, *, is_last: bool
+    ) -> None:
         self._add_memory(seen, now_s)
         if self._held["sharing"] == "mps":
             return
@@ -60,7 +62,7 @@ class Share:
             self._util, self._power = Integral(), Integral()
             self._seen = {item.process.pid: item for item in seen or ()}
 
-    def _add_memory(self, seen: list[Seen] | None, now_s: float) -> None:
+    def _add_memory(self, seen: list[SeenProcess] | None, now_s: float) -> None:
         since_s, self._last_s = self._last_s, now_s
         own_mib = [item.process.mem_mib for item in seen or () if item.whose == "job"]
         if seen is None:
@@ -82,7 +84,7 @@ class Share:
         card_pct = util.total / util.covered_s
         try:
             shares = self._shares(weights, card_pct, now_s)
-        except _Unknown as unknown:
+        except _ShareUnknown as unknown:
             self.problems |= dict.fromkeys(("util_pct", "power_w"), unknown.args[0])
             return
         for pid, share in shares.items() if weights else ():
@@ -104,7 +106,7 @@ class Share:
         """Of the window's activity, for each of the job's processes."""
         clients = {item.whose for item in self._seen.values() if item.process.is_mps_client}
         if "job" in clients and len(clients) > 1:
-            raise _Unknown(NO_CLIENT_ACTIVITY)
+            raise _ShareUnknown(NO_CLIENT_ACTIVITY)
         if not weights:
             weights = self._weights_by_presence(card_pct)
         shares, unknown_share = {}, 0.0
@@ -118,17 +120,17 @@ class Share:
             elif belongs == "unknown":
                 unknown_share += weight / sum(weights.values())
         if unknown_share > _MAX_UNKNOWN:
-            raise _Unknown(UNTIED)
+            raise _ShareUnknown(UNTIED)
         return shares
 
     def _weights_by_presence(self, card_pct: float) -> dict[int, float]:
         """Where the driver names nobody, that is enough unless the job had company at work."""
         if not self._was_listed:
-            raise _Unknown(self._gpu.problems.get("processes", "not measured"))
+            raise _ShareUnknown(self._gpu.problems.get("processes", "not measured"))
         present = {item.whose for item in self._seen.values()}
         if card_pct >= IDLE_BELOW_PCT and "job" in present and len(present) > 1:
             problem = self._gpu.problems.get("process_activity")
-            raise _Unknown(
+            raise _ShareUnknown(
                 f"the GPU is shared, and who used it is not known: {problem or 'no sample'}"
             )
         return dict.fromkeys(self._seen, 1.0)

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.base import log
+from gpu_metrics.base import log, proc
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
@@ -18,7 +18,6 @@ from gpu_metrics.config.spec import Spec
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, unidentified_gpu
 from gpu_metrics.sampler.control import exit_soon_after_hangup
-from gpu_metrics.sampler.ownership import status_of
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.binding import bind
 from gpu_metrics.schedulers.flux.folder import NodeFolder
@@ -97,7 +96,7 @@ def _decide(
 
 
 def _job_shell_pid() -> int:
-    supervisor = status_of(os.getppid())
+    supervisor = proc.stat_of(os.getppid())
     # A shell that has died leaves process 1 as the parent, and all descend from that.
     return supervisor.parent_pid if supervisor and supervisor.parent_pid > 1 else os.getpid()
 

@@ -3,12 +3,10 @@
 By then the node may not know the user: nss_slurm answers only inside a running step.
 """
 
-import os
 import threading
 from contextlib import suppress
-from pathlib import Path
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, proc
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.login import Login, write_login
@@ -30,19 +28,14 @@ def _watch(slurmd: Slurmd, allocation: Allocation, folder: SamplerFolder) -> Non
         with suppress(OSError):
             if has_steps(slurmd, allocation) and (pid := first_task_of(job)):
                 wants_home = str(job["report_dir"]).startswith("~")
-                write_login(folder, Login(_groups_of(pid), _home_of(pid) if wants_home else None))
+                home = _home_of(pid) if wants_home else None
+                write_login(folder, Login(proc.groups_of(pid), home))
                 return
         clock.sleep(pause_s)
         pause_s = min(pause_s * 1.3, LONGEST_PAUSE_S)
 
 
-def _groups_of(pid: int) -> list[int]:
-    status = Path(f"/proc/{pid}/status").read_bytes()
-    return list(map(int, status.partition(b"\nGroups:")[2].partition(b"\n")[0].split()))
-
-
 def _home_of(pid: int) -> str | None:
     """The user's own word, which is safe: only she, and not root, writes there."""
-    entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    homes = (os.fsdecode(entry[5:]) for entry in entries if entry.startswith(b"HOME=/"))
-    return next(homes, None)
+    home = proc.environ_of(pid).get("HOME", "")
+    return home if home.startswith("/") else None

@@ -2,11 +2,14 @@
 
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.link import SchedulerLink
-from gpu_metrics.sampler.ownership import Whose
+from gpu_metrics.sampler.link import Whose
 from gpu_metrics.schedulers.slurm import job_processes
 from gpu_metrics.schedulers.slurm.login_watch import watch_for_login
 from gpu_metrics.schedulers.slurm.slurmd_watch import watch_for_job_end
+
+_CAUSE = "CUDA_VISIBLE_DEVICES leads to other GPUs here than those that Slurm gave the job."
+AS_GIVEN = f"{_CAUSE} Nothing showed that the job went there, so the figures are of Slurm's."
+AS_NUMBERED = f"{_CAUSE} Programs here follow that variable, and so do the figures."
 
 
 class SlurmLink:
@@ -25,6 +28,8 @@ class SlurmLink:
     def after_first_reading(self) -> None:
         watch_for_job_end(self._allocation)
 
+    def numbering_note(self, *, follows_numbers: bool) -> str:
+        return AS_NUMBERED if follows_numbers else AS_GIVEN
 
-def link(allocation: Allocation) -> SchedulerLink:
-    return SlurmLink(allocation)
+
+LINK = SlurmLink

@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from typing import TypedDict
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, proc
 from gpu_metrics.model.allocation import Allocation
 
 FIRST_PAUSE_S = 2.0
@@ -41,7 +41,7 @@ def slurmd_process(pid_file: str) -> int | None:
     """Its pid, while it lives."""
     with suppress(OSError, ValueError), open(pid_file, "rb") as file:
         pid = int(file.read())
-        return pid if os.path.exists(f"/proc/{pid}") else None
+        return pid if proc.exists(pid) else None
     return None
 
 
@@ -98,7 +98,7 @@ def _ask(command: list[str]) -> bool:
     with suppress(OSError):
         # The Epilog neither kills the child nor waits for it. So it drops the driver's files
         # before our lock, which is on its input.
-        descriptors = map(int, os.listdir("/proc/self/fd"))
+        descriptors = proc.own_open_files()
         actions: list[tuple[object, ...]] = [
             (os.POSIX_SPAWN_CLOSE, n) for n in descriptors if n > 2
         ]

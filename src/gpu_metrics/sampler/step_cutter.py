@@ -19,7 +19,7 @@ MAX_WAIT_S = 0.2
 _MAX_STEP_AGE_S = 0.1
 
 
-class _Awaited(NamedTuple):
+class _AwaitedStep(NamedTuple):
     level: Level
     read_step: Callable[[float], list[Span]]
     totals: GpuTotals
@@ -29,24 +29,24 @@ class _Awaited(NamedTuple):
 class StepCutter:
     """Reading all the GPUs can outlast a step, so looks begin as soon as one has been read."""
 
-    def __init__(self, clock: Callable[[], float], *, is_start: bool) -> None:
-        self._clock, self._is_start = clock, is_start
+    def __init__(self, age_s: Callable[[], float], *, is_start: bool) -> None:
+        self._age_s, self._is_start = age_s, is_start
         # Each with the time of the last look for it.
-        self._awaited: list[tuple[_Awaited, float]] = []
-        self._ended: list[tuple[_Awaited, list[Span]]] = []
+        self._awaited: list[tuple[_AwaitedStep, float]] = []
+        self._ended: list[tuple[_AwaitedStep, list[Span]]] = []
 
     def expect(self, gpu: GpuReader, totals: GpuTotals, read_at_s: float) -> None:
         inside_s = (read_at_s, math.inf) if self._is_start else (0, read_at_s)
         self._awaited += [
-            (_Awaited(level, read_step, totals, inside_s), read_at_s)
+            (_AwaitedStep(level, read_step, totals, inside_s), read_at_s)
             for level, read_step in gpu.steppers().items()
         ]
         self._look()
 
     def add_straddling_steps(self) -> None:
-        deadline_s = self._clock() + MAX_WAIT_S
+        deadline_s = self._age_s() + MAX_WAIT_S
         self._look()
-        while self._awaited and self._clock() < deadline_s:
+        while self._awaited and self._age_s() < deadline_s:
             clock.sleep(LOOK_EVERY_S)
             self._look()
         for step, spans in self._ended:
@@ -56,7 +56,7 @@ class StepCutter:
     def _look(self) -> None:
         awaited, self._awaited = self._awaited, []
         for step, looked_s in awaited:
-            now_s = self._clock()
+            now_s = self._age_s()
             if now_s - looked_s < LOOK_EVERY_S:
                 self._awaited.append((step, looked_s))
             # On average a step ended halfway between two looks.

@@ -9,7 +9,7 @@ from gpu_metrics.base.errors import Failure, describe
 FIRST_FIGURES_AFTER_S = 6.0
 
 
-class Publisher:
+class BackgroundCopier:
     def __init__(self, write: Callable[[bytes], None], every_s: float, complaint: str) -> None:
         self._write, self._every_s, self._complaint = write, every_s, complaint
         self._due_s = 0.0
@@ -23,7 +23,7 @@ class Publisher:
         """Never while the last copy is stuck, which must not stall the readings."""
         return now_s >= self._due_s and not self.is_busy()
 
-    def publish(self, part_json: bytes, now_s: float) -> None:
+    def start_copy(self, part_json: bytes, now_s: float) -> None:
         self._due_s = now_s + (self._every_s if self._thread else FIRST_FIGURES_AFTER_S)
         self._thread = threading.Thread(target=self._copy, args=[part_json], daemon=True)
         self._thread.start()
