@@ -1,5 +1,7 @@
 # make demo        a report on simulated GPUs
-# make test        ruff, mypy, shellcheck, luacheck and every test
+# make test        the linters and every test
+# make test-fast   the tests that need no root, scheduler or browser
+# make test-oldest-python   the same on Python 3.10; needs micromamba
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
 # make test-site   systemd, cgroup v2, NFS and auth/slurm, in a virtual machine; needs root
 # make bench       what it costs, beside its peers; takes 20 to 25 minutes
@@ -9,27 +11,45 @@
 PREFIX ?= /opt/gpu-metrics
 BINDIR ?= /usr/local/bin
 # The tests mostly wait for jobs, so this may exceed the number of cores.
-WORKERS ?= 4
+WORKERS ?= 5
+FAST_WORKERS ?= 2
 # Debian 13 has Slurm 24.11, and Debian 14 has 26.05.
 SUITES ?= trixie forky
 GUEST_SUITE ?= trixie
 GUEST ?= /var/tmp/gpu-metrics-guests/$(GUEST_SUITE)
-PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) --dist=loadfile \
+OLDEST_PYTHON = 3.10
+PYTEST_OPTIONS = --dist=loadfile --no-loadscope-reorder $(if $(FORBID_SKIPS),--forbid-skips)
+PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) $(PYTEST_OPTIONS) \
 	$(if $(REQUIRE_CLUSTER),--require-cluster)
+FAST_TESTS = $(wildcard tests/finish tests/promises tests/query tests/sampler tests/unit)
 SHELL_SCRIPTS = .ci/run hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/amd/mount.sh tests/flux/gpu-load tests/flux/this-node \
 	tests/site/files/init.sh
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
+PIP_OPTIONS ?= --quiet
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
-.PHONY: demo test test-cluster test-slurm-releases test-site lint bench demo-slurm install packages clean
+.PHONY: demo test test-all test-fast test-oldest-python test-cluster test-slurm-releases \
+	test-site lint lint-python lint-scripts bench demo-slurm install packages clean
+# Most targets need the packages first. .ci/run knows which can overlap.
+ifndef MAY_OVERLAP
 .NOTPARALLEL:
+endif
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/gpu-metrics demo
 
-test: packages lint .kubernetes/ready
+test: packages lint .kubernetes/ready test-all
+
+test-all: .venv/ready
 	$(PYTEST) --ignore=tests/site $(PYTEST_ARGS)
+
+test-fast: .venv/ready
+	.venv/bin/pytest --numprocesses=$(FAST_WORKERS) $(PYTEST_OPTIONS) $(FAST_TESTS) $(PYTEST_ARGS)
+
+test-oldest-python: .venv-oldest/ready
+	.venv-oldest/bin/pytest --numprocesses=$(FAST_WORKERS) $(PYTEST_OPTIONS) -p no:cacheprovider \
+		$(FAST_TESTS) $(PYTEST_ARGS)
 
 test-cluster: packages .venv/ready
 	@slurmd -V
@@ -43,10 +63,15 @@ test-site: .venv/ready
 	scripts/build-guest $(GUEST_SUITE) $(GUEST)
 	.venv/bin/pytest tests/site --guest=$(GUEST) $(PYTEST_ARGS)
 
-lint: .venv/ready
+lint: lint-python lint-scripts
+
+lint-python: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
+
+lint-scripts:
 	@if command -v shellcheck >/dev/null; then set -x; shellcheck $(SHELL_SCRIPTS); \
 	else echo "Skipped shellcheck: it is not installed."; test -z "$(REQUIRE_CLUSTER)"; fi
 	@if command -v luacheck >/dev/null; then set -x; luacheck --quiet --std=lua51 $(LUA_FILES); \
@@ -72,13 +97,22 @@ packages:
 			etcd kubernetes-helm kubernetes-server && touch $@; \
 	else echo "Not installing helm and Kubernetes' API server: there is no micromamba."; fi
 
+.venv-oldest/ready: pyproject.toml
+	@echo "Setting up $(@D)"
+	@rm -rf $(@D)
+	@micromamba create -qy -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge --no-pyc \
+		python=$(OLDEST_PYTHON) pip
+	@$(@D)/bin/pip install $(PIP_OPTIONS) --editable ".[test]"
+	@touch $@
+
 .venv/ready: EXTRAS = [dev]
 .venv-bench/ready: EXTRAS = [dev,bench]
 .venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
 	@echo "Setting up $(@D)"
 	@$(NEW_VENV) --clear $(@D)
-	@$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
+	@$(@D)/bin/pip install $(PIP_OPTIONS) --editable ".$(EXTRAS)"
 	@touch $@
 
 clean:
-	rm -rf .kubernetes .venv .venv-bench .venv-demo .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .kubernetes .venv .venv-bench .venv-demo .venv-oldest \
+		.import_linter_cache .mypy_cache .pytest_cache .ruff_cache

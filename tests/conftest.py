@@ -13,6 +13,8 @@ from tests.cluster.cgroups import equal_share_of_cores
 from tests.release import Release, is_in_history
 from tests.standin import StandIn, build_library
 
+pytest_plugins = ["tests.skips"]
+
 GPU_METRICS = str(Path(sys.executable).with_name("gpu-metrics"))
 
 
@@ -38,7 +40,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.flux)
             if not shutil.which("flux"):
                 item.add_marker(pytest.mark.skip(reason="there is no `flux` on PATH"))
-    on_cluster = [item for item in items if "cluster" in item.fixturenames]
+    on_cluster = [item for item in items if {"cluster", "installed_cluster"} & {*item.fixturenames}]
     reason = why_unavailable() if on_cluster else None
     if reason and config.getoption("--require-cluster"):
         raise pytest.UsageError(reason)
@@ -46,6 +48,12 @@ def pytest_collection_modifyitems(config, items):
         item.add_marker(pytest.mark.cluster)
         if reason:
             item.add_marker(pytest.mark.skip(reason=reason))
+    # The slowest files first, so that the workers end together. Size stands for time.
+    slow_files = {item.path for item in items if item.get_closest_marker("flux")}
+    slow_files |= {item.path for item in on_cluster}
+    weights = {file: file.stat().st_size for file in slow_files}
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: -weights.get(item.path, 0))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,38 +1,29 @@
-"""The shape that docs/architecture.md promises."""
+"""What import-linter's contracts, in pyproject.toml, cannot say of the code's shape."""
 
 import re
 import subprocess
 import sys
+from collections import defaultdict
 
 from tests.cluster import REPOSITORY
 
-ORDER = [
-    "model",
-    "config",
-    "devices",
-    "store",
-    "sampler",
-    "report",
-    "finish",
-    "schedulers",
-    "live",
-    "collectors",
-    "cli",
-]
-
-
-def test_a_package_imports_only_from_those_above_it():
-    for rank, package in enumerate(ORDER):
-        for file in (REPOSITORY / "src/gpu_metrics" / package).rglob("*.py"):
-            imported = set(re.findall(r"(?:from|import) gpu_metrics\.(\w+)", file.read_text()))
-            assert not imported & set(ORDER[rank + 1 :]), file
+PACKAGE = REPOSITORY / "src/gpu_metrics"
 
 
 def test_the_sampler_holds_only_the_standard_library_and_pynvml():
     program = (
         "import sys; before = set(sys.modules); "
-        "import gpu_metrics.sampler.loop, gpu_metrics.devices.amd.card; "
+        "import gpu_metrics.sampler.loop; "
+        "import gpu_metrics.devices.amd.card, gpu_metrics.devices.nvidia.card; "
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     loaded = subprocess.check_output([sys.executable, "-I", "-c", program], text=True).split()
     assert set(loaded) - sys.stdlib_module_names == {"gpu_metrics", "pynvml"}
+
+
+def test_no_two_classes_share_a_public_name():
+    files_by_name = defaultdict(list)
+    for file in sorted(PACKAGE.rglob("*.py")):
+        for name in re.findall(r"(?m)^class ([A-Z]\w*)", file.read_text()):
+            files_by_name[name].append(str(file.relative_to(PACKAGE)))
+    assert {name: files for name, files in files_by_name.items() if len(files) > 1} == {}
