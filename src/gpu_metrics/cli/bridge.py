@@ -5,8 +5,8 @@ import click
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import absolute_path, positive_duration, tell
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.bridge import MAX_DEVICES, MAX_POLL_INTERVAL_S, PIN_DIR, pinned, write
+from gpu_metrics.live.poller import FaultLog, GpuPoller
 
 
 @click.command()
@@ -30,19 +30,19 @@ def bridge(pin_dir: Path, interval_s: float, keep_pins: bool, idle_if_no_gpu: bo
         raise click.BadParameter(message, param_hint="'--poll-interval'")
     ticker, faults = Ticker(), FaultLog()
     try:
-        board = Board(with_processes=True)
+        poller = GpuPoller(with_processes=True)
     except DriverError as error:
         if not idle_if_no_gpu:
             raise
         tell(f"{error}; idling")
         ticker.sleep(float("inf"))
         return
-    gpus = board.read()
+    gpus = poller.read()
     with pinned(pin_dir, keep=keep_pins) as maps:
         write(maps, gpus)
         left_out = f"; the layout has room for {MAX_DEVICES}" * (len(gpus) > MAX_DEVICES)
         tell(f"keeping the maps of {len(gpus)} GPUs in {pin_dir}{left_out}")
         for _ in ticker.ticks(interval_s):
-            write(maps, gpus := board.read())
+            write(maps, gpus := poller.read())
             for line in faults.news(gpus):
                 tell(line)

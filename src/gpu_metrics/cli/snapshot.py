@@ -8,8 +8,8 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import tell
 from gpu_metrics.live import snapshot
-from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.environment import detect, own_uuids
+from gpu_metrics.live.poller import FaultLog, GpuPoller
 from gpu_metrics.report.columns import terminal_is_ascii
 
 
@@ -25,14 +25,14 @@ def print_snapshots(
         return
 
     ticks = Ticker().ticks(interval_s) if interval_s else [None]
-    board, faults = Board(), FaultLog()
+    poller, faults = GpuPoller(), FaultLog()
     # Once: a GPU that fails later is still the job's.
-    cards = board.read()
+    cards = poller.read()
     uuids = (
-        None if index is not None else own_uuids(environment, os.environ, cards, board.amd_devices)
+        None if index is not None else own_uuids(environment, os.environ, cards, poller.amd_devices)
     )
     for number, _ in enumerate(ticks):
-        gpus = snapshot.chosen(board.read() if number else cards, uuids, index)
+        gpus = snapshot.chosen(poller.read() if number else cards, uuids, index)
         if not interval_s and gpus and all(gpu.fault for gpu in gpus):
             raise Failure(f"collection failed: {faults.news(gpus)[0]}")
         remarks = faults.news(gpus) + ["no GPU is visible here"] * (not gpus and not number)

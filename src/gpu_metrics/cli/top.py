@@ -17,7 +17,7 @@ from gpu_metrics.cli.common import absolute_path, positive_duration
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.live import bridge
 from gpu_metrics.live import top as view
-from gpu_metrics.live.board import Board
+from gpu_metrics.live.poller import GpuPoller
 from gpu_metrics.report.columns import terminal_is_ascii
 
 Frame = tuple[list[GpuNow], int]
@@ -68,10 +68,10 @@ def top(
         raise click.BadParameter(str(error), param_hint="'--fields'") from None
 
     ticker = Ticker()
-    board = None if from_bridge else Board(with_processes=True)
+    poller = None if from_bridge else GpuPoller(with_processes=True)
 
     def read() -> Frame:
-        return (board.read(), time.time_ns()) if board else bridge.read(pin_dir)
+        return (poller.read(), time.time_ns()) if poller else bridge.read(pin_dir)
 
     def lines(frame: Frame, width: int | None) -> list[str]:
         return _lines(frame, picked, width, with_processes=processes)

@@ -25,9 +25,9 @@ _COLLECTOR_MODULES = {
 _OURS = {
     "collectors": {name: f"builtin.{file}:{name}" for name, file in _COLLECTOR_MODULES.items()},
     "sinks": {
-        "file": "sinks.lines:File",
-        "otel": "sinks.otel:Otel",
-        "stdout": "sinks.lines:Stdout",
+        "file": "sinks.lines:FileSink",
+        "otel": "sinks.otel:OtelSink",
+        "stdout": "sinks.lines:StdoutSink",
     },
 }
 

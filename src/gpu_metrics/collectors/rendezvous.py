@@ -56,7 +56,7 @@ def _message(key: str, earlier: bytes, line: bytes) -> Any:
     return json.loads(body) if hmac.compare_digest(line, _signed(key, earlier, body)) else None
 
 
-class _Handler(socketserver.StreamRequestHandler):
+class _ClientHandler(socketserver.StreamRequestHandler):
     timeout = _TIMEOUT_S
 
     def handle(self) -> None:
@@ -86,7 +86,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__((host, port), _Handler)
+            super().__init__((host, port), _ClientHandler)
         except OSError as error:
             raise Failure(f"cannot listen on {host}, port {port}: {describe(error)}") from None
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 MIN_RATE_GAP_S = 0.11
 
 
-class Identity(NamedTuple):
+class GpuIdentity(NamedTuple):
     card_index: int  # as nvidia-smi or ROCm numbers those that this process may open
     vendor: str
     uuid: str | None = None
@@ -28,7 +28,7 @@ class Identity(NamedTuple):
     plugin_ids: tuple[str, ...] = ()
 
 
-class Figures(NamedTuple):
+class LiveFigures(NamedTuple):
     util_pct: float | None = None
     mem_activity_pct: float | None = None
     encoder_pct: float | None = None
@@ -92,15 +92,15 @@ class ProcessNow(NamedTuple):
 
 
 class GpuNow(NamedTuple):
-    identity: Identity
-    figures: Figures = Figures()
+    identity: GpuIdentity
+    figures: LiveFigures = LiveFigures()
     processes: tuple[ProcessNow, ...] | None = None
     slices: "tuple[GpuNow, ...]" = ()
     fault: str | None = None  # why it has no figures
 
 
-class Meter(Protocol):
-    identity: Identity  # as far as it is known yet
+class LiveMeter(Protocol):
+    identity: GpuIdentity  # as far as it is known yet
 
     def read(self, now_s: float, *, with_processes: bool) -> GpuNow:
         """Rates and means are since the call before, so the first has none. It may hang."""

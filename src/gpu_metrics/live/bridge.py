@@ -10,7 +10,7 @@ from pathlib import Path
 from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.locks import locked
-from gpu_metrics.devices.meter import Figures, GpuNow, Identity, ProcessNow, scaled, whole
+from gpu_metrics.devices.meter import GpuIdentity, GpuNow, LiveFigures, ProcessNow, scaled, whole
 from gpu_metrics.live.bpf import ARRAY, LRU_HASH, Map, Shape
 from gpu_metrics.live.top import by_pid, device_figures, process_figures
 
@@ -139,13 +139,13 @@ def _read_processes(entries: Map) -> dict[int, list[ProcessNow]]:
 
 
 def _read_device(devices: Map, index: int) -> GpuNow:
-    identity = Identity(index, "")
+    identity = GpuIdentity(index, "")
     stamp_ns, *values = _DEVICE.unpack(devices.get(index) or b"")
     if not stamp_ns:
         return GpuNow(identity, fault="the bridge has no figures for it")
     value = dict(zip(device_figures(GpuNow(identity)), values, strict=True))
     # Where 0 is impossible it can only stand for unknown.
-    figures = Figures(
+    figures = LiveFigures(
         util_pct=value["sm_util_pct"],
         mem_activity_pct=value["mem_util_pct"],
         mem_total_bytes=value["mem_total_raw"] or None,

@@ -11,7 +11,7 @@ from gpu_metrics.live.holders import Holder, Holders, holder_of
 from gpu_metrics.report.columns import aligned
 from gpu_metrics.report.escapes import printable_throughout
 
-Row = dict[str, Any]
+TopRow = dict[str, Any]
 
 GPU_COLUMNS = (
     *("device", "sm_util_pct", "mem_util_pct", "mem_used", "mem_total", "temp_c", "power_mw"),
@@ -82,7 +82,7 @@ def process_figures(parts: dict[int, ProcessNow]) -> dict[str, int | None]:
     }
 
 
-def gpu_rows(gpus: list[GpuNow], taken_ns: int) -> list[Row]:
+def gpu_rows(gpus: list[GpuNow], taken_ns: int) -> list[TopRow]:
     holders = Holders()
     return [
         _completed(
@@ -99,7 +99,7 @@ def gpu_rows(gpus: list[GpuNow], taken_ns: int) -> list[Row]:
     ]
 
 
-def process_rows(gpus: list[GpuNow], taken_ns: int) -> list[Row]:
+def process_rows(gpus: list[GpuNow], taken_ns: int) -> list[TopRow]:
     return [
         _completed(
             PROCESS_FIELDS,
@@ -115,7 +115,7 @@ def process_rows(gpus: list[GpuNow], taken_ns: int) -> list[Row]:
     ]
 
 
-def _completed(fields: tuple[str, ...], holders: list[Holder], **row: Any) -> Row:
+def _completed(fields: tuple[str, ...], holders: list[Holder], **row: Any) -> TopRow:
     row["job"] = ",".join(holder.job_id for holder in holders if holder.job_id) or None
     row["user"] = ",".join(dict.fromkeys(holder.user for holder in holders)) or None
     return {name: row[name] if name in row else _size(row[f"{name}_raw"]) for name in fields}
@@ -148,7 +148,7 @@ def pick_fields(wanted: str, known: tuple[str, ...], shown: tuple[str, ...]) -> 
     return list(dict.fromkeys(fields))
 
 
-def table(rows: list[Row], fields: list[str], width: int | None, *, ascii: bool) -> list[str]:
+def table(rows: list[TopRow], fields: list[str], width: int | None, *, ascii: bool) -> list[str]:
     """Where it is too wide the heads are stacked, and then columns go. No number is cut."""
     cells = [
         ["-" if row[field] is None else str(row[field]) for field in fields]

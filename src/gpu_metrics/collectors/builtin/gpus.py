@@ -16,9 +16,9 @@ from gpu_metrics.base.text import readable
 from gpu_metrics.collectors.api import Context, Fatal, Payload, collector, label, log
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.meter import Figures, scaled, whole
-from gpu_metrics.live.board import Board, FaultLog
+from gpu_metrics.devices.meter import LiveFigures, scaled, whole
 from gpu_metrics.live.holders import Holder, Holders
+from gpu_metrics.live.poller import FaultLog, GpuPoller
 from gpu_metrics.model import hostlist
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.slurm.client import commands, fields
@@ -28,7 +28,7 @@ Peaks = dict[str, Any]
 
 
 @dataclass(kw_only=True)
-class GpuFigures(Payload):
+class GpuPeaks(Payload):
     hostname: str
     gpu_uuid: str | None
     gpu_util: int | None
@@ -42,7 +42,7 @@ class GpuFigures(Payload):
 
 
 @dataclass(kw_only=True)
-class GpuLog(GpuFigures):
+class GpuLog(GpuPeaks):
     gpu_id: int
     job_id: int = -1
     job_user: str | None = None
@@ -56,7 +56,7 @@ class GpuLog(GpuFigures):
 
 
 @dataclass(kw_only=True)
-class GpuMetrics(GpuFigures):
+class GpuMetrics(GpuPeaks):
     is_metric = True
     gpu_index: int = label()
 
@@ -94,14 +94,14 @@ def nvml_monitor(
     context: Context, collect_interval: float, push_interval: float
 ) -> Iterator[Payload]:
     """The figures of each GPU and of this host, with the job on each GPU."""
-    board, faults = _board()
+    poller, faults = _poller()
     of_gpu: dict[int, Peaks] = {}
     # So that a job is not credited with the peak of the one before.
     of_job: dict[tuple[int, str | None], Peaks] = {}
     holders: dict[str | None, Holder] = {}
     until_s = time.monotonic() + push_interval
     for _ in context.ticker.ticks(collect_interval):
-        gpus, now = board.read(), Holders()
+        gpus, now = poller.read(), Holders()
         for line in faults.news(gpus):
             log.warning(line)
         for gpu in gpus:
@@ -134,14 +134,14 @@ def nvml_monitor(
 
 
 @cache
-def _board() -> tuple[Board, FaultLog]:
+def _poller() -> tuple[GpuPoller, FaultLog]:
     try:
-        return Board(with_processes=True), FaultLog()
+        return GpuPoller(with_processes=True), FaultLog()
     except DriverError as error:
         raise Fatal(str(error)) from None
 
 
-def _raise_to(peaks: Peaks, figures: Figures) -> None:
+def _raise_to(peaks: Peaks, figures: LiveFigures) -> None:
     def percent(part: float | None, total: float | None) -> float | None:
         return scaled(part, 100 / total) if total else None
 

@@ -29,7 +29,7 @@ _JOB_FIELDS = (
 )
 
 
-class Job(NamedTuple):
+class AccountedJob(NamedTuple):
     user: str
     account: str
     partitions: list[str]
@@ -120,7 +120,7 @@ def slurm_monitor(context: Context) -> Iterator[Load]:
         yield _cluster_load(load, list(its_nodes.values()), its_jobs, since_s, controller)
 
 
-def _jobs(since_s: float) -> list[Job]:
+def _jobs(since_s: float) -> list[AccountedJob]:
     options = ("--allusers", "--allocations", "--duplicates", "--noconvert")
     period = commands.period(since_s, time.time() + 1)
     rows = commands.sacct(_JOB_FIELDS.split(), *options, *period, timeout_s=SACCT_TIMEOUT_S)
@@ -129,10 +129,10 @@ def _jobs(since_s: float) -> list[Job]:
     return [_job(row, known) for row in cluster_state.as_text(rows)]
 
 
-def _job(row: Printed, known_ids: set[str]) -> Job:
+def _job(row: Printed, known_ids: set[str]) -> AccountedJob:
     held, state = fields.tres(row["AllocTRES"]), fields.state(row["State"])
     submit_s, start_s = fields.epoch(row["Submit"]), fields.epoch(row["Start"])
-    return Job(
+    return AccountedJob(
         user=row["User"],
         account=row["Account"],
         partitions=row["Partition"].split(","),
@@ -151,7 +151,7 @@ def _job(row: Printed, known_ids: set[str]) -> Job:
     )
 
 
-def _load(context: Context, partition: str | None, running: list[Job]) -> Load:
+def _load(context: Context, partition: str | None, running: list[AccountedJob]) -> Load:
     mean_s, variance = _spread(job.ran_s for job in running)
     return Load(
         cluster=context.cluster,
@@ -169,7 +169,7 @@ def _load(context: Context, partition: str | None, running: list[Job]) -> Load:
 def _cluster_load(
     load: Load,
     nodes: list[Printed],
-    jobs: list[Job],
+    jobs: list[AccountedJob],
     since_s: float,
     controller: dict[str, int | None],
 ) -> ClusterLoad:

@@ -21,7 +21,7 @@ def _write_all(descriptor: int, content: bytes) -> None:
         left = left[os.write(descriptor, left) :]
 
 
-class Stdout:
+class StdoutSink:
     def write(self, records: Sequence[Payload]) -> None:
         try:
             _write_all(sys.stdout.fileno(), _lines(records))
@@ -30,7 +30,7 @@ class Stdout:
             raise Fatal(f"standard output: {describe(error)}") from None
 
 
-class File:
+class FileSink:
     """It appends, and never rotates. The file is opened anew for each chunk, for logrotate."""
 
     def __init__(self, file_path: str = "", job_file_path: str = "", node_file_path: str = ""):

@@ -31,7 +31,7 @@ _NAME = "gpu-metrics"
 _NO_LIMIT = 1 << 30
 
 
-class Otel:
+class OtelSink:
     def __init__(
         self,
         otel_endpoint: str | None = None,

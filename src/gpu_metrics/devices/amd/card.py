@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import get_args
 
 from gpu_metrics.devices.amd import inventory, sysfs
+from gpu_metrics.devices.amd.draft import ReadingDraft, Source
 from gpu_metrics.devices.amd.load import CardLoad, PartitionLoad
-from gpu_metrics.devices.amd.look import Look, Source
 from gpu_metrics.devices.amd.memory import HIDDEN, Memory
 from gpu_metrics.devices.amd.pcie import Pcie
 from gpu_metrics.devices.amd.power import Power
@@ -59,11 +59,11 @@ class AmdGpu:
         if self._is_gone():
             return reading
         table = self._table.read()
-        look = Look(
+        draft = ReadingDraft(
             self._last_s, now_s, table, self._table.problem, reading, self.problems, self.caveats
         )
         for source in self._sources:
-            source.read(look)
+            source.read(draft)
         self._last_s = now_s
         self.needs_polling = any(source.is_polling for source in self._sources)
         self.rejected_readings = self._table.rejected + sum(s.rejected for s in self._sources)

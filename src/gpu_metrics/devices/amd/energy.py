@@ -9,7 +9,7 @@ _WRAP = 1 << 64
 _MAX_STEP_S = 0.25
 
 
-class Energy:
+class AmdEnergy:
     def __init__(self) -> None:
         self.is_polling = False
         self.rejected = 0

@@ -32,7 +32,7 @@ class Device(NamedTuple):
     render_minor: int
     card: Path  # the PCI device's folder, which partitions share
     model: str
-    node: kfd.Node | None  # None where KFD hides it
+    node: kfd.KfdNode | None  # None where KFD hides it
     partition: int | None
 
     @property
@@ -94,7 +94,7 @@ def cards() -> dict[int, Path]:
     }
 
 
-def _device(minor: int, by_minor: dict[int, Path], nodes: list[kfd.Node]) -> Device | None:
+def _device(minor: int, by_minor: dict[int, Path], nodes: list[kfd.KfdNode]) -> Device | None:
     node = next((node for node in nodes if node.render_minor == minor), None)
     card = by_minor.get(minor)
     partition: int | None = 0
@@ -116,7 +116,7 @@ def _device(minor: int, by_minor: dict[int, Path], nodes: list[kfd.Node]) -> Dev
     return Device(uuid, name, minor, card, model, node, partition)
 
 
-def _is_partitioned(card: Path, by_minor: dict[int, Path], nodes: list[kfd.Node]) -> bool:
+def _is_partitioned(card: Path, by_minor: dict[int, Path], nodes: list[kfd.KfdNode]) -> bool:
     # The mode tells even where a cgroup hides the other partitions.
     return sysfs.text(card / "current_compute_partition") in _PARTITIONED_MODES or any(
         card.name == f"{node.pci_slot}.0" and node.render_minor not in by_minor for node in nodes

@@ -9,7 +9,7 @@ _NODES = sysfs.KFD / "topology/nodes"
 _PROCESSES = sysfs.KFD / "proc"
 
 
-class Node(NamedTuple):
+class KfdNode(NamedTuple):
     """What ROCm calls a GPU: a card, a die or a partition."""
 
     number: int
@@ -22,7 +22,7 @@ class Node(NamedTuple):
     compute_dies: int
 
 
-def nodes() -> list[Node]:
+def nodes() -> list[KfdNode]:
     """In ROCm's order. KFD hides those that the caller's device cgroup denies."""
     return [node for node in map(_node, sysfs.numbered(_NODES)) if node]
 
@@ -32,14 +32,14 @@ def hides_nodes() -> bool:
     return None in ids
 
 
-def _node(number: int) -> Node | None:
+def _node(number: int) -> KfdNode | None:
     gpu_id = sysfs.number(_NODES / f"{number}/gpu_id")
     facts = sysfs.properties(_NODES / f"{number}/properties")
     # A CPU's node has the id 0.
     if not gpu_id or not facts.get("drm_render_minor") or "location_id" not in facts:
         return None
     location = facts["location_id"]
-    return Node(
+    return KfdNode(
         number=number,
         gpu_id=gpu_id,
         render_minor=facts["drm_render_minor"],
@@ -51,12 +51,12 @@ def _node(number: int) -> Node | None:
     )
 
 
-def memory_bytes(node: Node) -> int | None:
+def memory_bytes(node: KfdNode) -> int | None:
     bank = sysfs.properties(_NODES / f"{node.number}/mem_banks/0/properties")
     return bank.get("size_in_bytes")
 
 
-def vram_bytes_by_pid(node: Node) -> dict[int, int] | None:
+def vram_bytes_by_pid(node: KfdNode) -> dict[int, int] | None:
     """A process has a file for each GPU that it could use, so only those with memory count."""
     if not os.access(_PROCESSES, os.R_OK):
         return None
@@ -67,6 +67,6 @@ def vram_bytes_by_pid(node: Node) -> dict[int, int] | None:
     }
 
 
-def compute_units(node: Node, pid: int) -> int | None:
+def compute_units(node: KfdNode, pid: int) -> int | None:
     """How many the process occupies now."""
     return sysfs.number(_PROCESSES / f"{pid}/stats_{node.gpu_id}/cu_occupancy")

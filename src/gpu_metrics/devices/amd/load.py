@@ -2,8 +2,8 @@
 
 from gpu_metrics.devices.amd import sysfs
 from gpu_metrics.devices.amd.activity import Activity
+from gpu_metrics.devices.amd.draft import ReadingDraft
 from gpu_metrics.devices.amd.inventory import Device
-from gpu_metrics.devices.amd.look import Look
 from gpu_metrics.devices.amd.table import Field
 from gpu_metrics.devices.gpu import MAX_CLOCK_MHZ, MAX_TEMP_C, Level
 
@@ -34,17 +34,17 @@ class CardLoad:
     def is_polling(self) -> bool:
         return self._utilization.is_polling
 
-    def read(self, look: Look) -> None:
-        levels, now_s, table = look.reading.levels, look.now_s, look.table
+    def read(self, draft: ReadingDraft) -> None:
+        levels, now_s, table = draft.reading.levels, draft.now_s, draft.table
         levels["util_pct"] = self._utilization.read(now_s, table, self._busy.read())
-        look.explain(self._busy.problem, "util_pct")
+        draft.explain(self._busy.problem, "util_pct")
         levels["mem_activity_pct"] = self._mem_activity.read(now_s, table, self._mem_busy.read())
-        look.explain(self._mem_busy.problem, "mem_activity_pct")
+        draft.explain(self._mem_busy.problem, "mem_activity_pct")
         for level, gauge in self._clocks.items():
-            look.set_level(level, gauge.read())
-            look.explain(gauge.problem, level)
-        look.set_peak("temp_max_c", self._temperature.read())
-        look.explain(self._temperature.problem, "temp_max_c")
+            draft.set_level(level, gauge.read())
+            draft.explain(gauge.problem, level)
+        draft.set_peak("temp_max_c", self._temperature.read())
+        draft.explain(self._temperature.problem, "temp_max_c")
 
 
 class PartitionLoad:
@@ -62,20 +62,22 @@ class PartitionLoad:
     def is_polling(self) -> bool:
         return self._utilization.is_polling
 
-    def read(self, look: Look) -> None:
-        busy_pct = self._mean(look, "util_pct", "die_busy_pct", 100)
-        look.reading.levels["util_pct"] = self._utilization.read(look.now_s, look.table, busy_pct)
-        clock_mhz = self._mean(look, "sm_clock_mhz", "die_clock_mhz", MAX_CLOCK_MHZ)
-        look.set_level("sm_clock_mhz", clock_mhz)
+    def read(self, draft: ReadingDraft) -> None:
+        busy_pct = self._mean(draft, "util_pct", "die_busy_pct", 100)
+        draft.reading.levels["util_pct"] = self._utilization.read(
+            draft.now_s, draft.table, busy_pct
+        )
+        clock_mhz = self._mean(draft, "sm_clock_mhz", "die_clock_mhz", MAX_CLOCK_MHZ)
+        draft.set_level("sm_clock_mhz", clock_mhz)
 
-    def _mean(self, look: Look, level: Level, field: Field, most: int) -> float | None:
-        values = look.table.get(field)
+    def _mean(self, draft: ReadingDraft, level: Level, field: Field, most: int) -> float | None:
+        values = draft.table.get(field)
         if values is None:
             unreported = "this driver or firmware does not report it for a partition"
-            look.explain(look.table_problem or unreported, level)
+            draft.explain(draft.table_problem or unreported, level)
             return None
         if max(values) > most:
             self._rejected_means += 1
-            look.explain(sysfs.GARBAGE, level)
+            draft.explain(sysfs.GARBAGE, level)
             return None
         return sum(values) / len(values)

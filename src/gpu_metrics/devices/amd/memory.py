@@ -1,8 +1,8 @@
 """A GPU's memory in use: the card's own figure, or else the sum over its processes."""
 
 from gpu_metrics.devices.amd import kfd, sysfs
+from gpu_metrics.devices.amd.draft import ReadingDraft
 from gpu_metrics.devices.amd.inventory import MI300A_MODEL, Device
-from gpu_metrics.devices.amd.look import Look
 from gpu_metrics.devices.gpu import MIB, GpuProcess
 
 MAX_MEMORY_MIB = 1 << 24
@@ -27,11 +27,11 @@ class Memory:
     def rejected(self) -> int:
         return self._used.rejected + self._total.rejected + self._rejected_sizes
 
-    def read(self, look: Look) -> None:
-        used_mib = self._read_sum(look) if self._is_summed else self._read_card(look)
+    def read(self, draft: ReadingDraft) -> None:
+        used_mib = self._read_sum(draft) if self._is_summed else self._read_card(draft)
         method = _FROM_PROCESSES if self._is_summed else None
-        look.set_peak("mem_peak_mib", used_mib, method)
-        look.set_level("mem_used_mib", used_mib)
+        draft.set_peak("mem_peak_mib", used_mib, method)
+        draft.set_level("mem_used_mib", used_mib)
 
     def processes(self) -> list[GpuProcess] | None:
         bytes_by_pid = kfd.vram_bytes_by_pid(self._node) if self._node else None
@@ -45,26 +45,26 @@ class Memory:
             return None
         return size_bytes / MIB
 
-    def _read_card(self, look: Look) -> float | None:
+    def _read_card(self, draft: ReadingDraft) -> float | None:
         used_mib, total_mib = self._used.read(), self._total.read()
-        look.set_peak("mem_total_mib", total_mib)
-        look.explain(self._total.problem, "mem_total_mib")
-        look.explain(self._used.problem, "mem_peak_mib", "mem_used_mib")
+        draft.set_peak("mem_total_mib", total_mib)
+        draft.explain(self._total.problem, "mem_total_mib")
+        draft.explain(self._used.problem, "mem_peak_mib", "mem_used_mib")
         if used_mib and total_mib and used_mib > total_mib:
             self._rejected_sizes += 1
-            look.explain(sysfs.GARBAGE, "mem_peak_mib", "mem_used_mib")
+            draft.explain(sysfs.GARBAGE, "mem_peak_mib", "mem_used_mib")
             return None
         return used_mib
 
-    def _read_sum(self, look: Look) -> float | None:
+    def _read_sum(self, draft: ReadingDraft) -> float | None:
         total_bytes = kfd.memory_bytes(self._node) if self._node else None
         total_mib = self._checked_mib(total_bytes) if total_bytes else None
-        look.set_peak("mem_total_mib", total_mib)
+        draft.set_peak("mem_total_mib", total_mib)
         if total_mib is None:
-            look.explain("KFD does not show this GPU's memory here", "mem_total_mib")
+            draft.explain("KFD does not show this GPU's memory here", "mem_total_mib")
         processes = self.processes()
         if processes is None or any(process.mem_mib is None for process in processes):
             problem = HIDDEN if processes is None else sysfs.GARBAGE
-            look.explain(problem, "mem_peak_mib", "mem_used_mib")
+            draft.explain(problem, "mem_peak_mib", "mem_used_mib")
             return None
         return sum(process.mem_mib or 0.0 for process in processes)

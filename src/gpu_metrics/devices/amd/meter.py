@@ -5,17 +5,17 @@ from pathlib import Path
 
 from gpu_metrics.devices.amd import kfd, sysfs
 from gpu_metrics.devices.amd.card import GONE
+from gpu_metrics.devices.amd.draft import ReadingDraft, Source
 from gpu_metrics.devices.amd.energy import TICKS_PER_J
 from gpu_metrics.devices.amd.inventory import Device
 from gpu_metrics.devices.amd.load import CardLoad, PartitionLoad
-from gpu_metrics.devices.amd.look import Look, Source
 from gpu_metrics.devices.amd.memory import Memory
-from gpu_metrics.devices.amd.package import find_meter
+from gpu_metrics.devices.amd.package import find_power_reporter
 from gpu_metrics.devices.amd.pcie import Pcie
 from gpu_metrics.devices.amd.power import Power
 from gpu_metrics.devices.amd.table import Table, TableFile, scalar
 from gpu_metrics.devices.gpu import MAX_TEMP_C, MIB, Reading
-from gpu_metrics.devices.meter import Figures, GpuNow, Identity, ProcessNow, Rate, scaled
+from gpu_metrics.devices.meter import GpuIdentity, GpuNow, LiveFigures, ProcessNow, Rate, scaled
 
 
 class AmdMeter:
@@ -36,15 +36,17 @@ class AmdMeter:
         if not self._render_node.exists():
             return GpuNow(self.identity, fault=GONE)
         table = self._table.read()
-        look = Look(self._last_s, now_s, table, self._table.problem, Reading({}, {}, {}), {}, {})
+        draft = ReadingDraft(
+            self._last_s, now_s, table, self._table.problem, Reading({}, {}, {}), {}, {}
+        )
         for source in self._sources:
-            source.read(look)
+            source.read(draft)
         self._last_s = now_s
-        if look.problems.get("util_pct") == sysfs.UNANSWERED:
+        if draft.problems.get("util_pct") == sysfs.UNANSWERED:
             return GpuNow(self.identity, fault=sysfs.UNANSWERED)
-        levels = {level: spans[-1].value for level, spans in look.reading.levels.items() if spans}
-        peaks, hwmon = look.reading.peaks, sysfs.hwmon(self._device.card)
-        card_figures = Figures() if self._device.partition else self._of_card(table, now_s)
+        levels = {level: spans[-1].value for level, spans in draft.reading.levels.items() if spans}
+        peaks, hwmon = draft.reading.peaks, sysfs.hwmon(self._device.card)
+        card_figures = LiveFigures() if self._device.partition else self._of_card(table, now_s)
         figures = card_figures._replace(
             util_pct=levels.get("util_pct"),
             mem_activity_pct=levels.get("mem_activity_pct"),
@@ -62,14 +64,14 @@ class AmdMeter:
         )
         return GpuNow(self.identity, figures, self._processes() if with_processes else None)
 
-    def _of_card(self, table: Table, now_s: float) -> Figures:
+    def _of_card(self, table: Table, now_s: float) -> LiveFigures:
         card = self._device.card
         tx_kib, rx_kib = (
             sum(links) if links else None
             for links in (table.get("xgmi_written_kib"), table.get("xgmi_read_kib"))
         )
         errors = "\n".join(map(sysfs.text, card.glob("ras/*_err_count")))
-        return Figures(
+        return LiveFigures(
             # One figure serves both codecs, and an Instinct can only decode.
             decoder_pct=sysfs.Gauge(card / "vcn_busy_percent", most=100).read(),
             fan_pct=sysfs.Gauge(sysfs.hwmon(card) / "pwm1", per_unit=2.55, most=101).read(),
@@ -85,12 +87,12 @@ class AmdMeter:
         )
 
     def _energy_j(self, table: Table) -> float | None:
-        meter = find_meter(self._device)
-        if meter is None:
+        reporter = find_power_reporter(self._device)
+        if reporter is None:
             return None
-        if meter.device.card != self._device.card:
-            table = TableFile(meter.device).read()
-        return scaled(scalar(table, "energy"), meter.share / TICKS_PER_J)
+        if reporter.device.card != self._device.card:
+            table = TableFile(reporter.device).read()
+        return scaled(scalar(table, "energy"), reporter.share / TICKS_PER_J)
 
     def _processes(self) -> tuple[ProcessNow, ...] | None:
         listed, node = self._memory.processes(), self._device.node
@@ -102,11 +104,11 @@ class AmdMeter:
         )
 
 
-def _identify(index: int, device: Device, render_node: Path) -> Identity:
+def _identify(index: int, device: Device, render_node: Path) -> GpuIdentity:
     def text(name: str) -> str | None:
         return sysfs.text(device.card / name) or None
 
-    return Identity(
+    return GpuIdentity(
         index,
         "AMD",
         uuid=device.uuid,

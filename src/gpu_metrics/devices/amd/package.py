@@ -12,19 +12,19 @@ from gpu_metrics.devices.amd.table import TableFile, scalar
 UNPAIRED = "this die's power is reported by its package's other die, which was not found"
 
 
-class Meter(NamedTuple):
+class PowerReporter(NamedTuple):
     device: Device
     share: float = 1.0
     method: str | None = None
 
 
-def find_meter(device: Device) -> Meter | None:
+def find_power_reporter(device: Device) -> PowerReporter | None:
     if device.model == MI300A_MODEL:
-        return Meter(device, method="includes the package's CPU cores")
+        return PowerReporter(device, method="includes the package's CPU cores")
     if device.model not in MI250_MODELS:
-        return Meter(device)
+        return PowerReporter(device)
     reporter = device if _reports_power(device) else _other_die(device)
-    return Meter(reporter, 0.5, "half of the two-die package's") if reporter else None
+    return PowerReporter(reporter, 0.5, "half of the two-die package's") if reporter else None
 
 
 def _other_die(device: Device) -> Device | None:

@@ -1,8 +1,8 @@
 """A card's PCIe link and its traffic."""
 
 from gpu_metrics.devices.amd import sysfs
+from gpu_metrics.devices.amd.draft import ReadingDraft
 from gpu_metrics.devices.amd.inventory import Device
-from gpu_metrics.devices.amd.look import Look
 from gpu_metrics.devices.amd.table import scalar
 from gpu_metrics.devices.gpu import MIB
 
@@ -29,47 +29,50 @@ class Pcie:
     def rejected(self) -> int:
         return self._lanes.rejected + self._rate.rejected + self._rejected_fields
 
-    def read(self, look: Look) -> None:
-        self._has_had_table |= bool(look.table)
-        if look.table:
-            self._read_link(look)
-            self._read_traffic(look)
-        elif self._has_had_table or look.table_problem == sysfs.UNANSWERED:
-            look.explain(look.table_problem, "pcie_lanes", "pcie_gt_per_s", "pcie_mib_per_s")
+    def read(self, draft: ReadingDraft) -> None:
+        self._has_had_table |= bool(draft.table)
+        if draft.table:
+            self._read_link(draft)
+            self._read_traffic(draft)
+        elif self._has_had_table or draft.table_problem == sysfs.UNANSWERED:
+            draft.explain(draft.table_problem, "pcie_lanes", "pcie_gt_per_s", "pcie_mib_per_s")
         else:
-            look.set_peak("pcie_lanes", self._lanes.read(), _INNER_LINK)
-            look.explain(self._lanes.problem, "pcie_lanes")
-            look.set_peak("pcie_gt_per_s", self._rate.read(), _INNER_LINK)
-            look.explain(self._rate.problem, "pcie_gt_per_s")
-            look.explain(look.table_problem or sysfs.UNSUPPORTED, "pcie_mib_per_s")
+            draft.set_peak("pcie_lanes", self._lanes.read(), _INNER_LINK)
+            draft.explain(self._lanes.problem, "pcie_lanes")
+            draft.set_peak("pcie_gt_per_s", self._rate.read(), _INNER_LINK)
+            draft.explain(self._rate.problem, "pcie_gt_per_s")
+            draft.explain(draft.table_problem or sysfs.UNSUPPORTED, "pcie_mib_per_s")
 
-    def _read_link(self, look: Look) -> None:
-        lanes, tenths = scalar(look.table, "pcie_lanes"), scalar(look.table, "pcie_tenth_gt_per_s")
+    def _read_link(self, draft: ReadingDraft) -> None:
+        lanes, tenths = (
+            scalar(draft.table, "pcie_lanes"),
+            scalar(draft.table, "pcie_tenth_gt_per_s"),
+        )
         if not lanes:
-            look.explain(sysfs.UNSUPPORTED, "pcie_lanes")
+            draft.explain(sysfs.UNSUPPORTED, "pcie_lanes")
         elif lanes > _MAX_LANES:
             self._rejected_fields += 1
-            look.explain(sysfs.GARBAGE, "pcie_lanes")
+            draft.explain(sysfs.GARBAGE, "pcie_lanes")
         else:
-            look.set_peak("pcie_lanes", lanes)
+            draft.set_peak("pcie_lanes", lanes)
         if not tenths:
-            look.explain(sysfs.UNSUPPORTED, "pcie_gt_per_s")
+            draft.explain(sysfs.UNSUPPORTED, "pcie_gt_per_s")
         elif tenths / 10 in _RATES_GT_PER_S:
-            look.set_peak("pcie_gt_per_s", tenths / 10)
+            draft.set_peak("pcie_gt_per_s", tenths / 10)
         else:
             # The driver puts a code here for a link in extended speed mode.
-            look.explain("the link does not run at a standard PCIe rate", "pcie_gt_per_s")
+            draft.explain("the link does not run at a standard PCIe rate", "pcie_gt_per_s")
 
-    def _read_traffic(self, look: Look) -> None:
-        traffic = scalar(look.table, "pcie_traffic")
+    def _read_traffic(self, draft: ReadingDraft) -> None:
+        traffic = scalar(draft.table, "pcie_traffic")
         if traffic is None:
-            look.explain(sysfs.UNSUPPORTED, "pcie_mib_per_s")
+            draft.explain(sysfs.UNSUPPORTED, "pcie_mib_per_s")
             return
-        lanes = look.reading.peaks.get("pcie_lanes", _MAX_LANES)
-        rate_gt_per_s = look.reading.peaks.get("pcie_gt_per_s", _RATES_GT_PER_S[-1])
+        lanes = draft.reading.peaks.get("pcie_lanes", _MAX_LANES)
+        rate_gt_per_s = draft.reading.peaks.get("pcie_gt_per_s", _RATES_GT_PER_S[-1])
         bits_per_s = traffic * _BITS_PER_TRAFFIC_UNIT
         if bits_per_s > 2 * lanes * rate_gt_per_s * 1e9:
             self._rejected_fields += 1
-            look.explain(sysfs.GARBAGE, "pcie_mib_per_s")
+            draft.explain(sysfs.GARBAGE, "pcie_mib_per_s")
         else:
-            look.set_level("pcie_mib_per_s", bits_per_s / 8 / MIB, _TRAFFIC_METHOD)
+            draft.set_level("pcie_mib_per_s", bits_per_s / 8 / MIB, _TRAFFIC_METHOD)

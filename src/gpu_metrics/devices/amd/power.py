@@ -1,10 +1,10 @@
 """A card's or die's power, energy and power limit."""
 
 from gpu_metrics.devices.amd import sysfs
-from gpu_metrics.devices.amd.energy import Energy
+from gpu_metrics.devices.amd.draft import ReadingDraft
+from gpu_metrics.devices.amd.energy import AmdEnergy
 from gpu_metrics.devices.amd.inventory import Device
-from gpu_metrics.devices.amd.look import Look
-from gpu_metrics.devices.amd.package import UNPAIRED, Meter, find_meter
+from gpu_metrics.devices.amd.package import UNPAIRED, PowerReporter, find_power_reporter
 from gpu_metrics.devices.amd.table import TableFile, scalar
 from gpu_metrics.devices.gpu import MAX_POWER_W
 
@@ -22,43 +22,43 @@ class Power:
     def is_polling(self) -> bool:
         return bool(self._metered and self._metered.energy.is_polling)
 
-    def read(self, look: Look) -> None:
+    def read(self, draft: ReadingDraft) -> None:
         # Sought until found, because a die that is being reset does not tell which one it is.
-        if self._metered is None and (meter := find_meter(self._device)):
-            self._metered = _Metered(meter, is_own=meter.device.card == self._device.card)
+        if self._metered is None and (reporter := find_power_reporter(self._device)):
+            self._metered = _Metered(reporter, is_own=reporter.device.card == self._device.card)
         if self._metered:
-            self._metered.read(look)
+            self._metered.read(draft)
         else:
-            look.explain(UNPAIRED, "power_w", "power_max_w", "power_limit_w")
+            draft.explain(UNPAIRED, "power_w", "power_max_w", "power_limit_w")
 
 
 class _Metered:
-    def __init__(self, meter: Meter, *, is_own: bool) -> None:
-        self._meter = meter
-        self._other_table = None if is_own else TableFile(meter.device)
-        hwmon = sysfs.hwmon(meter.device.card)
+    def __init__(self, reporter: PowerReporter, *, is_own: bool) -> None:
+        self._reporter = reporter
+        self._other_table = None if is_own else TableFile(reporter.device)
+        hwmon = sysfs.hwmon(reporter.device.card)
         self._power, self._limit = (
             sysfs.Gauge(*(hwmon / name for name in names), per_unit=1e6, least=1, most=MAX_POWER_W)
             for names in (("power1_input", "power1_average"), ("power1_cap",))
         )
-        self.energy = Energy()
+        self.energy = AmdEnergy()
 
     @property
     def rejected(self) -> int:
         return self._power.rejected + self._limit.rejected + self.energy.rejected
 
-    def read(self, look: Look) -> None:
-        _, share, method = self._meter
-        table = self._other_table.read() if self._other_table else look.table
+    def read(self, draft: ReadingDraft) -> None:
+        _, share, method = self._reporter
+        table = self._other_table.read() if self._other_table else draft.table
         power_w, limit_w = self._power.read(), self._limit.read()
-        look.set_peak("power_max_w", power_w and power_w * share, method)
-        look.set_peak("power_limit_w", limit_w and limit_w * share, method)
-        look.explain(self._power.problem, "power_w", "power_max_w")
-        look.explain(self._limit.problem, "power_limit_w")
-        look.reading.levels["power_w"] = [
+        draft.set_peak("power_max_w", power_w and power_w * share, method)
+        draft.set_peak("power_limit_w", limit_w and limit_w * share, method)
+        draft.explain(self._power.problem, "power_w", "power_max_w")
+        draft.explain(self._limit.problem, "power_limit_w")
+        draft.reading.levels["power_w"] = [
             span._replace(
                 value=span.value * share,
                 estimated_by=", ".join(filter(None, (method, span.estimated_by))) or None,
             )
-            for span in self.energy.read(look.now_s, scalar(table, "energy"), power_w)
+            for span in self.energy.read(draft.now_s, scalar(table, "energy"), power_w)
         ]

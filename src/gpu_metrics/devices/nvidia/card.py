@@ -17,7 +17,7 @@ from gpu_metrics.devices.gpu import (
 )
 from gpu_metrics.devices.nvidia import counters, gauges, gpm
 from gpu_metrics.devices.nvidia.driver import LOST, UNSUPPORTED, Probe, as_driver_error
-from gpu_metrics.devices.nvidia.energy import Energy
+from gpu_metrics.devices.nvidia.energy import NvidiaEnergy
 from gpu_metrics.devices.nvidia.processes import Processes
 from gpu_metrics.devices.nvidia.utilization import Utilization
 from gpu_metrics.devices.nvidia.xid import XidWatch
@@ -83,7 +83,7 @@ class NvidiaGpu:
             "mem_clock_mhz": gauges.clock_mhz(card, pynvml.NVML_CLOCK_MEM),
         }
         self._clock_reasons = gauges.clock_reasons(card)
-        self._energy = Energy(card)
+        self._energy = NvidiaEnergy(card)
         self._counters = counters.Counters(card)
         self._xids = XidWatch(card)
 
@@ -121,7 +121,10 @@ class NvidiaGpu:
         )
 
     def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
-        sources: dict[Level, Utilization | Energy] = {**self._utilizations, "power_w": self._energy}
+        sources: dict[Level, Utilization | NvidiaEnergy] = {
+            **self._utilizations,
+            "power_w": self._energy,
+        }
         return {level: source.read_step for level, source in sources.items() if source.is_stepping}
 
     def processes(self) -> list[GpuProcess] | None:

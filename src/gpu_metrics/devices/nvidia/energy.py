@@ -13,7 +13,7 @@ STEP_S = 0.1
 MAX_STEP_S = 1.0
 
 
-class Energy:
+class NvidiaEnergy:
     def __init__(self, handle: Any) -> None:
         self.counter: Probe[int] = Probe(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle))
         self.is_polling = False

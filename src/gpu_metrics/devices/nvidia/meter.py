@@ -9,9 +9,9 @@ from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import MAX_POWER_W, MAX_TEMP_C, MIB, DriverError, Level
 from gpu_metrics.devices.meter import (
     MIN_RATE_GAP_S,
-    Figures,
+    GpuIdentity,
     GpuNow,
-    Identity,
+    LiveFigures,
     ProcessNow,
     Rate,
     both,
@@ -43,7 +43,7 @@ _PROCESS_WINDOW_S = 2
 
 class NvidiaMeter:
     def __init__(self, index: int) -> None:
-        self.identity = Identity(index, "NVIDIA")
+        self.identity = GpuIdentity(index, "NVIDIA")
         self._card: _Card | None = None
         self._slices: dict[str, _Device] = {}
 
@@ -102,7 +102,7 @@ class NvidiaMeter:
         for gone in known.values():
             gone.close()
 
-    def _identify_slice(self, slice_index: int, uuid: str, handle: Any) -> Identity:
+    def _identify_slice(self, slice_index: int, uuid: str, handle: Any) -> GpuIdentity:
         name = _once(lambda: pynvml.nvmlDeviceGetName(handle))
         instance_id = _once(lambda: pynvml.nvmlDeviceGetGpuInstanceId(handle))
         return self.identity._replace(
@@ -118,7 +118,7 @@ class NvidiaMeter:
 class _Device:
     """What a card and a slice both have."""
 
-    def __init__(self, identity: Identity, handle: Any, gpm: Gpm | None) -> None:
+    def __init__(self, identity: GpuIdentity, handle: Any, gpm: Gpm | None) -> None:
         self.identity, self.handle = identity, handle
         self._memory = gauges.memory(handle)
         self._gpm = gpm
@@ -129,12 +129,12 @@ class _Device:
             lambda: self._processes.samples(int((clock.epoch_s() - _PROCESS_WINDOW_S) * 1e6))
         )
 
-    def figures(self, now_s: float) -> Figures:
+    def figures(self, now_s: float) -> LiveFigures:
         if self._gpm and (self._gpm_s is None or now_s - self._gpm_s >= MIN_RATE_GAP_S):
             self._means = {level: span.value for level, (span,) in self._gpm.read(now_s).items()}
             self._gpm_s = now_s
         memory, mean = self._memory.read(), self._means.get
-        return Figures(
+        return LiveFigures(
             util_pct=mean("util_pct"),
             engine_active_pct=mean("util_pct"),
             sm_active_pct=mean("sm_active_pct"),
@@ -169,7 +169,7 @@ class _Device:
 
 
 class _Card(_Device):
-    def __init__(self, identity: Identity, handle: Any) -> None:
+    def __init__(self, identity: GpuIdentity, handle: Any) -> None:
         super().__init__(identity, handle, Gpm(handle))
         self._gauges = _gauges(handle)
         self._rates = Probe(
@@ -183,7 +183,7 @@ class _Card(_Device):
         self._xids = XidWatch(handle)
         self._last_xid = 0
 
-    def figures(self, now_s: float) -> Figures:
+    def figures(self, now_s: float) -> LiveFigures:
         """DriverError if the card gives nothing."""
         xids = self._xids.probe.read()
         self._last_xid = xids[-1] if xids else self._last_xid

@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 
 from gpu_metrics import __version__
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.live.board import Board, FaultLog
 from gpu_metrics.live.exporter.config import Config
 from gpu_metrics.live.exporter.pods import Container, containers_by_device
-from gpu_metrics.live.exporter.series import Families, Scene, add_gpus
+from gpu_metrics.live.exporter.series import Families, NodeNow, add_gpus
 from gpu_metrics.live.holders import Holders
+from gpu_metrics.live.poller import FaultLog, GpuPoller
 
 # However many scrape, the driver is asked no more often.
 _FRESH_FOR_S = 0.5
@@ -28,30 +28,30 @@ class GpuCollector(Collector):
         self.config, self.is_config_good = config, True
         self._kubelet, self._tell, self._as_dcgm = kubelet, tell, as_dcgm
         self._host = os.environ.get("NODE_NAME") or os.uname().nodename
-        self._board, self._faults = Board(with_processes=True), FaultLog()
+        self._poller, self._faults = GpuPoller(with_processes=True), FaultLog()
         self._lock = threading.Lock()
         self._problems: dict[str, str | None] = {}
-        self._look()
+        self._read_node()
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            if time.monotonic() - self._looked_s > _FRESH_FOR_S:
-                self._look()
+            if time.monotonic() - self._read_s > _FRESH_FOR_S:
+                self._read_node()
             config = self.config
             families = Families(config)
-            add_gpus(families, self._scene, config, as_dcgm=self._as_dcgm)
+            add_gpus(families, self._node, config, as_dcgm=self._as_dcgm)
             self._add_health(families)
         return list(families)
 
-    def _look(self) -> None:
+    def _read_node(self) -> None:
         began_s = time.monotonic()
-        cards, holders = self._board.read(), Holders()
+        cards, holders = self._poller.read(), Holders()
         for line in self._faults.news(cards):
             self._tell(line)
         self._note("jobs", holders.problem)
-        self._scene = Scene(self._host, cards, holders, self._containers())
-        self._looked_s = time.monotonic()
-        self._took_s = self._looked_s - began_s
+        self._node = NodeNow(self._host, cards, holders, self._containers())
+        self._read_s = time.monotonic()
+        self._took_s = self._read_s - began_s
 
     def _containers(self) -> dict[str, list[Container]]:
         if self._kubelet is None:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from gpu_metrics.devices.gpu import MIB
-from gpu_metrics.devices.meter import Identity
+from gpu_metrics.devices.meter import GpuIdentity
 
 
-class Name(NamedTuple):
+class MetricName(NamedTuple):
     name: str
     figure: str
     factor: float
@@ -14,8 +14,8 @@ class Name(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
 
 
-def _clock(kind: str, figure: str) -> Name:
-    return Name(
+def _clock(kind: str, figure: str) -> MetricName:
+    return MetricName(
         "gpu_clock", figure, 1, "Clock, in MHz", (("clock_type", kind), ("clock_index", "0"))
     )
 
@@ -26,31 +26,35 @@ _ALL_LINKS = (("link_index", "all"),)
 NODES_TOTAL, HEALTH, OCCUPANCY = "gpu_nodes_total", "gpu_health", "gpu_process_cu_occupancy"
 
 AMD = (
-    Name("gpu_gfx_activity", "util_pct", 1, _BUSY),
-    Name("gpu_umc_activity", "mem_activity_pct", 1, _MEMORY_BUSY),
-    Name("gpu_total_vram", "mem_total_bytes", 1 / MIB, "All memory, in MiB"),
-    Name("gpu_used_vram", "mem_used_bytes", 1 / MIB, "Memory in use, in MiB"),
-    Name("gpu_free_vram", "mem_free_bytes", 1 / MIB, "Free memory, in MiB"),
-    Name("gpu_power_usage", "power_w", 1, "Power, in watts"),
-    Name("gpu_package_power", "power_w", 1, "The same as gpu_power_usage"),
-    Name("gpu_average_package_power", "power_w", 1, "The same as gpu_power_usage"),
-    Name("gpu_energy_consumed", "energy_j", 1e6, "Energy so far, in microjoules"),
-    Name("gpu_edge_temperature", "edge_temp_c", 1, "At the chip's edge, in degrees Celsius"),
-    Name("gpu_junction_temperature", "temp_c", 1, "At its hottest sensor, in degrees Celsius"),
-    Name("gpu_memory_temperature", "mem_temp_c", 1, "Of the memory, in degrees Celsius"),
+    MetricName("gpu_gfx_activity", "util_pct", 1, _BUSY),
+    MetricName("gpu_umc_activity", "mem_activity_pct", 1, _MEMORY_BUSY),
+    MetricName("gpu_total_vram", "mem_total_bytes", 1 / MIB, "All memory, in MiB"),
+    MetricName("gpu_used_vram", "mem_used_bytes", 1 / MIB, "Memory in use, in MiB"),
+    MetricName("gpu_free_vram", "mem_free_bytes", 1 / MIB, "Free memory, in MiB"),
+    MetricName("gpu_power_usage", "power_w", 1, "Power, in watts"),
+    MetricName("gpu_package_power", "power_w", 1, "The same as gpu_power_usage"),
+    MetricName("gpu_average_package_power", "power_w", 1, "The same as gpu_power_usage"),
+    MetricName("gpu_energy_consumed", "energy_j", 1e6, "Energy so far, in microjoules"),
+    MetricName("gpu_edge_temperature", "edge_temp_c", 1, "At the chip's edge, in degrees Celsius"),
+    MetricName(
+        "gpu_junction_temperature", "temp_c", 1, "At its hottest sensor, in degrees Celsius"
+    ),
+    MetricName("gpu_memory_temperature", "mem_temp_c", 1, "Of the memory, in degrees Celsius"),
     _clock("system", "sm_clock_mhz"),
     _clock("memory", "mem_clock_mhz"),
-    Name("pcie_speed", "pcie_gt_per_s", 1, "The link's speed, in GT/s"),
-    Name("pcie_max_speed", "pcie_max_gt_per_s", 1, "The link's top speed, in GT/s"),
-    Name("pcie_bandwidth", "pcie_kib_per_s", 8 * 1024 / 1e6, "Traffic both ways, in Mb/s"),
-    Name("pcie_replay_count", "pcie_replays", 1, "Replays so far"),
-    Name("gpu_ecc_correct_total", "ecc_corrected", 1, "Corrected memory errors so far"),
-    Name("gpu_ecc_uncorrect_total", "ecc_uncorrected", 1, "Uncorrected memory errors so far"),
-    Name("gpu_xgmi_link_rx", "link_rx_kib", 1, "KiB received over XGMI or NVLink", _ALL_LINKS),
-    Name("gpu_xgmi_link_tx", "link_tx_kib", 1, "KiB sent over XGMI or NVLink", _ALL_LINKS),
+    MetricName("pcie_speed", "pcie_gt_per_s", 1, "The link's speed, in GT/s"),
+    MetricName("pcie_max_speed", "pcie_max_gt_per_s", 1, "The link's top speed, in GT/s"),
+    MetricName("pcie_bandwidth", "pcie_kib_per_s", 8 * 1024 / 1e6, "Traffic both ways, in Mb/s"),
+    MetricName("pcie_replay_count", "pcie_replays", 1, "Replays so far"),
+    MetricName("gpu_ecc_correct_total", "ecc_corrected", 1, "Corrected memory errors so far"),
+    MetricName("gpu_ecc_uncorrect_total", "ecc_uncorrected", 1, "Uncorrected memory errors so far"),
+    MetricName(
+        "gpu_xgmi_link_rx", "link_rx_kib", 1, "KiB received over XGMI or NVLink", _ALL_LINKS
+    ),
+    MetricName("gpu_xgmi_link_tx", "link_tx_kib", 1, "KiB sent over XGMI or NVLink", _ALL_LINKS),
 )
 DCGM = tuple(
-    Name(f"DCGM_FI_{name}", figure, factor, text)
+    MetricName(f"DCGM_FI_{name}", figure, factor, text)
     for name, figure, factor, text in (
         ("DEV_GPU_UTIL", "util_pct", 1, _BUSY),
         ("DEV_MEM_COPY_UTIL", "mem_activity_pct", 1, _MEMORY_BUSY),
@@ -95,7 +99,7 @@ OTHER_LABELS = (
 )
 
 
-def amd_labels(identity: Identity, host: str) -> dict[str, object]:
+def amd_labels(identity: GpuIdentity, host: str) -> dict[str, object]:
     is_slice = identity.slice_index is not None
     partition = identity.slice_index if is_slice else identity.partition
     if partition is None and identity.compute_partition_mode:
@@ -119,7 +123,7 @@ def amd_labels(identity: Identity, host: str) -> dict[str, object]:
     }
 
 
-def dcgm_labels(card: Identity, identity: Identity, host: str) -> dict[str, object]:
+def dcgm_labels(card: GpuIdentity, identity: GpuIdentity, host: str) -> dict[str, object]:
     """A MIG slice goes by its card's UUID and model."""
     return {
         "gpu": card.card_index,

@@ -19,7 +19,7 @@ Labels = Mapping[str, object]
 _UNTYPED = ("_CONSUMPTION", "_COUNTER", "_BANDWIDTH_TOTAL")
 
 
-class Scene(NamedTuple):
+class NodeNow(NamedTuple):
     host: str
     cards: list[GpuNow]
     holders: Holders
@@ -46,7 +46,7 @@ class Families:
         return iter(self._metrics.values())
 
 
-def add_gpus(families: Families, scene: Scene, config: Config, *, as_dcgm: bool) -> None:
+def add_gpus(families: Families, node: NodeNow, config: Config, *, as_dcgm: bool) -> None:
     table = names.DCGM if as_dcgm else names.AMD
     prefix = "" if as_dcgm else config.prefix
     wanted = set(config.fields)
@@ -60,14 +60,14 @@ def add_gpus(families: Families, scene: Scene, config: Config, *, as_dcgm: bool)
             families.add(prefix + name, text, labels, value)
 
     if not as_dcgm:
-        add(names.NODES_TOTAL, "GPUs on the node", {"hostname": scene.host}, len(scene.cards))
-    for card in scene.cards:
+        add(names.NODES_TOTAL, "GPUs on the node", {"hostname": node.host}, len(node.cards))
+    for card in node.cards:
         if config.indexes is not None and card.identity.card_index not in config.indexes:
             continue
-        where = {"gpu_id": card.identity.card_index, "hostname": scene.host}
+        where = {"gpu_id": card.identity.card_index, "hostname": node.host}
         families.add("gpu_metrics_gpu_up", "1 if the GPU answered", where, not card.fault)
         for gpu in _parts(card):
-            for job, labels in _label_sets(card, gpu, scene, config, as_dcgm):
+            for job, labels in _label_sets(card, gpu, node, config, as_dcgm):
                 for name in table:
                     if (value := getattr(gpu.figures, name.figure)) is not None:
                         add(name.name, name.help, labels | dict(name.labels), value * name.factor)
@@ -90,18 +90,18 @@ def _parts(card: GpuNow) -> list[GpuNow]:
 
 
 def _label_sets(
-    card: GpuNow, gpu: GpuNow, scene: Scene, config: Config, as_dcgm: bool
+    card: GpuNow, gpu: GpuNow, node: NodeNow, config: Config, as_dcgm: bool
 ) -> Iterator[tuple[Holder | None, dict[str, object]]]:
     """One for each job and container on the GPU."""
-    jobs: list[Holder | None] = [*scene.holders.jobs_on(gpu)]
-    containers = [c for name in gpu.identity.plugin_ids for c in scene.containers.get(name, ())]
+    jobs: list[Holder | None] = [*node.holders.jobs_on(gpu)]
+    containers = [c for name in gpu.identity.plugin_ids for c in node.containers.get(name, ())]
     for job, container in itertools.product(jobs or [None], containers or [Container("", "", "")]):
         if as_dcgm:
-            labels = names.dcgm_labels(card.identity, gpu.identity, scene.host)
+            labels = names.dcgm_labels(card.identity, gpu.identity, node.host)
             labels |= container._asdict() | {"hpc_job": job and job.job_id}
             yield job, {name: value for name, value in labels.items() if value not in (None, "")}
             continue
-        labels = names.amd_labels(gpu.identity, scene.host) | container._asdict()
+        labels = names.amd_labels(gpu.identity, node.host) | container._asdict()
         labels["kfd_process_id"] = ",".join(str(process.pid) for process in gpu.processes or ())
         if job:
             labels |= {"job_id": job.job_id, "job_user": job.user}

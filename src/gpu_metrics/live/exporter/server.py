@@ -17,7 +17,7 @@ from gpu_metrics.live.exporter.config import Config, parse
 DEFAULT_PORT = 5000
 
 
-class _Handler(MetricsHandler):
+class _ScrapeHandler(MetricsHandler):
     timeout = 30
 
     def do_GET(self) -> None:
@@ -42,7 +42,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
         try:
-            super().__init__((host, port), _Handler)
+            super().__init__((host, port), _ScrapeHandler)
         except (OSError, TypeError) as error:
             raise Failure(f"cannot listen on {host}, port {port}: {describe(error)}") from None
 

@@ -26,7 +26,7 @@ class Binding(NamedTuple):
     numbered_gpus: list[HeldGpu] | None = None  # as in an Allocation
 
 
-class Given(NamedTuple):
+class GivenGpus(NamedTuple):
     """What Slurm has said of the job's GPUs on this node."""
 
     positions: list[int]
@@ -47,7 +47,7 @@ def bind(
     # Beside a slice's UUID, a whole card may have only its number.
     named = zip(positions, visible, strict=True) if len(visible) == len(positions) else ()
     uuid_at = {position: name for position, name in named if _NVIDIA_UUID.fullmatch(name)}
-    given = Given(_with_controllers(positions, gres, node), uuid_at, gres)
+    given = GivenGpus(_with_controllers(positions, gres, node), uuid_at, gres)
     if not given.positions:
         if all(map(_NVIDIA_UUID.fullmatch, visible)):
             return Binding(list(map(gpu_named, visible)), [])
@@ -86,7 +86,7 @@ def _with_controllers(positions: list[int], gres: JobGres | None, node: str) -> 
 
 
 def _bind_unlisted(
-    job: JobRun, given: Given, permitted: list[str], conf: SlurmConf | None, problem: str
+    job: JobRun, given: GivenGpus, permitted: list[str], conf: SlurmConf | None, problem: str
 ) -> list[HeldGpu]:
     """Without Slurm's list, only UUIDs or a device cgroup can tell."""
     unknown = [unidentified_gpu(problem) for _ in given.positions]
@@ -104,7 +104,7 @@ def _bind_unlisted(
     return gpus
 
 
-def _bind_listed(job: JobRun, node: str, given: Given, listed: DeviceList) -> Binding:
+def _bind_listed(job: JobRun, node: str, given: GivenGpus, listed: DeviceList) -> Binding:
     # The hook's variables omit all GPU Types but one, and don't tell a shard from a card.
     # Elsewhere the controller is left alone.
     has_types = len({gpu["type"] for gpu in listed.gpus}) > 1

@@ -7,7 +7,7 @@ from gpu_metrics.devices.gpu import Level, Peak, Quantity, Reading
 from gpu_metrics.devices.polling import poll_span
 
 
-class Look(NamedTuple):
+class ReadingDraft(NamedTuple):
     """One reading in the making."""
 
     since_s: float | None
@@ -42,4 +42,4 @@ class Source(Protocol):
     @property
     def is_polling(self) -> bool: ...
 
-    def read(self, look: Look) -> None: ...
+    def read(self, draft: ReadingDraft) -> None: ...

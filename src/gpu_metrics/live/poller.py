@@ -7,7 +7,7 @@ from gpu_metrics.base.errors import describe
 from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.devices.amd.meter import AmdMeter
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.meter import GpuNow, Meter
+from gpu_metrics.devices.meter import GpuNow, LiveMeter
 from gpu_metrics.devices.nvidia import driver
 from gpu_metrics.devices.nvidia.meter import NvidiaMeter
 from gpu_metrics.devices.vendors import nvidia_and_amd
@@ -21,7 +21,7 @@ _MAX_GAP_S = 25
 _BASELINE_S = 0.2
 
 
-class Board:
+class GpuPoller:
     def __init__(self, *, with_processes: bool = False) -> None:
         """DriverError without a driver."""
         try:
@@ -30,7 +30,7 @@ class Board:
             raise DriverError(f"nvml init failed: {error}") from None
         # Beside NVIDIA's, an AMD GPU that is no Instinct is there for the display.
         self.amd_devices = [device for device in amd if device.is_instinct or not nvidia]
-        meters: list[Meter] = [*nvidia]
+        meters: list[LiveMeter] = [*nvidia]
         meters += [AmdMeter(*pair) for pair in enumerate(self.amd_devices, len(nvidia))]
         self._readers = [_Reader(meter, with_processes) for meter in meters]
         self._read_s: float | None = None
@@ -54,7 +54,7 @@ class Board:
 class _Reader:
     """A GPU that is stuck keeps its one thread, and is not waited for again."""
 
-    def __init__(self, meter: Meter, with_processes: bool) -> None:
+    def __init__(self, meter: LiveMeter, with_processes: bool) -> None:
         self._meter, self._with_processes = meter, with_processes
         self._thread: threading.Thread | None = None
         self._result: GpuNow | None = None
