@@ -5,8 +5,10 @@ import pytest
 from gpu_metrics.devices.amd.card import AmdGpu
 from gpu_metrics.devices.amd.inventory import usable_devices, uuid_of_render_minor
 from gpu_metrics.devices.amd.visibility import visible
+from gpu_metrics.devices.discovery import visible_uuids
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.nvidia.inventory import Card
+from gpu_metrics.devices.nvidia.vendor import Nvidia
+from gpu_metrics.devices.vendor import FoundGpu
 from gpu_metrics.schedulers.flux import binding
 from tests.amd.sysfs import Load
 
@@ -79,7 +81,7 @@ def test_gpus_that_cannot_be_opened_have_no_number(tree, four):
 
 @pytest.fixture
 def bind(four, monkeypatch):
-    monkeypatch.setattr(binding, "list_cards", list)
+    monkeypatch.setattr(Nvidia, "list_gpus", lambda _: [])
     monkeypatch.delenv("ROCR_VISIBLE_DEVICES", raising=False)
     numbers = {gpu.uuid: number for number, gpu in enumerate(four)}
 
@@ -111,6 +113,22 @@ def test_flux_ids_that_may_count_within_an_inherited_list_bind_nothing(bind, mon
 
 
 def test_flux_ids_on_a_node_with_both_makes_bind_nothing(bind, monkeypatch):
-    nvidia = Card(**dict.fromkeys(Card._fields))
-    monkeypatch.setattr(binding, "list_cards", lambda: [nvidia])
+    monkeypatch.setattr(Nvidia, "list_gpus", lambda _: [FoundGpu("GPU-1")])
     assert "NVIDIA and AMD" in bind([0])[0]
+
+
+@pytest.mark.parametrize("has_nvidia", [False, True])
+def test_a_gpu_that_is_no_instinct_counts_only_without_another_vendors(
+    tree, four, monkeypatch, has_nvidia
+):
+    nvidia = ["GPU-1"] if has_nvidia else []
+    monkeypatch.setattr(Nvidia, "list_gpus", lambda _: list(map(FoundGpu, nvidia)))
+    (properties,) = (
+        file
+        for file in tree.kfd.glob("topology/nodes/*/properties")
+        if f"drm_render_minor {four[0].minor}\n" in file.read_text()
+    )
+    properties.write_text(properties.read_text().replace("version 90010", "version 110000"))
+    # ROCm's numbers count it in either case.
+    expected = ["GPU-1", four[1].uuid] if has_nvidia else [four[0].uuid, four[1].uuid]
+    assert visible_uuids({"ROCR_VISIBLE_DEVICES": "0,1"}, 60) == expected

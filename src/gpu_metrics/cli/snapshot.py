@@ -28,9 +28,7 @@ def print_snapshots(
     poller, faults = GpuPoller(), FaultLog()
     # Once: a GPU that fails later is still the job's.
     cards = poller.read()
-    uuids = (
-        None if index is not None else own_uuids(environment, os.environ, cards, poller.amd_devices)
-    )
+    uuids = None if index is not None else own_uuids(environment, os.environ, cards)
     for number, _ in enumerate(ticks):
         gpus = snapshot.chosen(poller.read() if number else cards, uuids, index)
         if not interval_s and gpus and all(gpu.fault for gpu in gpus):

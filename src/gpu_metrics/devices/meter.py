@@ -26,6 +26,7 @@ class GpuIdentity(NamedTuple):
     memory_partition_mode: str | None = None
     # What Kubernetes' device plugins may call it, in lower case.
     plugin_ids: tuple[str, ...] = ()
+    may_be_for_display: bool = False  # as in a FoundGpu
 
 
 class LiveFigures(NamedTuple):

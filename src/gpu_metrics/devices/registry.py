@@ -6,15 +6,30 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from gpu_metrics.devices.gpu import DriverError, GpuReader
-from gpu_metrics.devices.vendor import GpuOpener
+from gpu_metrics.devices.vendor import GpuOpener, Vendor
 
-# Each vendor's module, and how the UUIDs of its GPUs begin.
+# The module that holds each VENDOR, and how the UUIDs of its GPUs begin.
 VENDORS = {
     "gpu_metrics.devices.nvidia.vendor": ("GPU-", "MIG-"),
     "gpu_metrics.devices.amd.vendor": ("AMD-",),
 }
 # These can be opened, but are never discovered.
 _SIMULATED = {"gpu_metrics.devices.simulated": ("SIM-",)}
+
+
+def vendors() -> list[Vendor]:
+    return [importlib.import_module(module).VENDOR for module in VENDORS]
+
+
+def vendor_of(uuid: str) -> Vendor | None:
+    modules = (module for module, prefixes in VENDORS.items() if uuid.startswith(prefixes))
+    return next((importlib.import_module(module).VENDOR for module in modules), None)
+
+
+def is_unknown_to_runtime(uuid: str) -> bool:
+    """Whether it is only our own name for the GPU, which a job could not choose it by."""
+    vendor = vendor_of(uuid)
+    return vendor is not None and not vendor.runtime_takes_uuids
 
 
 class OpenedGpus(NamedTuple):
@@ -34,7 +49,7 @@ def opened_gpus(uuids: Iterable[str]) -> Iterator[OpenedGpus]:
         for module, prefixes in (VENDORS | _SIMULATED).items():
             if not (own := [uuid for uuid in wanted if uuid.startswith(prefixes)]):
                 continue
-            opener: GpuOpener = importlib.import_module(module)
+            opener: GpuOpener = importlib.import_module(module).VENDOR
             try:
                 stack.enter_context(opener.session())
             except DriverError as error:

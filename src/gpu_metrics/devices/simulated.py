@@ -2,9 +2,18 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 
-from gpu_metrics.devices.gpu import GpuProcess, Level, Peak, Quantity, Reading, Span
+from gpu_metrics.devices.gpu import (
+    DriverError,
+    GpuProcess,
+    GpuReader,
+    Level,
+    Peak,
+    Quantity,
+    Reading,
+    Span,
+)
+from gpu_metrics.devices.vendor import GpuOpener
 
 SAMPLE_PERIOD_S = 0.1
 
@@ -64,8 +73,14 @@ class SimulatedGpu:
         pass
 
 
-session = nullcontext
-open_reader = SimulatedGpu
+class SimulatedOpener(GpuOpener):
+    def open_reader(self, uuid: str) -> GpuReader:
+        if uuid not in PROFILES:
+            raise DriverError("there is no such simulated GPU")
+        return SimulatedGpu(uuid)
+
+
+VENDOR = SimulatedOpener()
 
 
 def _power_w(util_pct: float) -> float:

@@ -1,9 +1,45 @@
-"""What the rest of the program asks of a vendor."""
+"""What the rest of the program asks of a vendor.
 
-from contextlib import AbstractContextManager
-from typing import Protocol
+A vendor's module is imported in front of every job. So it imports its driver's library, and the
+readers that use it, only in the methods that need them.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
 from gpu_metrics.devices.gpu import GpuReader
+from gpu_metrics.devices.meter import LiveMeter
+from gpu_metrics.devices.survey import Survey
+
+
+class FoundGpu(NamedTuple):
+    uuid: str
+    name: str | None = None
+    bus_id: str | None = None
+    slice_uuids: Sequence[str] = ()
+    slices_by_old_name: Mapping[str, str] = {}
+    may_be_for_display: bool = False  # it then counts only where no other vendor's GPU does
+
+    @property
+    def workable_uuids(self) -> Sequence[str]:
+        """A card that is cut into slices runs programs only on those."""
+        return self.slice_uuids or [self.uuid]
+
+
+# One vendor's GPUs, with None for each that its driver counts but cannot open.
+FoundGpus = Sequence[FoundGpu | None]
+
+
+class DriverRemark(NamedTuple):
+    """A line of `doctor`."""
+
+    check: Literal["driver", "gpu"]
+    status: Literal["ok", "note", "fail"]
+    text: str
+    remedy: str | None = None
 
 
 class GpuOpener(Protocol):
@@ -11,8 +47,94 @@ class GpuOpener(Protocol):
 
     def session(self) -> AbstractContextManager[None]:
         """Around the life of its readers. DriverError without a driver."""
-        ...
+        return nullcontext()
 
     def open_reader(self, uuid: str) -> GpuReader:
         """DriverError if there is no such GPU. The reader has then imported all that it needs."""
         ...
+
+
+class Vendor(GpuOpener, Protocol):
+    """A subclass gives the attributes and the methods that have no body here."""
+
+    name: str
+    article: str  # "a" or "an", before the name
+    driver_remedy: str  # what `doctor` advises when the driver does not answer
+    kubernetes_domain: str  # of its device plugin's resources
+    # Those that limit its runtime to some GPUs. Schedulers set the first.
+    visibility_variables: tuple[str, ...]
+    runtime_takes_uuids: bool = False  # ours, in those variables
+    can_survey: bool = False
+
+    # Finding GPUs
+
+    def list_gpus(self) -> FoundGpus:
+        """Those that this process may use, in its runtime's order. A broken driver may hang.
+
+        DriverError without a driver.
+        """
+        ...
+
+    def visible_uuids(self, gpus: FoundGpus, environ: Mapping[str, str]) -> list[str]:
+        """Those of `gpus`, given in any order, that a program with this environment would use."""
+        ...
+
+    def card_files(self) -> list[Path]:
+        """A device file for each GPU, if their names alone show them to be this vendor's."""
+        return []
+
+    def is_confined(self) -> bool:
+        """Whether a device cgroup or a container keeps some of its GPUs from this process."""
+        return not all(os.access(file, os.R_OK) for file in self.card_files())
+
+    # From what a scheduler says to UUIDs
+
+    def uuids_behind(self, files: list[str]) -> Sequence[str | None] | None:
+        """Of one of a scheduler's GPUs, with None for a GPU of its own that the driver lacks.
+
+        None if no file is of a kind that it uses, and empty if those that are are not its own.
+        """
+        ...
+
+    def layout_files(self) -> list[Path]:
+        """Their names change whenever a scheduler's list of GPUs may have."""
+        return self.card_files()
+
+    def uuid_named(self, name: str) -> str | None:
+        """For a name that begins like its UUIDs, in a scheduler's variable."""
+        return name
+
+    def runtime_order(self, uuids: list[str]) -> list[str]:
+        """All its UUIDs as its runtime numbers them, or none if it has no numbers for these."""
+        return [gpu.uuid for gpu in self.list_gpus() if gpu]
+
+    def variables_choosing(self, numbers: str) -> dict[str, str]:
+        """An environment in which a program would use the GPUs of a scheduler's numbers."""
+        return {self.visibility_variables[0]: numbers}
+
+    def variables_in_container(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """The same for the GPUs that a container was given, where its environment tells."""
+        return {}
+
+    def doubt_about_ids(
+        self, gpus: list[FoundGpu], ids: list[int], environ: Mapping[str, str], scheduler: str
+    ) -> str | None:
+        """Why a job's tasks may not take a scheduler's ids for positions in `gpus`."""
+        return None
+
+    # Live views and doctor
+
+    def start_meters(self, timeout_s: float) -> Sequence[LiveMeter]:
+        """One a card, for the life of the process. A hung card must not hold this up."""
+        ...
+
+    def remarks_on(self, gpus: FoundGpus) -> Iterator[DriverRemark]:
+        for position, gpu in enumerate(gpus):
+            if gpu:
+                yield DriverRemark("gpu", "ok", f"{position}: {gpu.uuid}, {gpu.name}")
+            else:
+                yield DriverRemark("gpu", "fail", "a GPU is not answering", self.driver_remedy)
+
+    def survey(self) -> Survey:
+        """Measures the driver itself, if it `can_survey`."""
+        return Survey(rings=[], calls=[], other_devices_opened=[])

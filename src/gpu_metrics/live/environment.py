@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpu_metrics.base.text import readable
-from gpu_metrics.devices.amd.inventory import Device
-from gpu_metrics.devices.amd.visibility import visible
 from gpu_metrics.devices.meter import GpuNow
-from gpu_metrics.devices.nvidia.inventory import Card, visible_uuids
+from gpu_metrics.devices.registry import vendors
+from gpu_metrics.devices.vendor import FoundGpu, Vendor
 
 # In the order of detection, so Flux inside a Slurm job counts as Slurm.
 _MARKS = {"slurm": "SLURM_JOB_ID", "flux": "FLUX_JOB_ID", "k8s": "KUBERNETES_SERVICE_HOST"}
-_RUNTIME_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _SLURM_LISTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "GPU_DEVICE_ORDINAL")
 
 
@@ -52,36 +50,47 @@ def detect(name: str, environ: Mapping[str, str]) -> Environment:
 
 
 def own_uuids(
-    environment: Environment,
-    environ: Mapping[str, str],
-    cards: list[GpuNow],
-    amd_devices: list[Device],
+    environment: Environment, environ: Mapping[str, str], cards: list[GpuNow]
 ) -> list[str] | None:
     """Those that a program started here would use. None for all that this process can open."""
+    if environment.orchestrator == "standalone":
+        return None
+    environs = _runtime_environs(environment, environ, len(cards))
+    if not any(map(_limits_gpus, environs.values())):
+        return None
+    uuids = []
+    for vendor, its_environ in environs.items():
+        own = [_as_found(card) for card in cards if card.identity.vendor == vendor.name]
+        uuids += vendor.visible_uuids(own, its_environ)
+    return uuids
+
+
+def _runtime_environs(
+    environment: Environment, environ: Mapping[str, str], card_count: int
+) -> dict[Vendor, Mapping[str, str]]:
+    """For each vendor, the environment in which its runtime would keep to what we were given."""
     if environment.orchestrator == "k8s":
         # A privileged container can open more than it was given.
-        given = environ.get("NVIDIA_VISIBLE_DEVICES", "")
-        environ = {"CUDA_VISIBLE_DEVICES": given} if given.startswith(("GPU-", "MIG-")) else {}
-    elif environment.orchestrator == "slurm" and not environ.keys() & _RUNTIME_LISTS:
+        environ = {
+            name: value
+            for vendor in vendors()
+            for name, value in vendor.variables_in_container(environ).items()
+        }
+    elif environment.orchestrator == "slurm" and not _limits_gpus(environ):
         given = next(filter(None, map(environ.get, _SLURM_LISTS)), "")
         # Slurm's ids count the whole node. Under a device cgroup, all that shows is the job's.
-        if given and given.count(",") + 1 < len(cards):
-            environ = {"CUDA_VISIBLE_DEVICES": given, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    if environment.orchestrator == "standalone" or not environ.keys() & _RUNTIME_LISTS:
+        if given and given.count(",") + 1 < card_count:
+            return {vendor: vendor.variables_choosing(given) for vendor in vendors()}
+    return dict.fromkeys(vendors(), environ)
+
+
+def _limits_gpus(environ: Mapping[str, str]) -> bool:
+    return any(name in environ for vendor in vendors() for name in vendor.visibility_variables)
+
+
+def _as_found(card: GpuNow) -> FoundGpu | None:
+    identity = card.identity
+    slice_uuids = [piece.identity.uuid for piece in card.slices if piece.identity.uuid]
+    if not identity.uuid:
         return None
-    uuids = visible_uuids(_as_cuda_lists(cards), environ)
-    return uuids + [device.uuid for device in visible(amd_devices, environ)]
-
-
-def _as_cuda_lists(cards: list[GpuNow]) -> list[Card | None]:
-    nvidia = [card for card in cards if card.identity.vendor == "NVIDIA"]
-    return [
-        Card((0, 0, 0), uuid, None, card.identity.name, _slice_uuids(card), [])
-        if (uuid := card.identity.uuid)
-        else None
-        for card in sorted(nvidia, key=lambda card: card.identity.bus_id or "")
-    ]
-
-
-def _slice_uuids(card: GpuNow) -> list[str]:
-    return [piece.identity.uuid for piece in card.slices if piece.identity.uuid]
+    return FoundGpu(identity.uuid, identity.name, identity.bus_id, slice_uuids)

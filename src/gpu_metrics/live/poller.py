@@ -4,13 +4,8 @@ import threading
 import time
 
 from gpu_metrics.base.errors import describe
-from gpu_metrics.base.waiting import NoAnswer, in_time
-from gpu_metrics.devices.amd.meter import AmdMeter
-from gpu_metrics.devices.gpu import DriverError
+from gpu_metrics.devices.discovery import start_meters
 from gpu_metrics.devices.meter import GpuNow, LiveMeter
-from gpu_metrics.devices.nvidia import driver
-from gpu_metrics.devices.nvidia.meter import NvidiaMeter
-from gpu_metrics.devices.vendors import nvidia_and_amd
 
 # A driver without persistence mode takes seconds to start, and to open each GPU.
 START_TIMEOUT_S = 10
@@ -24,14 +19,7 @@ _BASELINE_S = 0.2
 class GpuPoller:
     def __init__(self, *, with_processes: bool = False) -> None:
         """DriverError without a driver."""
-        try:
-            nvidia, amd = nvidia_and_amd(_nvidia_meters)
-        except DriverError as error:
-            raise DriverError(f"nvml init failed: {error}") from None
-        # Beside NVIDIA's, an AMD GPU that is no Instinct is there for the display.
-        self.amd_devices = [device for device in amd if device.is_instinct or not nvidia]
-        meters: list[LiveMeter] = [*nvidia]
-        meters += [AmdMeter(*pair) for pair in enumerate(self.amd_devices, len(nvidia))]
+        meters = start_meters(START_TIMEOUT_S)
         self._readers = [_Reader(meter, with_processes) for meter in meters]
         self._read_s: float | None = None
 
@@ -91,11 +79,3 @@ class FaultLog:
                 lines.append(f"GPU {index}: {gpu.fault or 'it answers again'}")
             self._faults[index] = gpu.fault
         return lines
-
-
-def _nvidia_meters() -> list[NvidiaMeter]:
-    try:
-        count = in_time(driver.start_for_good, START_TIMEOUT_S, "the NVIDIA driver")
-    except NoAnswer as error:
-        raise DriverError(str(error)) from None
-    return [NvidiaMeter(index) for index in range(count)]

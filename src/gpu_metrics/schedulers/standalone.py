@@ -8,12 +8,10 @@ import time
 from pathlib import Path
 
 from gpu_metrics.base import clock
-from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.config.settings import user_name
-from gpu_metrics.devices.amd.visibility import visible
+from gpu_metrics.devices.discovery import gpus_by_vendor, visible_uuids
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.nvidia.inventory import Card, list_cards, visible_uuids
-from gpu_metrics.devices.vendors import nvidia_and_amd
+from gpu_metrics.devices.vendor import FoundGpu
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
@@ -28,20 +26,14 @@ STOP_TIMEOUT_S = 5
 
 def find_visible_gpus() -> list[str]:
     """The UUIDs that a command started from here can use; DriverError if there are none."""
-    cards, amd_devices = nvidia_and_amd(list_cards_in_time)
-    uuids = visible_uuids(cards, os.environ)
-    # Beside NVIDIA's, an AMD GPU that is no Instinct is there for the display.
-    uuids += [d.uuid for d in visible(amd_devices, os.environ) if d.is_instinct or not cards]
+    uuids = visible_uuids(os.environ, DRIVER_TIMEOUT_S)
     if not uuids:
         raise DriverError("no GPU is visible here")
     return uuids
 
 
-def list_cards_in_time() -> list[Card | None]:
-    try:
-        return in_time(list_cards, DRIVER_TIMEOUT_S, "the NVIDIA driver")
-    except NoAnswer as error:
-        raise DriverError(str(error)) from None
+def list_cards_in_time() -> list[FoundGpu | None]:
+    return [gpu for gpus in gpus_by_vendor(DRIVER_TIMEOUT_S).values() for gpu in gpus]
 
 
 def local_allocation(

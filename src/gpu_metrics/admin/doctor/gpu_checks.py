@@ -8,19 +8,18 @@ from contextlib import ExitStack
 from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.waiting import in_time
-from gpu_metrics.devices.amd import inventory as amd
-from gpu_metrics.devices.amd.table import TableFile
+from gpu_metrics.devices.discovery import gpus_of
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.nvidia import procfs, survey
-from gpu_metrics.devices.nvidia.inventory import Card
+from gpu_metrics.devices.registry import vendors
+from gpu_metrics.devices.survey import Ring, Survey
+from gpu_metrics.devices.vendor import FoundGpu, Vendor
 from gpu_metrics.model.part import GpuFigures
 from gpu_metrics.sampler.loop import open_gpus
 from gpu_metrics.sampler.node import NodeRecorder as Account
-from gpu_metrics.schedulers.standalone import DRIVER_TIMEOUT_S, list_cards_in_time, local_allocation
+from gpu_metrics.schedulers.standalone import DRIVER_TIMEOUT_S, local_allocation
 
 # Some products give one sample a second.
 TRIAL_S = 1.2
-_MEND_DRIVER = "Mend the driver until `nvidia-smi` works."
 _FIGURES = {
     "util_mean_pct": "utilization",
     "mem_peak_mib": "memory",
@@ -36,87 +35,87 @@ _FIGURES = {
 class Gpus:
     """This host's GPUs. One without any, such as a login node, passes."""
 
+    amd_uuids = ()
+
     def __init__(self) -> None:
-        self.cards: list[Card] = []
-        self.amd_uuids: list[str] = []
-        self.surveyed: survey.Survey | None = None
+        self.cards: dict[Vendor, list[FoundGpu]] = {}  # of the vendors that have some here
+        self.surveyed: Survey | None = None
 
     def check_driver(self) -> Iterator[Finding]:
-        amd_findings = list(self._check_amd())
-        yield from amd_findings
-        try:
-            listed = list_cards_in_time()
-        except DriverError as error:
-            if procfs.device_files():
-                yield failed("driver", str(error), _MEND_DRIVER)
-            elif not amd_findings:
-                yield noted("driver", str(error), "That is no fault on a host without GPUs.")
-            return
-        self.cards = [card for card in listed if card]
-        for position, card in enumerate(listed):
-            if card:
-                yield passed("gpu", f"{position} in PCI order: {card.uuid}, {card.name}")
-            else:
-                remedy = "See `nvidia-smi` and the kernel's log."
-                yield failed("gpu", "a GPU is not answering", remedy)
+        absent, has_remarks = [], False
+        for vendor in vendors():
+            try:
+                listed = gpus_of(vendor, DRIVER_TIMEOUT_S)
+            except DriverError as error:
+                if vendor.card_files():
+                    yield failed("driver", str(error), vendor.driver_remedy)
+                else:
+                    absent.append(str(error))
+                continue
+            if cards := list(filter(None, listed)):
+                self.cards[vendor] = cards
+            for remark in vendor.remarks_on(listed):
+                has_remarks = True
+                yield Finding(*remark)
+        if not has_remarks:
+            for reason in absent:
+                yield noted("driver", reason, "That is no fault on a host without GPUs.")
 
     def check_figures(self) -> Iterator[Finding]:
         """Reads each GPU as a sampler would."""
-        uuids = [uuid for card in self.cards for uuid in card.slice_uuids or [card.uuid]]
-        uuids += self.amd_uuids
+        remedies = {
+            uuid: vendor.driver_remedy
+            for vendor, cards in self.cards.items()
+            for card in cards
+            for uuid in card.workable_uuids
+        }
+        if not remedies:
+            return
         try:
-            trial = in_time(lambda: _trial(uuids), DRIVER_TIMEOUT_S, "the driver") if uuids else []
+            trial = in_time(lambda: _trial(list(remedies)), DRIVER_TIMEOUT_S, "the driver")
         except Failure as error:
-            yield failed("figures", str(error), _MEND_DRIVER)
+            yield failed("figures", str(error), " ".join(dict.fromkeys(remedies.values())))
             return
         alike: dict[Finding, list[str]] = defaultdict(list)
         for figures in trial:
-            for finding in _judge(figures):
-                alike[finding].append(str(figures["uuid"]))
+            uuid = str(figures["uuid"])
+            for finding in _judge(figures, remedies[uuid]):
+                alike[finding].append(uuid)
         for finding, named in alike.items():
             whom = "every GPU" if len(named) == len(trial) > 1 else ", ".join(named)
             yield finding._replace(text=f"{whom}: {finding.text}")
 
     def check_hardware(self, interval_s: float) -> Iterator[Finding]:
-        if not self.cards:
-            yield noted("hardware", "there is no NVIDIA GPU to measure", None)
-            return
+        able = [vendor for vendor in vendors() if vendor.can_survey]
+        present = [vendor for vendor in able if vendor in self.cards]
+        if not present:
+            names = " or ".join(vendor.name for vendor in able)
+            yield noted("hardware", f"there is no {names} GPU to measure", None)
+        for vendor in present:
+            yield from self._check_survey(vendor, interval_s)
+
+    def _check_survey(self, vendor: Vendor, interval_s: float) -> Iterator[Finding]:
         try:
-            found = in_time(lambda: survey.survey(self.cards), 4 * DRIVER_TIMEOUT_S, "the driver")
+            found = in_time(vendor.survey, 4 * DRIVER_TIMEOUT_S, "the driver")
         except Failure as error:
-            yield failed("hardware", str(error), _MEND_DRIVER)
+            yield failed("hardware", str(error), vendor.driver_remedy)
             return
-        self.surveyed = found
+        self.surveyed = self.surveyed or Survey(rings=[], calls=[], other_devices_opened=[])
+        self.surveyed["rings"] += found["rings"]
+        self.surveyed["calls"] += found["calls"]
+        self.surveyed["other_devices_opened"] += found["other_devices_opened"]
         for ring in found["rings"]:
             yield _judge_ring(ring, interval_s)
         for call in found["calls"]:
             cost = f"median {call['median_us']:,.0f} us, longest {call['longest_us']:,.0f} us"
             yield passed("call", f"{call['name']}: {cost}, in {call['count']} calls")
         if others := found["other_devices_opened"]:
+            last = self.cards[vendor][-1]
             yield noted(
                 "hardware",
-                f"a sampler of {self.cards[-1].uuid} alone also holds {', '.join(others)} open",
+                f"a sampler of {last.uuid} alone also holds {', '.join(others)} open",
                 "So one job's sampler may block the reset of another job's GPU on this node.",
             )
-
-    def _check_amd(self) -> Iterator[Finding]:
-        devices, usable = amd.list_devices(), amd.usable_devices()
-        self.amd_uuids = [device.uuid for device in usable]
-        if amd.cards() and not devices:
-            remedy = "That is no fault inside a job without GPUs. Otherwise see the kernel's log."
-            yield noted("driver", "amdgpu has GPUs, but KFD shows none for computing", remedy)
-        for device in devices:
-            if device in usable:
-                position = usable.index(device)
-                yield passed("gpu", f"{position} in ROCm's order: {device.uuid}, {device.name}")
-            else:
-                text = f"{device.uuid}, {device.name}: you cannot open {amd.device_file(device)}"
-                remedy = "Its users need that file's group, which is often `render`."
-                yield noted("gpu", text, remedy)
-            table = TableFile(device)
-            if not table.read():
-                remedy = "Its figures will be polled estimates, or absent for a partition."
-                yield noted("gpu", f"{device.uuid} has no accumulators: {table.problem}", remedy)
 
 
 def _trial(uuids: list[str]) -> list[GpuFigures]:
@@ -129,11 +128,11 @@ def _trial(uuids: list[str]) -> list[GpuFigures]:
         return [gpu["figures"] for gpu in account.part(final=True)["gpus"]]
 
 
-def _judge(figures: GpuFigures) -> Iterator[Finding]:
+def _judge(figures: GpuFigures, remedy: str) -> Iterator[Finding]:
     readable = [name for field, name in _FIGURES.items() if field not in figures["unavailable"]]
     if not readable:
         reason = figures["unavailable"]["util_mean_pct"]
-        yield failed("figures", f"nothing can be read: {reason}", _MEND_DRIVER)
+        yield failed("figures", f"nothing can be read: {reason}", remedy)
         return
     yield passed("figures", ", ".join(readable))
     gaps = defaultdict(list)
@@ -146,7 +145,7 @@ def _judge(figures: GpuFigures) -> Iterator[Finding]:
         yield noted("figures", f"no {', '.join(names)}: {reason}", None)
 
 
-def _judge_ring(ring: survey.Ring, interval_s: float) -> Finding:
+def _judge_ring(ring: Ring, interval_s: float) -> Finding:
     label = f"{ring['uuid']}: {ring['kind']}"
     if ring["period_s"] is None or ring["depth_s"] is None:
         remedy = "Try again while the GPU is busy. Without samples, utilization is polled."

@@ -36,9 +36,10 @@ class Device(NamedTuple):
     partition: int | None
 
     @property
-    def is_instinct(self) -> bool:
+    def may_be_for_display(self) -> bool:
+        """Any that is no Instinct."""
         version = self.node.gfx_version if self.node else 0
-        return version in (90008, 90010) or 90400 <= version < 90600
+        return not (version in (90008, 90010) or 90400 <= version < 90600)
 
 
 def render_minor_of(drm_minor: int) -> int | None:

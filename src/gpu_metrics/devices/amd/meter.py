@@ -124,6 +124,7 @@ def _identify(index: int, device: Device, render_node: Path) -> GpuIdentity:
         memory_partition_mode=text("current_memory_partition"),
         # The PCI address, or amdgpu_xcp_N for a later partition.
         plugin_ids=((render_node / "device").resolve().name.replace(".xcp.", "_xcp_").lower(),),
+        may_be_for_display=device.may_be_for_display,
     )
 
 

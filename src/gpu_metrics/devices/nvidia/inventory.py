@@ -1,7 +1,5 @@
-"""The GPUs that NVML shows this process, and which of them CUDA would use."""
+"""The GPUs that NVML shows this process."""
 
-import re
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,6 +7,7 @@ import pynvml
 
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session
+from gpu_metrics.devices.vendor import FoundGpu
 
 
 class Card(NamedTuple):
@@ -20,9 +19,13 @@ class Card(NamedTuple):
     slice_ids: list[tuple[int, int]]  # of each: its GPU instance and compute instance
 
     def slices_by_name(self) -> dict[str, str]:
-        """Each slice's UUID, by itself and by the name that drivers before 470 gave it."""
+        """Each slice's UUID, by the name that drivers before 470 gave it."""
         names = [f"MIG-{self.uuid}/{instance}/{compute}" for instance, compute in self.slice_ids]
-        return dict(zip([*names, *self.slice_uuids], self.slice_uuids * 2, strict=True))
+        return dict(zip(names, self.slice_uuids, strict=True))
+
+    def as_found(self) -> FoundGpu:
+        bus_id = "{:08X}:{:02X}:{:02X}.0".format(*self.bus_address)
+        return FoundGpu(self.uuid, self.name, bus_id, self.slice_uuids, self.slices_by_name())
 
 
 def list_cards() -> list[Card | None]:
@@ -62,39 +65,3 @@ def _describe(handle: Any) -> Card:
         slice_uuids=slice_uuids,
         slice_ids=slice_ids,
     )
-
-
-def visible_uuids(listed: list[Card | None], environ: Mapping[str, str]) -> list[str]:
-    """Follow CUDA: no variable means all, and the first entry that names no GPU ends the list."""
-    cards = [card for card in listed if card]
-    if "CUDA_VISIBLE_DEVICES" not in environ:
-        return [uuid for card in cards for uuid in card.slice_uuids or [card.uuid]]
-
-    by_uuid = {card.uuid: card.slice_uuids or [card.uuid] for card in cards}
-    by_uuid |= {uuid: [uuid] for card in cards for uuid in card.slice_uuids}
-    slices = {name: uuid for card in cards for name, uuid in card.slices_by_name().items()}
-    chosen: dict[str, None] = {}
-    by_index = False
-    for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
-        if re.fullmatch("[0-9]{1,9}", entry):
-            matches = [card.uuid for card in cards[int(entry) : int(entry) + 1]]
-            by_index |= bool(matches)
-        elif entry in slices:
-            matches = [slices[entry]]
-        else:
-            matches = [uuid for uuid in by_uuid if entry[4:] and uuid.startswith(entry)]
-        if len(matches) != 1:
-            break
-        chosen[matches[0]] = None
-
-    if by_index and len(cards) < len(listed):
-        raise DriverError("a GPU is not answering, so CUDA's numbers are in doubt; use UUIDs")
-    # CUDA numbers the fastest GPU first, which is PCI order only among equals.
-    is_mixed = len({card.name for card in cards}) > 1
-    in_pci_order = environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or not is_mixed
-    if by_index and not in_pci_order and len(chosen) < len(cards):
-        raise DriverError(
-            "this machine mixes GPU models, so CUDA's numbers are in doubt; "
-            "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs"
-        )
-    return list(dict.fromkeys(uuid for key in chosen for uuid in by_uuid[key]))

@@ -44,6 +44,7 @@ _PROCESS_WINDOW_S = 2
 class NvidiaMeter:
     def __init__(self, index: int) -> None:
         self.identity = GpuIdentity(index, "NVIDIA")
+        self._nvml_index = index
         self._card: _Card | None = None
         self._slices: dict[str, _Device] = {}
 
@@ -74,7 +75,7 @@ class NvidiaMeter:
         return GpuNow(self.identity, figures, processes, slices)
 
     def _open(self) -> "_Card":
-        handle = pynvml.nvmlDeviceGetHandleByIndex(self.identity.card_index)
+        handle = pynvml.nvmlDeviceGetHandleByIndex(self._nvml_index)
         uuid = pynvml.nvmlDeviceGetUUID(handle)
         minor = _once(lambda: pynvml.nvmlDeviceGetMinorNumber(handle))
         file = None if minor is None else f"nvidia{minor}"

@@ -18,6 +18,11 @@ def device_files() -> list[Path]:
     return sorted(Path("/dev").glob("nvidia[0-9]*"))
 
 
+def slice_files() -> list[Path]:
+    capabilities = Path("/proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*/ci*")
+    return [*Path("/dev").glob("nvidia-caps/*"), *capabilities]
+
+
 def card_count() -> int:
     return len(list(_CARDS.glob("*/information")))
 

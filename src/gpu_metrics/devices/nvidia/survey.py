@@ -7,14 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
-from typing import Any, TypedDict
+from typing import Any
 
 import pynvml
 
 from gpu_metrics.base import clock, proc
+from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia.card import NvidiaGpu
 from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session
-from gpu_metrics.devices.nvidia.inventory import Card
+from gpu_metrics.devices.nvidia.inventory import list_cards
+from gpu_metrics.devices.survey import Call, Ring, Survey
 
 READINGS = 10
 READING_EVERY_S = 0.2
@@ -25,29 +27,10 @@ _RINGS = {
 }
 
 
-class Ring(TypedDict):
-    uuid: str
-    kind: str
-    samples: int
-    period_s: float | None
-    depth_s: float | None
-    problem: str | None
-
-
-class Call(TypedDict):
-    name: str
-    count: int
-    median_us: float
-    longest_us: float
-
-
-class Survey(TypedDict):
-    rings: list[Ring]
-    calls: list[Call]  # the dearest first
-    other_devices_opened: list[str]  # by opening the last card alone
-
-
-def survey(cards: list[Card]) -> Survey:
+def survey() -> Survey:
+    cards = list(filter(None, list_cards()))
+    if not cards:
+        raise DriverError("no GPU is answering")
     with session():
         NvidiaGpu(cards[-1].uuid).close()
         others = _open_device_files() - {f"/dev/nvidia{cards[-1].minor}"}

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.devices.registry import vendors
 
 TIMEOUT_S = 2
 _OPTIONS = [
@@ -41,6 +42,7 @@ def containers_by_device(socket: Path) -> dict[str, list[Container]]:
 
 def _decoded(listed: bytes) -> dict[str, list[Container]]:
     """The numbers are those of the fields in the kubelet's podresources/v1/api.proto."""
+    domains = tuple(f"{vendor.kubernetes_domain}/" for vendor in vendors())
     found: dict[str, list[Container]] = {}
     for pod in _fields(listed, 1):
         for resources in _fields(pod, 3):
@@ -48,7 +50,7 @@ def _decoded(listed: bytes) -> dict[str, list[Container]]:
             device_ids = {
                 _COPY.sub("", device_id.decode(errors="replace").lower())
                 for devices in _fields(resources, 2)
-                if _text(devices, 1).startswith(("nvidia.com/", "amd.com/"))
+                if _text(devices, 1).startswith(domains)
                 for device_id in _fields(devices, 2)
             }
             for device_id in device_ids:

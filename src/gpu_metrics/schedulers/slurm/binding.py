@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_metrics.base.errors import Failure, describe
-from gpu_metrics.devices.nvidia import procfs
+from gpu_metrics.devices.registry import vendors
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import HeldGpu, JobRun, Sharing, unidentified_gpu
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.client.gres import Gres, JobGres, job_gres
-from gpu_metrics.schedulers.slurm.device_files import gpu_named, gpus_behind
+from gpu_metrics.schedulers.slurm.device_files import gpu_named, gpus_behind, is_gpu_name
 from gpu_metrics.schedulers.slurm.device_list import SHARE_KINDS, DeviceList, device_list
-from gpu_metrics.schedulers.slurm.numbering import note_numbering
+from gpu_metrics.schedulers.slurm.numbering import note_numbering, numbers_in
 
-_NVIDIA_UUID = re.compile(r"(GPU|MIG)-[\w/-]+")
 _MAY_BE_A_SHARE = "Slurm did not say whether the job had this GPU or a share of it"
 
 
@@ -46,15 +45,15 @@ def bind(
     positions = _positions(environ.get("SLURM_JOB_GPUS", ""))
     # Beside a slice's UUID, a whole card may have only its number.
     named = zip(positions, visible, strict=True) if len(visible) == len(positions) else ()
-    uuid_at = {position: name for position, name in named if _NVIDIA_UUID.fullmatch(name)}
+    uuid_at = {position: name for position, name in named if is_gpu_name(name)}
     given = GivenGpus(_with_controllers(positions, gres, node), uuid_at, gres)
     if not given.positions:
-        if all(map(_NVIDIA_UUID.fullmatch, visible)):
+        if all(map(is_gpu_name, visible)):
             return Binding(list(map(gpu_named, visible)), [])
         return Binding([], ["Slurm did not tell the Prolog which GPUs the job has."])
 
     # access() obeys the device cgroup, in which PrologFlags=RunInJob starts us, and wakes no GPU.
-    files = list(map(str, procfs.device_files()))
+    files = [str(file) for vendor in vendors() for file in vendor.card_files()]
     denied = {file for file in files if not os.access(file, os.R_OK)}
     conf = None
     try:
@@ -66,8 +65,7 @@ def bind(
         permitted = [file for file in files if file not in denied] if denied else []
         return Binding(_bind_unlisted(job, given, permitted, conf, describe(error)), [])
     binding = _bind_listed(job, node, given, listed)
-    has_numbers = gres or environ.get("CUDA_VISIBLE_DEVICES") or environ.get("ROCR_VISIBLE_DEVICES")
-    if uuid_at or not has_numbers:
+    if uuid_at or not (gres or numbers_in(environ)):
         return binding
     return binding._replace(numbered_gpus=note_numbering(conf, node, listed, binding.gpus))
 

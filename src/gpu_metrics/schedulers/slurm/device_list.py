@@ -4,7 +4,6 @@ import os
 import re
 import zlib
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from gpu_metrics import __version__
@@ -12,7 +11,7 @@ from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.base.locks import locked
-from gpu_metrics.devices.nvidia import procfs
+from gpu_metrics.devices.registry import vendors
 from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.allocation import Sharing
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
@@ -110,14 +109,11 @@ def parse_shared(printed: str, kind: str) -> list[SharedGpu]:
 
 
 def _fingerprint(conf: SlurmConf, *, is_dynamic: bool) -> int:
-    devices = [*procfs.device_files(), *Path("/dev").glob("nvidia-caps/*")]
-    devices += Path("/dev/dri").glob("renderD*")
-    slices = Path("/proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*/ci*")
     facts = [
         __version__,
         *conf.lines,
         *conf.sibling_lines("gres.conf"),
-        *sorted(map(str, (*devices, *slices))),
+        *sorted(str(file) for vendor in vendors() for file in vendor.layout_files()),
         # A dynamic node's Gres= is among slurmd's arguments.
         *(_slurmd_pids() if is_dynamic else ()),
     ]

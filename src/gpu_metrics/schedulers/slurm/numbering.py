@@ -1,7 +1,7 @@
 """Where the numbers in a job's CUDA_VISIBLE_DEVICES lead, when no device cgroup holds the job.
 
-Slurm puts its own positions there. CUDA and ROCm count the GPUs that they can open, in an order of
-their own. So a number can lead to another GPU than the one that Slurm gave.
+Slurm puts its own positions there. A GPU runtime counts the GPUs that it can open, in an order of
+its own. So a number can lead to another GPU than the one that Slurm gave.
 """
 
 import re
@@ -13,11 +13,11 @@ from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import to_json, write_atomically
 from gpu_metrics.base.waiting import wait_until
-from gpu_metrics.devices.amd.inventory import usable_devices
+from gpu_metrics.devices.registry import vendor_of, vendors
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf, pairs_in
-from gpu_metrics.schedulers.slurm.device_files import gpus_behind, nvidia_uuids_in_pci_order
+from gpu_metrics.schedulers.slurm.device_files import gpus_behind
 from gpu_metrics.schedulers.slurm.device_list import DeviceList
 
 # The first job since the node booted can begin before its launcher has bound it.
@@ -35,15 +35,19 @@ def constrains_devices(conf: SlurmConf) -> bool:
     return is_asked and plugins is not None and "cgroup" in plugins.value
 
 
+def numbers_in(environ: Mapping[str, str]) -> str:
+    """Slurm may set the first vendor's variable for any GPU, so another vendor's own goes first."""
+    values = (environ.get(vendor.visibility_variables[0]) for vendor in reversed(vendors()))
+    return next(filter(None, values), "")
+
+
 def misnumbered(listed: DeviceList) -> dict[str, str]:
     """By the UUID of each of Slurm's GPUs, the other one that its number leads to."""
     given = [gpu["uuid"] or "" for entry in listed.gpus for gpu in gpus_behind(entry["files"])]
-    if all(uuid.startswith("GPU-") for uuid in given):
-        numbered = nvidia_uuids_in_pci_order()
-    elif all(uuid.startswith("AMD-") for uuid in given):
-        numbered = [device.uuid for device in usable_devices()]
-    else:
+    makers = set(map(vendor_of, given))
+    if len(makers) != 1 or not (vendor := makers.pop()):
         return {}
+    numbered = vendor.runtime_order(given)
     return {ours: theirs for ours, theirs in zip(given, numbered, strict=False) if ours != theirs}
 
 
@@ -68,7 +72,7 @@ def note_numbering(
 
 def given_by_slurm(numbered_uuids: list[str], environ: Mapping[str, str], hook: Path) -> list[str]:
     """For a command inside a job: the GPUs that Slurm meant by the numbers that lead to these."""
-    numbers = environ.get("ROCR_VISIBLE_DEVICES") or environ.get("CUDA_VISIBLE_DEVICES", "")
+    numbers = numbers_in(environ)
     node, conf_file = environ.get("SLURMD_NODENAME"), environ.get("SLURM_CONF")
     if not (node and conf_file and re.fullmatch(r"[\d,]+", numbers) and hook.exists()):
         return numbered_uuids
