@@ -48,11 +48,21 @@ def test_filters_and_order(listed):
     assert listed(*YEAR, "--state", "failed") == ["10"]
 
 
-def test_every_column_sorts(listed):
+def test_a_row_has_the_documented_fields(listed):
+    assert set(listed(*YEAR, field=None)[0]) == {*ROW_FIELDS, "all_jobs_seen", "schema"}
+
+
+def test_every_column_sorts_both_ways_with_unknown_values_last(listed):
     rows = listed(*YEAR, field=None)
-    assert set(rows[0]) == {*ROW_FIELDS, "all_jobs_seen", "schema"}
+    # As text, 9 would come last.
+    as_numbers = {"id": ["9", "10", "11", "12_1"], "raw_id": ["9", "10", "11", "12"]}
     for field in ROW_FIELDS:
-        assert len(sorted_by(rows, field, reverse=True)) == 4
+        known = [row[field] for row in rows if row[field] is not None]
+        rising = as_numbers.get(field, sorted(known))
+        unknown = [None] * (len(rows) - len(known))
+        for reverse, wanted in ((False, rising), (True, rising[::-1])):
+            found = [row[field] for row in sorted_by(rows, field, reverse=reverse)]
+            assert found == wanted + unknown, field
 
 
 def test_a_run_counts_in_the_one_quarter_that_it_ended_in(listed):

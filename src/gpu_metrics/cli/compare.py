@@ -10,13 +10,12 @@ from gpu_metrics.live.recording import Group, Groups, add_file
 from gpu_metrics.model import formats
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
-from gpu_metrics.query.flux.search import parse_name
 from gpu_metrics.query.show import find_job_or_array
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.comparison import compared, side_by_side
 from gpu_metrics.report.render import as_json
 from gpu_metrics.report.tables import TABLE_FORMATS, Record, as_csv
-from gpu_metrics.schedulers.slurm.client.job_rows import JOB_ID
+from gpu_metrics.schedulers import registry
 
 
 @click.command()
@@ -35,7 +34,7 @@ def compare(names: tuple[str, ...], form: str) -> None:
     groups: Groups = {}
     columns: list[Record | Group] = []
     for name in names:
-        is_file = not JOB_ID.fullmatch(name) and Path(name).is_file()
+        is_file = not _is_job_number(name) and Path(name).is_file()
         new_groups = add_file(Path(name), groups, tell) if is_file else None
         if new_groups is None and len(names) < 2:
             raise click.UsageError("Name at least two jobs or files.")
@@ -51,9 +50,7 @@ def compare(names: tuple[str, ...], form: str) -> None:
 
 def _summary(name: str, settings: Settings) -> Comparable:
     path = Path(name)
-    # Users name folders after jobs. ./1838 is the folder.
-    is_id = JOB_ID.fullmatch(name) or (not path.exists() and parse_name(name))
-    if is_id or not (path.exists() or "/" in name or path.suffix == ".json"):
+    if _is_job_number(name) or not (path.exists() or _looks_like_path(name)):
         found = find_job_or_array(settings, name)
         outcome = found.array or found.job
         return conformed(outcome and outcome.summary, Comparable, path)
@@ -64,3 +61,14 @@ def _summary(name: str, settings: Settings) -> Comparable:
     if not {"job", "array"} & record.keys():
         raise Failure(f"{file} is not a job's summary")
     return conformed(record.get("array", record), Comparable, file)
+
+
+def _is_job_number(name: str) -> bool:
+    """Users name folders after jobs, so 1838 is the job and ./1838 the folder."""
+    parsed = registry.parse_name(name) if name[:1].isdecimal() else None
+    return parsed is not None and parsed[1].id == name
+
+
+def _looks_like_path(name: str) -> bool:
+    """A job's name may have a slash too, after its cluster."""
+    return name.endswith(".json") or ("/" in name and not registry.parse_name(name))

@@ -1,11 +1,11 @@
 import math
 import os
 import pwd
-import time
 from collections.abc import Sequence
 
 import click
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.cli.common import cluster_option, parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
@@ -115,7 +115,7 @@ def jobs(
     if running and (since, until) != (None, None):
         raise click.UsageError("Running jobs are those of now: leave out --since and --until.")
     until = math.inf if until is None else until
-    since = min(until, time.time()) - DEFAULT_PERIOD_S if since is None else since
+    since = min(until, clock.epoch_s()) - DEFAULT_PERIOD_S if since is None else since
     if since >= until:
         raise click.UsageError("--since must be before --until.")
     states = [state.upper().replace("CANCELED", "CANCELLED") for state in states]

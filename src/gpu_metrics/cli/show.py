@@ -2,13 +2,11 @@ import os
 
 import click
 
-from gpu_metrics.base.errors import Failure
 from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
-from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import ArrayOutcome
 from gpu_metrics.model import formats
-from gpu_metrics.query.show import current_job, find_job_or_array, find_one, whole_array
+from gpu_metrics.query.show import current_job, find_array_of, find_job_or_array, find_one
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import FORMATS, as_json, render, render_array
 
@@ -27,7 +25,7 @@ from gpu_metrics.report.render import FORMATS, as_json, render, render_array
 def show(job: str | None, restart: int | None, wants_array: bool, form: str) -> None:
     """Print the report of a job or an array, also while it runs.
 
-    JOB is an id as Slurm, Flux or `gpu-metrics run` prints it, such as 1838, 1838_2, 1838+1 or
+    JOB is an id as the scheduler or `gpu-metrics run` prints it, such as 1838, 1838_2, 1838+1 or
     f3UDhcy5. By default it is the job that you are in.
     """
     name = job or current_job(os.environ)
@@ -38,7 +36,7 @@ def show(job: str | None, restart: int | None, wants_array: bool, form: str) -> 
     settings = load_settings()
     array: ArrayOutcome | None
     if wants_array:
-        one, array = None, _array_of(settings, name)
+        one, array = None, find_array_of(settings, name)
     elif job and restart is None:
         one, array = find_job_or_array(settings, job)
     else:
@@ -65,12 +63,3 @@ def show(job: str | None, restart: int | None, wants_array: bool, form: str) -> 
         if form == "csv" and not one.summary["gpus"]:
             tell(f"job {name} has totals only, and no row for each GPU")
         emit(render(form, *one, settings, ascii=terminal_is_ascii()))
-
-
-def _array_of(settings: Settings, name: str) -> ArrayOutcome:
-    found = find_job_or_array(settings, name.partition("_")[0])
-    array_id = found.job and found.job.summary["job"]["array_id"]
-    array = found.array or (whole_array(settings, array_id) if array_id else None)
-    if array is None:
-        raise Failure(f"job {name} is not part of an array")
-    return array

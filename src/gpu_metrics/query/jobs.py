@@ -1,26 +1,27 @@
 """The rows of `gpu-metrics jobs`: from the schedulers, the site's store and the caller's own."""
 
 import os
-import shutil
-from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_metrics.base import clock
-from gpu_metrics.base.errors import Failure, failure_told
-from gpu_metrics.config.settings import Settings, user_name
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.config.settings import Settings, personal_store, user_name
 from gpu_metrics.model.checkpoint_rate import period_s
 from gpu_metrics.model.row import Row, Run, row_of
-from gpu_metrics.model.summary import JobSummary, from_rfc3339
-from gpu_metrics.query.flux import ledger as flux_ledger
-from gpu_metrics.query.show import personal_folders
-from gpu_metrics.query.slurm import ledger
-from gpu_metrics.query.slurm.search import folders_to_search
-from gpu_metrics.schedulers.slurm.client.commands import chosen_cluster
+from gpu_metrics.model.summary import HOUR_S, JobSummary, from_rfc3339
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
+from gpu_metrics.query.folders import folders_of
+from gpu_metrics.query.join import joined, without_copies
+from gpu_metrics.query.stored import unfinished_runs
+from gpu_metrics.schedulers import registry
+from gpu_metrics.schedulers.api import Period, Scheduler
 from gpu_metrics.store.archive import summaries_stored_since
-from gpu_metrics.store.layout import clusters_in
+from gpu_metrics.store.layout import UserFolder, clusters_in
 
 # On top of a node's period: file systems cache what they know of a file for up to a minute.
 _FRESH_MARGIN_S = 90
+# For clocks that differ, and the hour that local time has twice a year.
+_STORED_MARGIN_S = HOUR_S + MAX_CLOCK_SKEW_S
 
 
 class Listing(NamedTuple):
@@ -32,46 +33,114 @@ def list_runs(
     settings: Settings, uids: list[int] | None, since: float, until: float, *, running: bool
 ) -> Listing:
     """A run belongs to the period that it ended in, so periods that join add up."""
-    gaps: list[str] = []
-    own = [os.getuid()]
-    if uids != own and not settings.caller_reads_all_jobs():
+    lister = _Lister(settings, uids)
+    if running:
+        runs = lister.runs_now()
+    else:
+        runs = [
+            run for run in lister.runs_around(since, until) if since <= _counted_at(run) < until
+        ]
+    rows = [row_of(run, _idle_now_s(run)) for run in runs]
+    return Listing(rows, list(dict.fromkeys(lister.gaps)))
+
+
+class _Lister:
+    """Asks each scheduler for some users' runs, and notes what may be missing."""
+
+    def __init__(self, settings: Settings, uids: list[int] | None) -> None:
+        self.gaps: list[str] = []
+        self._settings = settings
+        self._uids = self._readable(uids)
+        self._is_own = self._uids == [os.getuid()]
+        self._cluster = registry.chosen_cluster()
+        self._schedulers = self._schedulers_to_ask()
+        self._callers_clusters: set[str | None] = set()
+
+    def runs_around(self, since: float, until: float) -> list[Run]:
+        """Those that ended in the period or run now, and some more."""
+        runs = []
+        for scheduler in self._schedulers:
+            users = self._folders(scheduler)
+            if not (users or scheduler.is_present()):
+                continue
+            # The unfinished first, so that a run which is finished meanwhile is not missed.
+            unfinished = list(unfinished_runs(users, self.gaps.append))
+            finished = self._finished(users, since - _STORED_MARGIN_S)
+            period = Period(
+                since,
+                until,
+                finished={(run["job"]["cluster"], run["job"]["id"]) for run in finished},
+                unfinished={(run[0]["job"]["cluster"], run[0]["job"]["id"]) for run in unfinished},
+            )
+            booked = scheduler.runs_in(period, self._uids, self._settings, self.gaps.append)
+            self._callers_clusters.add(booked.callers_cluster)
+            runs += joined(scheduler, booked.runs, finished, unfinished, self._settings)
+        return self._each_gpu_once(runs)
+
+    def runs_now(self) -> list[Run]:
+        """On the schedulers' word alone: a checkpoint may be that of a job that has ended."""
+        runs, failures, has_answer = [], [], False
+        for scheduler in self._schedulers:
+            try:
+                booked = scheduler.runs_now(self._uids, self._settings, self.gaps.append)
+            except Failure as failure:
+                failures.append(failure)
+                if scheduler.is_present():
+                    self.gaps.append(describe(failure))
+                continue
+            if booked is not None:
+                has_answer = True
+                self._callers_clusters.add(booked.callers_cluster)
+                raw_ids = {run.booking.job["id"] for run in booked.runs}
+                unfinished = unfinished_runs(self._folders(scheduler), self.gaps.append, raw_ids)
+                runs += joined(scheduler, booked.runs, [], unfinished, self._settings)
+        if not has_answer:
+            raise failures[0] if failures else Failure(f"{self._cluster} is out of reach")
+        return self._each_gpu_once([run for run in runs if run.booking])
+
+    def _readable(self, uids: list[int] | None) -> list[int] | None:
+        own = [os.getuid()]
+        if uids == own or self._settings.caller_reads_all_jobs():
+            return uids
         if uids is not None and own[0] not in uids:
             raise Failure(f"you may read only your own jobs, not {user_name(uids[0])}'s")
-        gaps.append("you may read only your own jobs; the site's `readers` may read all")
-        uids = own
-    if (cluster := chosen_cluster()) and cluster not in clusters_in(settings.store_for_reading()):
-        gaps.append(f"the store {settings.store} has no cluster named {cluster}")
-    users = folders_to_search(settings, own_only=uids == own)
-    users = [user for user in users if uids is None or user.uid in uids]
-    runs, here = flux_ledger.runs_of(settings, uids, None if running else since, gaps.append)
-    if running:
-        if not here:
-            runs += ledger.running_now(settings, users, uids, gaps.append)
-        elif shutil.which("squeue"):
-            with failure_told(gaps.append):
-                runs += ledger.running_now(settings, users, uids, gaps.append)
-        runs = _each_gpu_once(runs, here)
-    else:
-        if users or shutil.which("sacct"):
-            runs += ledger.runs_around(settings, users, uids, since, until, gaps.append)
-        if uids == own:
-            runs += _own_runs(since, gaps.append)
-        runs = [run for run in _each_gpu_once(runs, here) if since <= _counted_at(run) < until]
-    return Listing([row_of(run, _idle_now_s(run)) for run in runs], list(dict.fromkeys(gaps)))
+        self.gaps.append("you may read only your own jobs; the site's `readers` may read all")
+        return own
 
+    def _schedulers_to_ask(self) -> list[Scheduler]:
+        if self._cluster is None:
+            # What never reaches the site's store has no place in a list of several users.
+            return [each for each in registry.every() if each.has_site_runs or self._is_own]
+        owner = registry.owner_of(self._cluster)
+        stored = clusters_in(self._settings.store_for_reading())
+        if owner.has_personal_runs:
+            stored += clusters_in(personal_store())
+        if self._cluster not in stored:
+            store = self._settings.store
+            self.gaps.append(f"the store {store} has no cluster named {self._cluster}")
+        return [owner]
 
-def _own_runs(since: float, on_gap: Callable[[str], None]) -> list[Run]:
-    """Those of `gpu-metrics run`."""
-    summaries = summaries_stored_since(personal_folders(), since - 60, on_gap)
-    return [Run(None, summary) for summary in summaries]
+    def _folders(self, scheduler: Scheduler) -> list[UserFolder]:
+        users = folders_of(scheduler, self._settings, own_only=self._is_own)
+        users = [user for user in users if self._cluster in (None, user.cluster)]
+        return [user for user in users if self._uids is None or user.uid in self._uids]
 
+    def _finished(self, users: list[UserFolder], since: float) -> list[JobSummary]:
+        personal = [user for user in users if user.store.get("personal")]
+        of_site = [user for user in users if not user.store.get("personal")]
+        return without_copies(
+            summaries_stored_since(personal, since, self.gaps.append),
+            list(summaries_stored_since(of_site, since, self.gaps.append)),
+        )
 
-def _each_gpu_once(runs: list[Run], here: str | None) -> list[Run]:
-    """A job stands for what ran inside it, unless the caller is in that job's Flux instance."""
-    around_caller = {run.job["parent_id"] for run in runs if run.job["cluster"] == here}
-    runs = [run for run in runs if run.job["id"] not in around_caller]
-    listed = {run.job["id"] for run in runs}
-    return [run for run in runs if run.job["parent_id"] not in listed]
+    def _each_gpu_once(self, runs: list[Run]) -> list[Run]:
+        """A job stands for what ran inside it, unless the caller is inside that job too."""
+        runs = [run for run in runs if self._cluster in (None, run.job["cluster"])]
+        inside = (run for run in runs if run.job["cluster"] in self._callers_clusters)
+        around_caller = {run.job["parent_id"] for run in inside}
+        runs = [run for run in runs if run.job["id"] not in around_caller]
+        listed = {run.job["id"] for run in runs}
+        return [run for run in runs if run.job["parent_id"] not in listed]
 
 
 def _counted_at(run: Run) -> float:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpu_metrics.base.errors import Failure
 
 if TYPE_CHECKING:
-    from gpu_metrics.schedulers.api import Scheduler
+    from gpu_metrics.schedulers.api import JobName, Scheduler
 
 # The innermost first: each can run inside a job of those below it. The last takes any cluster name.
 PACKAGES = {
@@ -57,6 +57,16 @@ def owner_of(cluster: str, *, personal: bool = False) -> "Scheduler":
     owner = next(scheduler for scheduler in every() if scheduler.owns_cluster(cluster))
     # There, any other name is a host's.
     return named("standalone") if personal and not owner.has_personal_runs else owner
+
+
+def parse_name(text: str) -> "tuple[Scheduler, JobName] | None":
+    """Whose job id it is. Where several write theirs alike, one that is present comes first."""
+    readings = [(each, name) for each in every() if (name := each.parse_name(text))]
+    return min(readings, key=lambda reading: not reading[0].is_present(), default=None)
+
+
+def chosen_cluster() -> str | None:
+    return next(filter(None, (scheduler.chosen_cluster() for scheduler in every())), None)
 
 
 def _package(name: str) -> str:

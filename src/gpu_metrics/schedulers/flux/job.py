@@ -9,6 +9,7 @@ from gpu_metrics.base import clock
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
+from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.row import Booking
 from gpu_metrics.model.summary import HOUR_S, JobFacts, job_of
 from gpu_metrics.schedulers.flux.ids import as_f58
@@ -41,6 +42,11 @@ class FluxJob(NamedTuple):
     @property
     def gpu_nodes(self) -> list[Node]:
         return [node for node in self.nodes if node.gpu_ids]
+
+    @property
+    def key(self) -> RunKey:
+        facts = self.facts
+        return RunKey(str(self.id), self.uid, 0, facts.submit, facts.start, facts.end)
 
     def run(self, gid: int, report_dir: str | None = None) -> JobRun:
         return JobRun(

@@ -1,14 +1,12 @@
 """Why a run that Slurm knows has no figures in the store."""
 
-import math
-
 from gpu_metrics.base import clock
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
-from gpu_metrics.schedulers.slurm.bookings import blind_spots
+from gpu_metrics.model.identity import RunKey, pick_same_run
+from gpu_metrics.schedulers.slurm.bookings import blind_spots, key_of
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
 from gpu_metrics.schedulers.slurm.client.usage import submit_line
-from gpu_metrics.store.declined import declined_runs
+from gpu_metrics.store.declined import DeclinedRun, declined_runs
 from gpu_metrics.store.layout import UserFolder, file_name
 
 FIRST_FIGURES_S = 15
@@ -16,10 +14,12 @@ FIRST_FIGURES_S = 15
 
 def owners_choice(row: JobRow, user: UserFolder) -> str | None:
     """As the job's own node noted it. Nothing in the job's text counts."""
-    earliest = (row.facts.start or math.inf) - MAX_CLOCK_SKEW_S
-    latest = (row.facts.end or math.inf) + MAX_CLOCK_SKEW_S
-    runs = declined_runs(user, file_name(row.raw_id))
-    return next((run.reason for run in runs if earliest <= run.started_at <= latest), None)
+
+    def key_of_declined(run: DeclinedRun) -> RunKey:
+        return RunKey(row.raw_id, user.uid, None, None, run.started_at, run.started_at)
+
+    run = pick_same_run(key_of(row), declined_runs(user, file_name(row.raw_id)), key_of_declined)
+    return run.reason if run else None
 
 
 def why_no_figures(row: JobRow, settings: Settings) -> str:

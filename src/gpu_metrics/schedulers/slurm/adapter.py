@@ -1,14 +1,39 @@
 """Slurm, as the rest of the program sees it."""
 
+import os
+import re
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
+
+from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import Scheduler
-from gpu_metrics.schedulers.slurm import installed
+from gpu_metrics.schedulers.api import (
+    BookedArray,
+    BookedRuns,
+    Inquiry,
+    JobName,
+    Period,
+    Scheduler,
+    Tell,
+)
+from gpu_metrics.schedulers.slurm import bookings, installed
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.job_rows import JOB_ID, is_federated
+from gpu_metrics.schedulers.slurm.inquiry import SlurmInquiry
+
+# A step, such as 1838.batch, stands for its job.
+_NAME = re.compile(rf"({JOB_ID.pattern})(\.\w+)?")
+_ID_LIMIT = 1 << 32
 
 
 class Slurm(Scheduler):
     name = "slurm"
+    title = "Slurm"
     program = "scontrol"
+    job_id_variables = ("SLURM_JOB_ID",)
+    record_place = "in sacct"
 
     def use_installed(self) -> None:
         installed.use_installed_slurm()
@@ -20,6 +45,44 @@ class Slurm(Scheduler):
     def swept_clusters(self, store: StoreSpec) -> list[str]:
         """Its own alone: clusters that share a store cannot write each other's records."""
         return [installed.local_cluster()] if self in registry.of_this_host() else []
+
+    def chosen_cluster(self) -> str | None:
+        return commands.chosen_cluster()
+
+    def searched_clusters(self, stored: list[str], name: JobName | None) -> list[str]:
+        """Clusters that share a store have the same job ids, unless they are a federation."""
+        if name and is_federated(name.id):
+            return stored
+        one = self.chosen_cluster() or (_callers_cluster() if len(stored) > 1 else None)
+        return [one] if one else stored
+
+    def parse_name(self, text: str) -> JobName | None:
+        found = _NAME.fullmatch(text)
+        if not found or (text.isdecimal() and int(text) >= _ID_LIMIT):
+            return None
+        job_id = found[1]
+        return JobName(job_id, array_id=None if "+" in job_id else job_id.partition("_")[0])
+
+    def inquire(self, name: JobName, settings: Settings) -> AbstractContextManager[Inquiry]:
+        return nullcontext(SlurmInquiry(self, name, settings))
+
+    def runs_in(
+        self, period: Period, uids: list[int] | None, settings: Settings, on_gap: Tell
+    ) -> BookedRuns:
+        return BookedRuns(bookings.runs_in(period, uids, on_gap))
+
+    def runs_now(self, uids: list[int] | None, settings: Settings, on_gap: Tell) -> BookedRuns:
+        return BookedRuns(bookings.runs_now(uids, on_gap))
+
+    def array(self, array_id: str, on_gap: Tell) -> BookedArray:
+        return bookings.array(array_id, on_gap)
+
+
+@cache
+def _callers_cluster() -> str | None:
+    with suppress(SlurmError):
+        return os.environ.get("SLURM_CLUSTER_NAME") or commands.cluster_name()
+    return None
 
 
 SCHEDULER = Slurm()

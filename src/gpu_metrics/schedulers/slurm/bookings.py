@@ -1,4 +1,4 @@
-"""Slurm's own list of the runs in a period, and what keeps that list from being whole."""
+"""Slurm's own list of runs, and what keeps that list from being whole."""
 
 import os
 import re
@@ -7,10 +7,22 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from gpu_metrics.base import clock
+from gpu_metrics.base.errors import failure_told
 from gpu_metrics.config.settings import user_name
+from gpu_metrics.model.identity import RunKey
+from gpu_metrics.model.row import Booking
+from gpu_metrics.model.summary import HOUR_S
+from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
+from gpu_metrics.schedulers.api import BookedArray, BookedRun, Period, Tell
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
-from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, accounting_rows, ask_accounting
+from gpu_metrics.schedulers.slurm.client.job_rows import (
+    JobRow,
+    accounting_rows,
+    ask_accounting,
+    ask_controller,
+)
+from gpu_metrics.schedulers.slurm.client.record import summary_on_record
 
 # A run's rows, oldest first. There are several if the job was resized.
 RunRows = list[JobRow]
@@ -19,9 +31,58 @@ RunRows = list[JobRow]
 _SLICE_S = 92 * 86400
 _TIMEOUT_S = 600
 _CLOCK_MARGIN_S = 3600
+# For clocks that differ, and the hour that local time has twice a year.
+_PERIOD_MARGIN_S = HOUR_S + MAX_CLOCK_SKEW_S
 
 
-def rows_in_period(
+def runs_in(period: Period, uids: list[int] | None, on_gap: Tell) -> list[BookedRun]:
+    stored_ids = {raw_id for _, raw_id in (*period.finished, *period.unfinished)}
+
+    def is_wanted(row: JobRow) -> bool:
+        has_gpus = row.gpus or row.raw_id in stored_ids or summary_on_record(row)
+        return bool(has_gpus) and (uids is None or row.uid in uids)
+
+    accounted, live = [], []
+    since, until = period.since - _PERIOD_MARGIN_S, period.until + _PERIOD_MARGIN_S
+    with failure_told(lambda line: on_gap(f"{line}, so jobs that were not measured are missing")):
+        accounted = _rows_in_period(uids, since, until, is_wanted)
+        for blind_spot in blind_spots(of_others=uids != [os.getuid()]):
+            on_gap(blind_spot)
+    if until > clock.epoch_s():
+        with suppress(SlurmError):
+            live = list(filter(is_wanted, ask_controller("--states=running,suspended")))
+    return as_runs(accounted, live)
+
+
+def runs_now(uids: list[int] | None, on_gap: Tell) -> list[BookedRun]:
+    live = [row for row in ask_controller("--states=running") if uids is None or row.uid in uids]
+    if uids != [os.getuid()] and _hides_running_jobs():
+        on_gap("Slurm's PrivateData may hide others' jobs from you")
+    return as_runs([], live)
+
+
+def array(array_id: str, on_gap: Tell) -> BookedArray:
+    accounted, live = [], []
+    with suppress(SlurmError):
+        accounted = [row for row in accounting_rows(array_id) if row.facts.array_id == array_id]
+    with failure_told(lambda line: on_gap(f"Tasks that have not ended may be missing: {line}.")):
+        live = ask_controller("--array", f"--jobs={array_id}")
+        live = [row for row in live if row.facts.array_id == array_id]
+    # Slurm reuses ids: an older array of somebody else is not this one.
+    owner_uid = rows[-1].uid if (rows := live or accounted) else None
+    return BookedArray(
+        runs=as_runs([row for row in accounted if row.uid == owner_uid], live),
+        owner_uid=owner_uid,
+        pending_count=sum(row.facts.state == "PENDING" for row in live),
+    )
+
+
+def key_of(row: JobRow) -> RunKey:
+    facts = row.facts
+    return RunKey(row.raw_id, row.uid, row.restart, facts.submit, facts.start, facts.end)
+
+
+def _rows_in_period(
     uids: list[int] | None, since: float, until: float, is_wanted: Callable[[JobRow], bool]
 ) -> list[JobRow]:
     """Of the runs that were there at any time in the period."""
@@ -41,7 +102,7 @@ def rows_in_period(
     return list(rows.values())
 
 
-def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[RunRows]:
+def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[BookedRun]:
     """Each run that has started, once. The controller hears of it some seconds sooner."""
     by_job: dict[tuple[str, int], list[RunRows]] = defaultdict(list)
     for row in sorted(accounted, key=lambda row: row.facts.submit or 0):
@@ -55,10 +116,24 @@ def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[RunRows
         submits = [run[0].facts.submit for run in runs]
         if row.facts.start and row.facts.submit not in submits:
             runs.append([row])
-    return [run for runs in by_job.values() for run in runs]
+    return [_booked(run) for runs in by_job.values() for run in runs]
 
 
-def held_s(row: JobRow) -> float:
+def _booked(rows: RunRows) -> BookedRun:
+    last = rows[-1]
+    whole = last._replace(
+        facts=last.facts._replace(start=rows[0].facts.start), elapsed_s=sum(map(_held_s, rows))
+    )
+    gpu_s = sum(row.gpus * _held_s(row) for row in rows)
+    return BookedRun(
+        booking=Booking(whole.job(), rows[0].gpus or None, gpu_s / HOUR_S),
+        facts=last.facts,
+        keys=[key_of(whole)._replace(submit=row.facts.submit) for row in rows],
+        on_record=summary_on_record(last),
+    )
+
+
+def _held_s(row: JobRow) -> float:
     """A resized job's last row has the whole job's start, and the resize as its submit time."""
     facts = row.facts
     since_s = (facts.end or clock.epoch_s()) - max(facts.start or 0, facts.submit or 0)
@@ -81,7 +156,7 @@ def blind_spots(*, of_others: bool) -> Iterator[str]:
                 yield "Slurm's PrivateData hides others' jobs, so those not measured are missing"
 
 
-def hides_running_jobs() -> bool:
+def _hides_running_jobs() -> bool:
     private = dict(commands.running_config()).get("PrivateData", "")
     return os.getuid() != 0 and "jobs" in private.split(",")
 

@@ -10,19 +10,18 @@ from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.units import count, some_of
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model.identity import pick_same_run
 from gpu_metrics.model.merge import merge
-from gpu_metrics.model.summary import Gpu, JobFacts, JobSummary, from_rfc3339
-from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
+from gpu_metrics.model.summary import Gpu, JobFacts, JobSummary
+from gpu_metrics.query.stored import runs_of_job
 from gpu_metrics.schedulers.slurm import paths
 from gpu_metrics.schedulers.slurm.absence import FIRST_FIGURES_S, owners_choice
-from gpu_metrics.schedulers.slurm.bookings import blind_spots
+from gpu_metrics.schedulers.slurm.bookings import blind_spots, key_of
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, ask_accounting
 from gpu_metrics.schedulers.slurm.node_state import hook_folders, queued_in_memory
-from gpu_metrics.store.archive import archived_runs
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, UserFolder
-from gpu_metrics.store.open_runs import open_runs_in
 
 PERIOD_S = 86400
 MOST_JOBS = 20
@@ -85,17 +84,10 @@ def _faults(rows: list[JobRow], node: str, settings: Settings) -> list[tuple[Job
 
 
 def _summary_of(row: JobRow, user: UserFolder) -> JobSummary | None:
-    for run in archived_runs(user, row.raw_id):
-        job = run.summary["job"]
-        if job["submit"] and from_rfc3339(job["submit"]) == row.facts.submit:
-            return run.summary
-        if abs(from_rfc3339(job["start"]) - (row.facts.start or 0)) < 1:
-            return run.summary
-    for open_run in open_runs_in(user):
-        parts = list(open_run.read().values()) if open_run.job_id == row.raw_id else []
-        if parts and parts[0]["started_at"] >= (row.facts.start or 0) - MAX_CLOCK_SKEW_S:
-            return merge(parts, JobFacts(), final=False)
-    return None
+    run = pick_same_run(key_of(row), runs_of_job([user], row.raw_id), lambda run: run.key)
+    if run and run.archived:
+        return run.archived.summary
+    return merge(run.parts, JobFacts(), final=False) if run else None
 
 
 def _problem_on(node: str, summary: JobSummary) -> str | None:

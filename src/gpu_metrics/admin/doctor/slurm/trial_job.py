@@ -1,13 +1,13 @@
 """`doctor --job`: submits a short GPU job, and follows it to its summary and its token."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
 from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
 from gpu_metrics.admin.doctor.slurm.history import problem_with
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.config.settings import Settings
@@ -15,7 +15,7 @@ from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.model.token import TOKEN, format_token
-from gpu_metrics.query.stored import FoundRun, find_run
+from gpu_metrics.query.stored import StoredRun, pick_run, runs_of_job
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import (
@@ -24,7 +24,6 @@ from gpu_metrics.schedulers.slurm.client.job_rows import (
     accounting_rows,
     controller_rows,
 )
-from gpu_metrics.store.archive import ArchivedRun
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, UserFolder
 
 T = TypeVar("T")
@@ -61,7 +60,7 @@ class _Trial:
     def __init__(self, settings: Settings, wait_s: float) -> None:
         self._settings, self._wait_s = settings, wait_s
         self._job_id, self._node = "", ""
-        self._submitted_at = time.time()
+        self._submitted_at = clock.epoch_s()
         self._summary: JobSummary | None = None
         self.step = ""
 
@@ -104,8 +103,8 @@ class _Trial:
         self.step = "job-sampler"
 
         def told_so_far() -> JobSummary | None:
-            parts = self._stored()
-            if not isinstance(parts, list):
+            run = self._stored()
+            if not (parts := run.parts if run else []):
                 return None
             summary = merge(parts, JobFacts(), final=False)
             has_read = any(part["updated_at"] > part["measured_from"] + 1 for part in parts)
@@ -175,18 +174,19 @@ class _Trial:
         rows = controller_rows(self._job_id)
         return next((row for row in rows if row.facts.state not in states), None)
 
-    def _stored(self) -> FoundRun | None:
+    def _stored(self) -> StoredRun | None:
         (row,) = controller_rows(self._job_id)
         user = UserFolder(self._settings.store_for_reading(), row.cluster, row.uid)
         whom = f"the store {self._settings.store}"
-        return in_time(lambda: find_run([user], self._job_id), STORE_TIMEOUT_S, whom)
+        return pick_run(in_time(lambda: runs_of_job([user], self._job_id), STORE_TIMEOUT_S, whom))
 
     def _archived(self) -> JobSummary | None:
         run = self._stored()
-        if not isinstance(run, ArchivedRun):
+        if not (run and run.archived):
             return None
-        is_ours = from_rfc3339(run.summary["updated_at"]) > self._submitted_at - MAX_CLOCK_SKEW_S
-        return run.summary if is_ours else None
+        summary = run.archived.summary
+        is_ours = from_rfc3339(summary["updated_at"]) > self._submitted_at - MAX_CLOCK_SKEW_S
+        return summary if is_ours else None
 
     def _step_s(self) -> float:
         return min(STEP_S, self._wait_s)
@@ -204,7 +204,7 @@ def _awaited(look: Callable[[], T | None], timeout_s: float) -> T | None:
         seen[:] = [look()]
         return seen[0] is not None
 
-    wait_until(is_there, time.monotonic() + timeout_s)
+    wait_until(is_there, clock.monotonic_s() + timeout_s)
     return seen[0]
 
 

@@ -1,0 +1,81 @@
+"""Finds one job: in the stores, or else in what its scheduler holds."""
+
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.config.settings import Settings, personal_store, user_name
+from gpu_metrics.finish.outcome import Outcome, summarize
+from gpu_metrics.model.identity import pick_same_run
+from gpu_metrics.query.folders import folders_of, may_read
+from gpu_metrics.query.stored import StoredRun, pick_run, runs_of_job
+from gpu_metrics.report.footprint import footprint_of
+from gpu_metrics.schedulers.api import Inquiry, JobName, Scheduler
+from gpu_metrics.store.layout import UserFolder
+
+
+class NoReport(Failure):
+    pass
+
+
+def find_job(
+    scheduler: Scheduler, name: JobName, restart: int | None, settings: Settings
+) -> Outcome:
+    job_id = scheduler.display_id(name.id)
+    if not scheduler.restarts_jobs:
+        if restart:
+            reason = f"{scheduler.title} does not restart jobs"
+            raise Failure(f"job {job_id} has no restart {restart}: {reason}")
+        restart = None
+    with scheduler.inquire(name, settings) as inquiry:
+        folders = folders_of(scheduler, settings, name)
+        folders = [user for user in folders if inquiry.cluster in (None, user.cluster)]
+        readable = [user for user in folders if not user.is_closed()]
+        if outcome := _outcome(_stored_run(inquiry, readable, restart), inquiry, settings):
+            if restart is None:
+                inquiry.amend(outcome.summary)
+            return outcome
+
+        owner_uid = inquiry.owner_uid()
+        if owner_uid is not None and not may_read(owner_uid, settings):
+            reason = f"it is {user_name(owner_uid)}'s, and you may read only your own"
+        elif restart is not None:
+            raise Failure(f"job {job_id} has no restart {restart} in {settings.store}")
+        elif summary := inquiry.summary_on_record():
+            summary["footprint"] = footprint_of(summary["totals"], settings)
+            return Outcome(summary, [])
+        elif len(readable) < len(folders):
+            reason = "the store is closed to you"
+        else:
+            reason = inquiry.why_no_report()
+    raise NoReport(f"no report for job {job_id} in {_places(scheduler, settings)}: {reason}")
+
+
+def _stored_run(
+    inquiry: Inquiry, folders: list[UserFolder], restart: int | None
+) -> StoredRun | None:
+    def under(job_id: str, users: list[UserFolder]) -> StoredRun | None:
+        runs = runs_of_job(users, job_id)
+        if key := inquiry.key:
+            runs = [run for run in runs if pick_same_run(key, [run], lambda run: run.key)]
+        if len(clusters := sorted({run.user.cluster for run in runs})) > 1:
+            inquiry.refuse_if_ambiguous(clusters)
+        return pick_run(runs, restart)
+
+    run = under(inquiry.name.id, folders)
+    if run or inquiry.raw_id() == inquiry.name.id:
+        return run
+    return under(inquiry.raw_id(), [user for user in folders if user.uid == inquiry.owner_uid()])
+
+
+def _outcome(run: StoredRun | None, inquiry: Inquiry, settings: Settings) -> Outcome | None:
+    if run and run.archived:
+        summary = run.archived.summary
+        summary["footprint"] = summary["footprint"] or footprint_of(summary["totals"], settings)
+        return Outcome(summary, run.archived.sources()[0])
+    parts, facts, has_ended = inquiry.run_so_far(run.parts if run else [])
+    return summarize(parts, facts, settings, final=has_ended) if parts else None
+
+
+def _places(scheduler: Scheduler, settings: Settings) -> str:
+    stores = [personal_store()["root"]] if scheduler.has_personal_runs else []
+    if scheduler.has_site_runs:
+        stores.append(str(settings.store))
+    return " or ".join(filter(None, (", ".join(stores), scheduler.record_place)))

@@ -1,0 +1,78 @@
+"""What Slurm can tell `show` of one job. It is not asked about a job that the store has whole."""
+
+from functools import cached_property
+
+from gpu_metrics.config.settings import Settings
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
+from gpu_metrics.schedulers.api import Inquiry, JobName, RunSoFar, Scheduler
+from gpu_metrics.schedulers.slurm.absence import why_no_figures
+from gpu_metrics.schedulers.slurm.client import commands
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.job_rows import (
+    JobRow,
+    accounting_rows,
+    ask_accounting,
+    controller_rows,
+    is_federated,
+)
+from gpu_metrics.schedulers.slurm.client.record import summary_on_record
+from gpu_metrics.schedulers.slurm.lookup import facts_so_far
+
+
+class SlurmInquiry(Inquiry):
+    def __init__(self, scheduler: Scheduler, name: JobName, settings: Settings) -> None:
+        super().__init__(scheduler, name)
+        self._settings = settings
+        self._problem: str | None = None  # why Slurm could not be asked
+
+    def owner_uid(self) -> int | None:
+        return self._row.uid if self._row else None
+
+    def raw_id(self) -> str:
+        """Until its first run is merged, an array task is filed under its raw id alone."""
+        return self._row.raw_id if self._row and self._row.facts.start else self.name.id
+
+    def run_so_far(self, stored_parts: list[NodePart]) -> RunSoFar:
+        if not stored_parts:
+            return RunSoFar([], JobFacts())
+        job = stored_parts[0]["job"]
+        if is_federated(job["id"]):
+            commands.use_cluster(job["cluster"])
+        return RunSoFar(stored_parts, facts_so_far(stored_parts[0]))
+
+    def amend(self, summary: JobSummary) -> None:
+        job = summary["job"]
+        row = self._row if job["state"] == "REQUEUED" else None
+        if row and row.uid == job["uid"] and (row.facts.start or 0) > from_rfc3339(job["start"]):
+            reason = why_no_figures(row, self._settings)
+            summary["notes"].append(
+                f"This run was requeued. The job's last run has no figures: {reason}."
+            )
+
+    def summary_on_record(self) -> JobSummary | None:
+        return summary_on_record(self._row) if self._row else None
+
+    def why_no_report(self) -> str:
+        if self._row:
+            return why_no_figures(self._row, self._settings)
+        return self._problem or "Slurm knows no such job, or does not let you see it"
+
+    @cached_property
+    def _row(self) -> JobRow | None:
+        """The job's newest."""
+        job_id = self.name.id
+        for ask in (_federation_rows if is_federated(job_id) else accounting_rows, controller_rows):
+            try:
+                rows = [row for row in ask(job_id) if job_id in (row.raw_id, row.facts.display_id)]
+            except SlurmError as error:
+                self._problem = self._problem or str(error)
+            else:
+                # For some seconds, accounting may know of a job only by its steps, and as root's.
+                if rows and (rows[-1].uid or rows[-1].partition):
+                    return rows[-1]
+        return None
+
+
+def _federation_rows(job_id: str) -> list[JobRow]:
+    return ask_accounting("--federation", f"--jobs={job_id}")

@@ -1,0 +1,51 @@
+import os
+
+import pytest
+
+from gpu_metrics.base.files import to_json
+from gpu_metrics.cli.common import choose_cluster
+from gpu_metrics.config.settings import Settings, personal_store
+from gpu_metrics.finish.outcome import summarize
+from gpu_metrics.store.archive import archive
+from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.open_runs import CHECKPOINT, OpenRun
+from tests.scenes import HOUR, gpu, run_of
+
+
+class Stores:
+    """The site's store and the caller's own, with runs of one GPU put in by hand."""
+
+    def __init__(self, root):
+        root.mkdir()
+        self.settings = Settings(store=root)
+
+    def finished(self, scheduler, cluster, raw_id, *, personal=False, **details):
+        parts, facts = _run(scheduler, cluster, raw_id, **details)
+        summary, parts = summarize(parts, facts, self.settings, final=True)
+        archive(self.folder(cluster, personal=personal), summary, parts, facts, "")
+
+    def unfinished(self, scheduler, cluster, raw_id, *, personal=False, restart=0, **details):
+        (part,), _ = _run(scheduler, cluster, raw_id, restart=restart, final=False, **details)
+        open_run = OpenRun(self.folder(cluster, personal=personal), raw_id, restart)
+        open_run.put(part["node"], CHECKPOINT, to_json(part))
+
+    def folder(self, cluster, *, personal=False):
+        store = personal_store() if personal else self.settings.store_for_reading()
+        return UserFolder(store, cluster, os.getuid())
+
+
+def _run(scheduler, cluster, raw_id, *, restart=0, held_s=HOUR, util_pct=50, **facts):
+    job = {"scheduler": scheduler, "cluster": cluster, "id": raw_id, "restart": restart}
+    return run_of([gpu((held_s, util_pct))], job=job | {"uid": os.getuid()}, **facts)
+
+
+@pytest.fixture
+def stores(tmp_path, environ, monkeypatch):
+    """On a host with no scheduler, both in this process and for `gpu_metrics`."""
+    environ["PATH"] = str(tmp_path / "bin")
+    for name in ("XDG_STATE_HOME", "SLURM_CLUSTERS", "SLURM_CLUSTER_NAME"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+    choose_cluster()
+    return Stores(tmp_path / "store")

@@ -1,0 +1,1 @@
+"""The least that a new scheduler needs for `show` and `jobs`."""
