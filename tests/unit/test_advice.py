@@ -208,6 +208,6 @@ def test_the_manual_names_every_rule_and_figure():
 def test_each_gpu_is_set_against_the_median_of_all_the_others(count):
     levels = [95, 11, 60, 23, 71, 38, 47, 84][:count]
     summary = outcome_of([at(pct) for pct in levels]).summary
-    assert [gpu["others_util_pct"] for gpu in figures.gpu_figures(summary, 90, ())] == [
+    assert [gpu.get("others_util_pct") for gpu in figures.gpu_figures(summary, 90, ())] == [
         statistics.median(levels[:n] + levels[n + 1 :]) for n in range(count)
     ]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.findings import Finding, as_paragraph, findings, in_order
+from gpu_metrics.advice.findings import FiredRule, as_paragraph, findings, in_order
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.model.array import ArraySummary
@@ -19,7 +19,7 @@ def add_array_advice(
     if array["job"]["held_s"] < advice_after_s:
         array["advice_basis"] = "short"
         return
-    by_rule: dict[str, list[Finding]] = {rule.name: [] for rule in book.rules}
+    by_rule: dict[str, list[FiredRule]] = {rule.name: [] for rule in book.rules}
     bases: set[AdviceBasis] = {"none"} if len(tasks) < len(array["tasks"]) else set()
     for task in tasks:
         found, basis = findings(task, book, waived=_is_summed)
@@ -40,50 +40,51 @@ def _is_summed(condition: Condition) -> bool:
     return condition.figure.endswith("_s") and condition.is_lower_bound
 
 
-def _adds_up(found: list[Finding], array: ArraySummary, advice_after_s: float) -> bool:
+def _adds_up(found: list[FiredRule], array: ArraySummary, advice_after_s: float) -> bool:
     case = _typical(found).case
     summed = [(test, [finding.job for finding in found]) for test in case.job_conditions]
     summed += [(test, [finding.worst_gpu for finding in found]) for test in case.gpu_conditions]
     return (
         all(
-            test.holds(sum(figures.get(test.figure) or 0 for figures in of_tasks))
+            test.holds(sum(figures.numbers.get(test.figure, 0) for figures in of_tasks))
             for test, of_tasks in summed
             if _is_summed(test)
         )
-        and sum(finding.job["held_s"] for finding in found) >= advice_after_s
+        and sum(finding.job.numbers["held_s"] for finding in found) >= advice_after_s
         and (case.severity == "critical" or _share_pct(found, array) >= MIN_SHARE_PCT)
     )
 
 
-def _typical(found: list[Finding]) -> Finding:
+def _typical(found: list[FiredRule]) -> FiredRule:
     """The median task by length, among those with the commonest case and line to change."""
     alike = defaultdict(list)
     for finding in found:
         alike[finding.case.name, finding.advice["change"]].append(finding)
     commonest = max(alike.values(), key=len)
-    commonest.sort(key=lambda finding: finding.job["held_s"])
+    commonest.sort(key=lambda finding: finding.job.numbers["held_s"])
     return commonest[len(commonest) // 2]
 
 
-def _gpu_hours(found: list[Finding]) -> float:
-    return sum(finding.job["gpu_hours"] or 0 for finding in found)
+def _gpu_hours(found: list[FiredRule]) -> float:
+    return sum(finding.job.numbers.get("gpu_hours", 0) for finding in found)
 
 
-def _share_pct(found: list[Finding], array: ArraySummary) -> float:
+def _share_pct(found: list[FiredRule], array: ArraySummary) -> float:
     all_hours = array["totals"]["gpu_hours"]
     return min(100 * _gpu_hours(found) / all_hours, 100) if all_hours else 0
 
 
-def _for_all(found: list[Finding], array: ArraySummary) -> Finding:
+def _for_all(found: list[FiredRule], array: ArraySummary) -> FiredRule:
     typical = _typical(found)
     advice = typical.advice.copy()
-    task_count = len({finding.job["id"] for finding in found})
+    task_count = len({finding.job.texts["id"] for finding in found})
     of_all = f"{units.number(task_count)} of {units.count(array['task_count'], 'task')}"
     advice["headline"] = f"{advice['headline']}, in {of_all}"
     advice["evidence"] = (
         f"Those held {units.gpu_time(_gpu_hours(found))}, "
         f"{units.percent(_share_pct(found, array))} of the array's. "
-        f"The figures are those of {typical.job['id']}, a typical one. {advice['evidence'] or ''}"
+        f"The figures are those of {typical.job.texts['id']}, a typical one. "
+        f"{advice['evidence'] or ''}"
     ).strip()
     advice["text"] = as_paragraph(advice)
     return typical._replace(advice=advice)

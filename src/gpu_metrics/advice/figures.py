@@ -1,31 +1,20 @@
-"""The figures that rules may test and quote. One that nobody should be judged on is None."""
+"""The figures that rules may test and quote. One that nobody should be judged on is unknown."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import fmean, median
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from gpu_metrics.base import units
+from gpu_metrics.model.metrics import METRICS, Trust, numbers_in
 from gpu_metrics.model.summary import Gpu, JobSummary
 
-Figures = dict[str, Any]
+_Value = TypeVar("_Value")
 
-# On a shared GPU these are the whole card's.
-_OF_THE_CARD = (
-    *("power_max_w", "power_limit_w", "temp_max_c", "sm_clock_mean_mhz", "mem_clock_mean_mhz"),
-    *("throttled_s", "throttled_power_s", "throttled_thermal_s", "stalled_s"),
-)
-_OF_THE_JOB = (
-    *("util_mean_pct", "util_p5_pct", "util_p50_pct", "util_p95_pct", "mem_activity_mean_pct"),
-    *("idle_s", "idle_start_s", "idle_tail_s", "energy_j", "power_mean_w"),
-)
-_ACTIVITY = (
-    *("sm_active_pct", "sm_occupancy_pct", "tensor_active_pct", "dram_active_pct"),
-    *("pcie_mib_per_s", "nvlink_tx_mib_per_s", "nvlink_rx_mib_per_s"),
-)
-_MEMORY = ("mem_peak_mib", "mem_total_mib")
-_ERRORS = ("ecc_corrected", "ecc_uncorrected")
+_FIELDS_BY_TRUST = {
+    trust: tuple(metric.field for metric in METRICS if metric.rules is trust) for trust in Trust
+}
 _SHARES = {
     f"{name}_pct": f"{name}_s"
     for name in ("idle", "throttled", "throttled_power", "throttled_thermal", "stalled")
@@ -34,8 +23,8 @@ _PHASES = ("idle", "idle_start", "idle_tail", "idle_between")
 
 GPU_TEXTS = ("node", "name", "sharing", "errors")
 GPU_NUMBERS = (
-    *(*_OF_THE_JOB, *_ACTIVITY, *_OF_THE_CARD, *_MEMORY, *_ERRORS, *_SHARES),
-    *("mem_peak_pct", "serious_errors", "others_util_pct", "lead_points"),
+    *(metric.field for metric in METRICS if metric.rules),
+    *(*_SHARES, "mem_peak_pct", "serious_errors", "others_util_pct", "lead_points"),
 )
 JOB_TEXTS = (
     *("id", "name", "user", "account", "partition", "qos", "state", "scheduler"),
@@ -53,11 +42,22 @@ JOB_NUMBERS = (
 MATCH_NAMES = ("matched_count", "gpu_names", "node_names")
 
 
+class RuleFigures(NamedTuple):
+    """A job's or a GPU's. An unknown figure is absent."""
+
+    numbers: dict[str, float]
+    texts: dict[str, str]
+
+    def get(self, name: str) -> float | str | None:
+        return self.numbers.get(name, self.texts.get(name))
+
+
 def gpu_figures(
     summary: JobSummary, min_coverage_pct: float, serious_xids: tuple[str, ...]
-) -> list[Figures]:
+) -> list[RuleFigures]:
     gpus = [_gpu(gpu, summary, min_coverage_pct, serious_xids) for gpu in summary["gpus"]]
-    used = sorted(filter(_is_judged_on_its_level, gpus), key=lambda gpu: gpu["util_mean_pct"])
+    used = [gpu.numbers for gpu in gpus if _is_judged_on_its_level(gpu)]
+    used.sort(key=lambda gpu: gpu["util_mean_pct"])
     # Only the middle two or three decide the median of all but one.
     skipped = max(len(used) // 2 - 1, 0)
     middle = [gpu["util_mean_pct"] for gpu in used[skipped : len(used) - skipped]]
@@ -68,19 +68,27 @@ def gpu_figures(
     return gpus
 
 
-def job_figures(summary: JobSummary, gpus: list[Figures], min_coverage_pct: float) -> Figures:
+def job_figures(
+    summary: JobSummary, gpus: list[RuleFigures], min_coverage_pct: float
+) -> RuleFigures:
     job, totals = summary["job"], summary["totals"]
-    judged = [gpu for gpu in gpus if gpu["util_mean_pct"] is not None]
+    judged = [gpu for gpu in gpus if "util_mean_pct" in gpu.numbers]
     all_count = max(len(gpus), round((totals["gpus"] or 0) / _mean_fraction(summary)))
     all_judged = bool(judged) and len(judged) == all_count and not summary["nodes"]["missing"]
-    figures: Figures = dict.fromkeys((*JOB_TEXTS, *JOB_NUMBERS)) | {
-        **{name: job[name] for name in ("name", "user", "account", "partition", "qos")},
+    texts = {
         "id": job["display_id"],
+        "name": job["name"],
+        "user": job["user"],
+        "account": job["account"],
+        "partition": job["partition"],
+        "qos": job["qos"],
         "state": job["state"],
         "scheduler": job["scheduler"],
-        "interactive": _word(job["interactive"]),
+        "interactive": _word(bool(job["interactive"])),
         "running": _word(not summary["final"]),
         "all_judged": _word(all_judged),
+    }
+    numbers = {
         "held_s": job["held_s"],
         "time_limit_s": job["time_limit_s"],
         "gpu_count": all_count,
@@ -88,23 +96,24 @@ def job_figures(summary: JobSummary, gpus: list[Figures], min_coverage_pct: floa
         "gpu_hours": totals["gpu_hours"],
         **_host(summary, all_count),
     }
-    memories = [gpu for gpu in gpus if gpu["mem_peak_pct"] is not None]
+    memories = [gpu.numbers for gpu in gpus if "mem_peak_pct" in gpu.numbers]
     if memories and _percent(len(memories), all_count) >= min_coverage_pct:
-        figures["mem_peak_pct"] = max(gpu["mem_peak_pct"] for gpu in memories)
-        figures["mem_peak_mib"] = max(gpu["mem_peak_mib"] for gpu in memories)
-    judged_s = sum(gpu["measured_s"] for gpu in judged)
+        numbers["mem_peak_pct"] = max(gpu["mem_peak_pct"] for gpu in memories)
+        numbers["mem_peak_mib"] = max(gpu["mem_peak_mib"] for gpu in memories)
+    judged_s = sum(gpu.numbers["measured_s"] for gpu in judged)
     if judged and _percent(judged_s, all_count * job["held_s"]) >= min_coverage_pct:
-        figures |= _over_time(judged, job["held_s"], job["time_limit_s"])
-        figures["idle_gpu_hours"] = totals["idle_gpu_hours"]
+        numbers |= _over_time(judged, job["held_s"], job["time_limit_s"])
+        numbers["idle_gpu_hours"] = totals["idle_gpu_hours"]
     if all_judged:
-        figures |= _layout(judged)
+        numbers |= _layout(judged)
+        texts["used_uuids"] = _used_uuids(judged)
     if slots := job["slots"]:
-        used_count, cpus = figures["used_count"], figures["cpus"]
-        figures["slots"] = slots
-        figures["twice_cpus_per_slot"] = cpus and math.ceil(2 * cpus / slots)
+        used_count, cpus = numbers.get("used_count"), numbers.get("cpus")
+        numbers["slots"] = slots
+        numbers["twice_cpus_per_slot"] = cpus and math.ceil(2 * cpus / slots)
         if used_count and used_count % slots == 0:
-            figures["used_per_slot"] = used_count // slots
-    return figures
+            numbers["used_per_slot"] = used_count // slots
+    return RuleFigures(_known(numbers), _known(texts))
 
 
 def errors_of(gpu: Gpu, serious_xids: tuple[str, ...]) -> list[str]:
@@ -115,8 +124,7 @@ def errors_of(gpu: Gpu, serious_xids: tuple[str, ...]) -> list[str]:
 
 def _gpu(
     gpu: Gpu, summary: JobSummary, min_coverage_pct: float, serious_xids: tuple[str, ...]
-) -> Figures:
-    stored: Figures = dict(gpu)
+) -> RuleFigures:
     job = summary["job"]
     is_covered = gpu["measured_s"] > 0 and gpu["coverage_pct"] >= min_coverage_pct
     memory_s = gpu["measured_s"] if gpu["mem_measured_s"] is None else gpu["mem_measured_s"]
@@ -125,99 +133,107 @@ def _gpu(
     # While the job was suspended, the load may have been another job's.
     is_own_load = not job["suspended_s"]
     trusted = {
-        _OF_THE_JOB: is_covered and is_own_load,
-        _ACTIVITY: _percent(activity_s, job["held_s"]) >= min_coverage_pct and is_own_load,
-        _OF_THE_CARD: is_covered and is_own_load and is_whole_card,
-        _MEMORY: _percent(memory_s, job["held_s"]) >= min_coverage_pct and is_own_load,
-        _ERRORS: is_covered and is_whole_card,
+        Trust.LOAD: is_covered and is_own_load,
+        Trust.ACTIVITY: _percent(activity_s, job["held_s"]) >= min_coverage_pct and is_own_load,
+        Trust.CARD: is_covered and is_own_load and is_whole_card,
+        Trust.MEMORY: _percent(memory_s, job["held_s"]) >= min_coverage_pct and is_own_load,
+        Trust.ERRORS: is_covered and is_whole_card,
     }
-    figures: Figures = dict.fromkeys((*GPU_TEXTS, *GPU_NUMBERS))
-    figures |= {name: stored[name] for name in ("node", "name", "sharing", "uuid", "measured_s")}
-    figures |= {name: stored[name] for names, ok in trusted.items() if ok for name in names}
+    texts: dict[str, str] = _known(
+        {"node": gpu["node"], "name": gpu["name"], "sharing": gpu["sharing"], "uuid": gpu["uuid"]}
+    )
+    numbers = {"measured_s": gpu["measured_s"]}
+    for trust, is_trusted in trusted.items():
+        if is_trusted:
+            numbers |= numbers_in(gpu, _FIELDS_BY_TRUST[trust])
     if gpu["node"] in summary["nodes"]["partial"]:
-        figures["idle_tail_s"] = None
+        numbers.pop("idle_tail_s", None)
     for share, seconds in _SHARES.items():
-        if figures[seconds] is not None:
-            figures[share] = _percent(figures[seconds], gpu["measured_s"])
-    if figures["mem_peak_mib"] is not None and figures["mem_total_mib"]:
-        figures["mem_peak_pct"] = _percent(figures["mem_peak_mib"], figures["mem_total_mib"])
-    if trusted[_ERRORS] and (gpu["ecc_uncorrected"], gpu["xid_errors"]) != (None, None):
+        if seconds in numbers:
+            numbers[share] = _percent(numbers[seconds], gpu["measured_s"])
+    if "mem_peak_mib" in numbers and numbers.get("mem_total_mib"):
+        numbers["mem_peak_pct"] = _percent(numbers["mem_peak_mib"], numbers["mem_total_mib"])
+    if trusted[Trust.ERRORS] and (gpu["ecc_uncorrected"], gpu["xid_errors"]) != (None, None):
         xid_count = sum((gpu["xid_errors"] or {}).get(code, 0) for code in serious_xids)
-        figures["serious_errors"] = (gpu["ecc_uncorrected"] or 0) + xid_count
-        figures["errors"] = ", ".join(errors_of(gpu, serious_xids)) or "none"
-    return figures
+        numbers["serious_errors"] = (gpu["ecc_uncorrected"] or 0) + xid_count
+        texts["errors"] = ", ".join(errors_of(gpu, serious_xids)) or "none"
+    return RuleFigures(numbers, texts)
 
 
-def _is_used(gpu: Figures) -> bool:
-    if gpu["util_mean_pct"] is None:
+def _is_used(gpu: RuleFigures) -> bool:
+    if "util_mean_pct" not in gpu.numbers:
         return False
-    return bool(gpu["util_mean_pct"] >= 1 or (gpu["idle_pct"] or 0) < 99.9)
+    return gpu.numbers["util_mean_pct"] >= 1 or gpu.numbers.get("idle_pct", 0) < 99.9
 
 
-def _is_judged_on_its_level(gpu: Figures) -> bool:
+def _is_judged_on_its_level(gpu: RuleFigures) -> bool:
     """A shard's utilization is of the whole card, and low for a job that uses all its share."""
-    return _is_used(gpu) and gpu["sharing"] in ("none", "mig")
+    return _is_used(gpu) and gpu.texts["sharing"] in ("none", "mig")
 
 
-def _over_time(judged: list[Figures], held_s: float, time_limit_s: float | None) -> Figures:
+def _over_time(
+    judged: list[RuleFigures], held_s: float, time_limit_s: float | None
+) -> dict[str, float | None]:
     """The job counts as idle only as long as its busiest GPU was."""
     used = list(filter(_is_used, judged))
-    figures: Figures = {
-        "util_mean_pct": fmean(gpu["util_mean_pct"] for gpu in judged),
+    numbers = {
+        "util_mean_pct": fmean(gpu.numbers["util_mean_pct"] for gpu in judged),
         "active_util_pct": (
-            fmean(map(_active_util_pct, used))
+            fmean(_active_util_pct(gpu.numbers) for gpu in used)
             if used and all(map(_is_judged_on_its_level, used))
             else None
         ),
-        "idle_s": _least(gpu["idle_s"] for gpu in judged),
-        "idle_start_s": _least(gpu["idle_start_s"] for gpu in used),
-        "idle_tail_s": _least(gpu["idle_tail_s"] for gpu in used),
-        "idle_between_s": _least(map(_idle_between_s, used)),
+        "idle_s": _least(gpu.numbers.get("idle_s") for gpu in judged),
+        "idle_start_s": _least(gpu.numbers.get("idle_start_s") for gpu in used),
+        "idle_tail_s": _least(gpu.numbers.get("idle_tail_s") for gpu in used),
+        "idle_between_s": _least(_idle_between_s(gpu.numbers) for gpu in used),
     }
     for phase in _PHASES:
-        if figures[f"{phase}_s"] is not None:
-            figures[f"{phase}_pct"] = _percent(figures[f"{phase}_s"], held_s)
-    # Half as long again as it was in use, in half hours. Of no use unless that is a cut.
-    minutes = 30 * max(math.ceil(1.5 * (held_s - (figures["idle_s"] or 0)) / 1800), 1)
+        if (phase_s := numbers[f"{phase}_s"]) is not None:
+            numbers[f"{phase}_pct"] = _percent(phase_s, held_s)
+    # The time in use times 1.5, rounded up to half hours. Of no use unless that is a cut.
+    minutes = 30 * max(math.ceil(1.5 * (held_s - (numbers["idle_s"] or 0)) / 1800), 1)
     if minutes * 60 < min(time_limit_s or math.inf, held_s):
-        figures["enough_minutes"] = minutes
-    return figures
+        numbers["enough_minutes"] = minutes
+    return numbers
 
 
-def _active_util_pct(gpu: Figures) -> float:
+def _active_util_pct(gpu: dict[str, float]) -> float:
     """Without the idle start and tail, which have rules of their own."""
-    active_s = gpu["measured_s"] - (gpu["idle_start_s"] or 0) - (gpu["idle_tail_s"] or 0)
-    util_pct: float = gpu["util_mean_pct"]
+    active_s = gpu["measured_s"] - gpu.get("idle_start_s", 0) - gpu.get("idle_tail_s", 0)
+    util_pct = gpu["util_mean_pct"]
     return min(util_pct * gpu["measured_s"] / active_s, 100) if active_s > 1 else util_pct
 
 
-def _idle_between_s(gpu: Figures) -> float | None:
-    if None in (gpu["idle_s"], gpu["idle_start_s"], gpu["idle_tail_s"]):
+def _idle_between_s(gpu: dict[str, float]) -> float | None:
+    if not gpu.keys() >= {"idle_s", "idle_start_s", "idle_tail_s"}:
         return None
-    return float(max(gpu["idle_s"] - gpu["idle_start_s"] - gpu["idle_tail_s"], 0))
+    return max(gpu["idle_s"] - gpu["idle_start_s"] - gpu["idle_tail_s"], 0)
 
 
-def _layout(gpus: list[Figures]) -> Figures:
+def _layout(gpus: list[RuleFigures]) -> dict[str, float | None]:
     used = list(filter(_is_used, gpus))
-    used_by_node = Counter(gpu["node"] for gpu in used)
+    used_by_node = Counter(gpu.texts["node"] for gpu in used)
     counts = set(used_by_node.values())
     # A slice or shard is asked for by another name than a card.
-    are_cards = all(gpu["sharing"] == "none" for gpu in gpus)
+    are_cards = all(gpu.texts["sharing"] == "none" for gpu in gpus)
     return {
         "used_count": len(used) if are_cards or not used else None,
         "used_per_node": counts.pop() if are_cards and len(counts) == 1 else None,
         "used_node_count": len(used_by_node),
-        "unused_node_count": len({gpu["node"] for gpu in gpus}) - len(used_by_node),
-        "used_uuids": (
-            ",".join(units.short_uuid(gpu["uuid"]) for gpu in used)
-            # Our names for AMD GPUs mean nothing to their runtime.
-            if used and not any(gpu["uuid"].startswith("AMD-") for gpu in used)
-            else None
-        ),
+        "unused_node_count": len({gpu.texts["node"] for gpu in gpus}) - len(used_by_node),
     }
 
 
-def _host(summary: JobSummary, gpu_count: int) -> Figures:
+def _used_uuids(gpus: list[RuleFigures]) -> str | None:
+    uuids = [gpu.texts.get("uuid", "") for gpu in gpus if _is_used(gpu)]
+    # Our names for AMD GPUs mean nothing to their runtime.
+    if not uuids or any(uuid.startswith("AMD-") for uuid in uuids):
+        return None
+    return ",".join(map(units.short_uuid, uuids))
+
+
+def _host(summary: JobSummary, gpu_count: int) -> dict[str, float | None]:
     host = summary["host"]
     if not host or not host["cpus"] or not gpu_count:
         return {}
@@ -245,5 +261,9 @@ def _percent(share: float, whole: float) -> float:
     return round(100 * share / whole, 3) if whole else 0.0
 
 
-def _word(flag: bool | None) -> str:
+def _known(figures: Mapping[str, _Value | None]) -> dict[str, _Value]:
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _word(flag: bool) -> str:
     return "yes" if flag else "no"

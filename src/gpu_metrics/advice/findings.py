@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.figures import Figures, gpu_figures, job_figures
+from gpu_metrics.advice.figures import RuleFigures, gpu_figures, job_figures
 from gpu_metrics.advice.rule_reader import PLACEHOLDER
 from gpu_metrics.advice.rules import Case, Rule, RuleBook
 from gpu_metrics.base import units
@@ -22,46 +22,50 @@ _BY_UNIT: dict[str, Callable[[float], str]] = {
 }
 
 
-class Finding(NamedTuple):
+class FiredRule(NamedTuple):
     rule: Rule
     case: Case
     advice: Advice
-    job: Figures
-    worst_gpu: Figures
+    job: RuleFigures
+    worst_gpu: RuleFigures
 
 
 def findings(
     summary: JobSummary, book: RuleBook, waived: Callable[[Condition], bool] = lambda _: False
-) -> tuple[list[Finding], AdviceBasis]:
+) -> tuple[list[FiredRule], AdviceBasis]:
     """A waived condition asks only that its figure be known and above zero."""
     gpus = gpu_figures(summary, book.min_coverage_pct, book.serious_xids)
     job = job_figures(summary, gpus, book.min_coverage_pct)
 
-    def meets(figures: Figures, conditions: list[Condition]) -> bool:
+    def meets(figures: RuleFigures, conditions: list[Condition]) -> bool:
         return all(
-            figures[test.figure] if waived(test) else test.holds(figures[test.figure])
+            figures.get(test.figure) if waived(test) else test.holds(figures.get(test.figure))
             for test in conditions
         )
 
-    def first_finding(rule: Rule) -> Finding | None:
+    def first_finding(rule: Rule) -> FiredRule | None:
         for case in rule.cases:
             if not meets(job, case.job_conditions):
                 continue
             tests = case.gpu_conditions
             matched = [gpu for gpu in gpus if tests and meets(gpu, tests)]
             if tests and not isinstance(tests[0].bound, tuple):
-                matched.sort(key=lambda gpu: gpu[tests[0].figure], reverse=tests[0].is_lower_bound)
+                matched.sort(
+                    key=lambda gpu: gpu.numbers[tests[0].figure], reverse=tests[0].is_lower_bound
+                )
             if (matched or not tests) and (advice := _worded(rule, case, job, matched)):
-                return Finding(rule, case, advice, job, matched[0] if matched else {})
+                return FiredRule(
+                    rule, case, advice, job, matched[0] if matched else RuleFigures({}, {})
+                )
         return None
 
     found = [finding for rule in book.rules if (finding := first_finding(rule))]
-    if job["all_judged"] == "yes":
+    if job.texts["all_judged"] == "yes":
         return found, "all"
-    return found, "some" if any(gpu["util_mean_pct"] is not None for gpu in gpus) else "none"
+    return found, "some" if any("util_mean_pct" in gpu.numbers for gpu in gpus) else "none"
 
 
-def in_order(found: list[Finding]) -> list[Advice]:
+def in_order(found: list[FiredRule]) -> list[Advice]:
     """The gravest first, without those that give way to another."""
     fired = {finding.rule.name for finding in found}
     advice = [finding.advice for finding in found if fired.isdisjoint(finding.rule.unless)]
@@ -74,19 +78,22 @@ def as_paragraph(advice: Advice) -> str:
     return " ".join(filter(None, pieces))
 
 
-def _worded(rule: Rule, case: Case, job: Figures, matched: list[Figures]) -> Advice | None:
+def _worded(rule: Rule, case: Case, job: RuleFigures, matched: list[RuleFigures]) -> Advice | None:
     """None if the wording quotes a figure that is unknown."""
-    figures = dict(job)
+    figures: dict[str, float | str] = {**job.numbers, **job.texts}
     if matched:
-        figures |= {f"gpu.{name}": value for name, value in matched[0].items()}
+        for known in matched[0]:
+            figures |= {f"gpu.{name}": value for name, value in known.items()}
         figures["matched_count"] = len(matched)
-        figures["gpu_names"] = units.gpu_names([(gpu["node"], gpu["uuid"]) for gpu in matched])
-        nodes = list(dict.fromkeys(gpu["node"] for gpu in matched))
+        places = [(gpu.texts["node"], gpu.texts.get("uuid")) for gpu in matched]
+        figures["gpu_names"] = units.gpu_names(places)
+        nodes = list(dict.fromkeys(node for node, _ in places))
         # Nobody should be told to keep away from half the cluster.
-        figures["node_names"] = ",".join(nodes) if len(nodes) <= 8 else None
+        if len(nodes) <= 8:
+            figures["node_names"] = ",".join(nodes)
 
     def filled(text: str, show: Callable[[str, float | str], str] = _in_prose) -> str | None:
-        if any(figures[name] is None for name in PLACEHOLDER.findall(text)):
+        if any(name not in figures for name in PLACEHOLDER.findall(text)):
             return None
         return PLACEHOLDER.sub(lambda found: show(found[1], figures[found[1]]), text)
 
@@ -100,7 +107,8 @@ def _worded(rule: Rule, case: Case, job: Figures, matched: list[Figures]) -> Adv
         headline=headline,
         evidence=evidence or None,
         remedy=remedy or None,
-        change=filled(case.change_by_scheduler.get(job["scheduler"], ""), _in_command) or None,
+        change=filled(case.change_by_scheduler.get(job.texts["scheduler"], ""), _in_command)
+        or None,
         link=case.link,
     )
     advice["text"] = as_paragraph(advice)

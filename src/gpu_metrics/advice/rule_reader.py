@@ -25,7 +25,6 @@ PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _TOP_KEYS = ("schema", "min_coverage_pct", "link", "interactive", "stall", "serious_xids", "rules")
 _WORDING = ("severity", "headline", "evidence", "remedy", "change", "link")
 _CASE_KEYS = ("enabled", "gpus", "job", *_WORDING)
-_SCHEDULERS = ("slurm", "flux", "standalone")
 _JOB_NAMES = (*figures.JOB_NUMBERS, *figures.JOB_TEXTS)
 _GPU_NAMES = (*figures.GPU_NUMBERS, *figures.GPU_TEXTS)
 
@@ -46,6 +45,7 @@ def checked_site_rules(settings: Settings) -> RuleBook:
 
 def read_rules(site_file: Path | None) -> RuleBook:
     top = yaml_tree.read(BUILT_IN.read_bytes(), BUILT_IN)
+    schedulers = _schedulers_in(_mapping(top, "rules"))
     if site_file:
         site = yaml_tree.read(site_file.read_bytes(), site_file)
         _let_site_wording_win(top, site)
@@ -62,13 +62,27 @@ def read_rules(site_file: Path | None) -> RuleBook:
     if not all(code.isdecimal() for code in _words(top, "serious_xids")):
         raise _bad(top, "serious_xids", "a list of numbers")
     return RuleBook(
-        rules=[_rule(name, rules, _text(top, "link")) for name in rules if _is_on(rules, name)],
+        rules=[
+            _rule(name, rules, _text(top, "link"), schedulers)
+            for name in rules
+            if _is_on(rules, name)
+        ],
         min_coverage_pct=min_coverage_pct,
         interactive_names=_words(interactive, "names"),
         interactive_partitions=_words(interactive, "partitions"),
         stall=_conditions(_mapping(top, "stall"), STALL_FIGURES, texts=()),
         serious_xids=_words(top, "serious_xids"),
     )
+
+
+def _schedulers_in(rules: Mapping) -> list[str]:
+    """Those that some rule has a line to change for."""
+    names: list[str] = []
+    for rule in (_mapping(rules, name) for name in rules):
+        cases = _mapping(rule, "cases")
+        for case in (rule, *(_mapping(cases, name) for name in cases)):
+            names += map(str, _mapping(case, "change"))
+    return list(dict.fromkeys(names))
 
 
 def _let_site_wording_win(built_in: Mapping, site: Mapping) -> None:
@@ -95,7 +109,7 @@ def _merged(base: Mapping, over: Mapping, *, new_first: bool = False) -> Mapping
     return merged
 
 
-def _rule(name: Word, rules: Mapping, site_link: str) -> Rule:
+def _rule(name: Word, rules: Mapping, site_link: str, schedulers: list[str]) -> Rule:
     rule = _mapping(rules, name)
     _allow_only(rule, (*_CASE_KEYS, "unless", "cases"), "key")
     for other in _words(rule, "unless"):
@@ -111,12 +125,13 @@ def _rule(name: Word, rules: Mapping, site_link: str) -> Rule:
         name=str(name),
         unless=_words(rule, "unless"),
         cases=[
-            _case(*case, site_link) for case in (whole_cases if cases else {name: rule}).items()
+            _case(*case, site_link, schedulers)
+            for case in (whole_cases if cases else {name: rule}).items()
         ],
     )
 
 
-def _case(name: Word, case: Mapping, site_link: str) -> Case:
+def _case(name: Word, case: Mapping, site_link: str, schedulers: list[str]) -> Case:
     on_gpus = _conditions(_mapping(case, "gpus"), _GPU_NAMES, figures.GPU_TEXTS)
     on_job = _conditions(_mapping(case, "job"), _JOB_NAMES, figures.JOB_TEXTS)
     if not _text(case, "headline") or not (on_gpus or on_job):
@@ -125,7 +140,7 @@ def _case(name: Word, case: Mapping, site_link: str) -> Case:
     if severity not in get_args(Severity):
         raise _bad(case, "severity", "info, warning or critical")
     changes = _mapping(case, "change")
-    _allow_only(changes, _SCHEDULERS, "scheduler")
+    _allow_only(changes, schedulers, "scheduler")
     of_gpus = (*figures.MATCH_NAMES, *(f"gpu.{figure}" for figure in _GPU_NAMES))
     quotable = (*_JOB_NAMES, *(of_gpus if on_gpus else ()))
     return Case(

@@ -107,5 +107,6 @@ class NodePart(TypedDict):
     updated_at: float
     clock_step_s: float | None  # how far the wall clock jumped; the times here ignore that
     outlived_job: bool | None  # no Epilog stopped the sampler
+    overran_s: float | None  # by how long, once the figures have been cut or a note says so
     gpus: list[GpuPart]
     notes: list[str]

@@ -1,73 +1,23 @@
 """Turns a GPU's running totals into the figures of a part, with a reason for each null."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple, cast, get_args
+from collections.abc import Mapping
+from typing import NamedTuple, cast
 
-from gpu_metrics.devices.gpu import Count, GpuReader, Level, Peak, Quantity
+from gpu_metrics.devices.gpu import GpuReader
+from gpu_metrics.model import metrics
 from gpu_metrics.model.allocation import HeldGpu
+from gpu_metrics.model.metrics import METRICS, OnShared, Quantity
 from gpu_metrics.model.part import GpuFigures, GpuPart
 from gpu_metrics.sampler.share import JobShare
 from gpu_metrics.sampler.totals import GpuTotals, Integral
 
-_ACTIVITIES: tuple[Level, ...] = (
-    *("sm_active_pct", "sm_occupancy_pct", "tensor_active_pct", "dram_active_pct"),
-    *("pcie_mib_per_s", "pcie_tx_mib_per_s", "pcie_rx_mib_per_s"),
-    *("nvlink_tx_mib_per_s", "nvlink_rx_mib_per_s"),
-)
-_MEANS: dict[str, Level] = {
-    "util_mean_pct": "util_pct",
-    "mem_activity_mean_pct": "mem_activity_pct",
-    "power_mean_w": "power_w",
-    "sm_clock_mean_mhz": "sm_clock_mhz",
-    "mem_clock_mean_mhz": "mem_clock_mhz",
-    **{level: level for level in _ACTIVITIES},
-}
-_INTEGRALS: dict[str, Level] = {
-    "energy_j": "power_w",
-    "throttled_s": "throttled",
-    "throttled_power_s": "throttled_power",
-    "throttled_thermal_s": "throttled_thermal",
-}
-_PERCENTILES = {"util_p5_pct": 5, "util_p50_pct": 50, "util_p95_pct": 95}
-_IDLE_TIMES = ("idle_s", "idle_start_s", "idle_tail_s")
-_FROM_LEVELS: dict[str, Level] = {
-    **_MEANS,
-    **_INTEGRALS,
-    **dict.fromkeys((*_PERCENTILES, *_IDLE_TIMES), "util_pct"),
-    "mem_measured_s": "mem_used_mib",
-    "activity_measured_s": "sm_active_pct",
-}
-_PEAKS, _COUNTS = get_args(Peak), get_args(Count)
-_OF_CARD = ("util_mean_pct", "sm_active_pct", "mem_activity_mean_pct", "mem_peak_mib", "energy_j")
-# The driver has these for a whole card only.
-_NOT_OF_A_SLICE = ("energy_j", "power_mean_w", "power_max_w", "nvlink_tx_bytes", "nvlink_rx_bytes")
-# On a shared GPU, the job's part of the first is worked out. That of the second cannot be.
-_DIVIDED = (
-    *("util_mean_pct", *_PERCENTILES, *_IDLE_TIMES),
-    *("mem_peak_mib", "mem_measured_s", "energy_j", "power_mean_w"),
-)
-_UNDIVIDED = (
-    *(*_ACTIVITIES, "activity_measured_s", "mem_activity_mean_pct"),
-    *("power_max_w", "nvlink_tx_bytes", "nvlink_rx_bytes"),
-)
+_UNDIVIDED = "the GPU is shared, and this job's own part is not known"
 
 
-class _Figures(NamedTuple):
-    values: dict[str, Any]
-    unavailable: dict[str, str]
-    estimated: dict[str, str]
-
-    def take(self, field: str, source: "_Figures", source_field: str) -> None:
-        for own, theirs in zip(self, source, strict=True):
-            if source_field in theirs:
-                own[field] = theirs[source_field]
-            else:
-                own.pop(field, None)
-
-    def withhold(self, fields: Iterable[str], reason: str) -> None:
-        for field in fields:
-            self.values[field], self.unavailable[field] = None, reason
-            self.estimated.pop(field, None)
+class Figure(NamedTuple):
+    value: float | dict[str, int] | None
+    why_unknown: str | None = None
+    estimated_by: str | None = None
 
 
 def gpu_part(
@@ -83,43 +33,35 @@ def gpu_part(
     """
     problems = gpu.problems if gpu else {}
     figures = figures_of(totals, readings_s, problems, held["problem"] or "not measured")
-    if gpu:
-        figures.estimated.update(gpu.caveats.items())
-    for field in _OF_CARD:
-        figures.take(f"device_{field}", figures, field)
-
+    for metric in METRICS:
+        if gpu and isinstance(metric.source, metrics.Highest):
+            caveat = gpu.caveats.get(metric.source.quantity)
+            figures[metric.field] = figures[metric.field]._replace(estimated_by=caveat)
+    for metric in METRICS:
+        if isinstance(metric.source, metrics.WholeCard):
+            figures[metric.field] = figures[metric.source.field]
     if share:
         totals = share.totals
-        memory_problem = share.problems.get("mem_used_mib", "not measured")
-        own = figures_of(
-            totals, readings_s, problems | share.problems | {"mem_peak_mib": memory_problem}
-        )
-        for field in _DIVIDED:
-            figures.take(field, own, field)
-        if "mem_used_mib" in share.problems and figures.values["mem_peak_mib"] is not None:
-            figures.estimated["mem_peak_mib"] = f"too low, perhaps: at times {memory_problem}"
-        figures.withhold(_UNDIVIDED, "the GPU is shared, and this job's own part is not known")
+        figures |= _jobs_share(share, readings_s, problems)
+
     timeline = totals.timeline.export() if gpu else None
     is_slice = (held["uuid"] or "").startswith("MIG-")
     if is_slice and timeline:
-        figures.withhold(_NOT_OF_A_SLICE, "a MIG slice has none apart from its card's")
-        of_card = [f"device_{field}" for field in _OF_CARD if field != "energy_j"]
-        figures.withhold(of_card, "a card that is split by MIG is read slice by slice")
+        for metric in METRICS:
+            if metric.why_not_on_slice:
+                figures[metric.field] = Figure(None, metric.why_not_on_slice)
         timeline["power_w"] = [None] * len(timeline["power_w"])
 
-    whole = {
+    rest = {
         "uuid": held["uuid"],
         "name": gpu.name if gpu else None,
         "sharing": "mig" if is_slice and held["sharing"] == "none" else held["sharing"],
         "fraction": round(held["fraction"] * ((gpu and gpu.mig_fraction) or 1), 6),
         "measured_s": round(totals.levels["util_pct"].covered_s, 3),
-        **figures.values,
         "rejected_readings": gpu.rejected_readings if gpu else 0,
-        "unavailable": figures.unavailable,
-        "estimated": figures.estimated,
     }
     return GpuPart(
-        figures=cast(GpuFigures, whole),
+        figures=as_stored(figures, rest),
         timeline=timeline,
         processes=[],
         first_reading_s=round(readings_s[0], 4) if gpu else None,
@@ -127,53 +69,91 @@ def gpu_part(
     )
 
 
+def as_stored(figures: Mapping[str, Figure], rest: Mapping[str, object]) -> GpuFigures:
+    """`rest` has the fields that are not made from readings."""
+    stored = {
+        **rest,
+        **{field: figure.value for field, figure in figures.items()},
+        "unavailable": {field: f.why_unknown for field, f in figures.items() if f.why_unknown},
+        "estimated": {field: f.estimated_by for field, f in figures.items() if f.estimated_by},
+    }
+    # A test holds the table to the fields and types of GpuFigures.
+    return cast(GpuFigures, stored)
+
+
 def figures_of(
     totals: GpuTotals,
     readings_s: tuple[float, float],
-    problems: dict[Quantity, str],
+    problems: Mapping[Quantity, str],
     otherwise: str = "not measured",
-) -> _Figures:
-    values, estimated = _from_levels(totals, *readings_s)
-    values |= {peak: _rounded(totals.peaks.get(peak)) for peak in _PEAKS}
-    values |= {count: totals.counts.get(count) for count in _COUNTS}
-    values["xid_errors"] = None if totals.xids is None else dict(totals.xids)
-    unavailable = {
-        field: problems.get(cast(Quantity, _FROM_LEVELS.get(field, field)), otherwise)
-        for field, value in values.items()
-        if value is None
+) -> dict[str, Figure]:
+    """One for each metric that is made from readings."""
+    figures = {}
+    for metric in METRICS:
+        if isinstance(reduction := metric.source, metrics.Reduction):
+            figure = _reduced(reduction, totals, readings_s)
+            if figure.value is None:
+                figure = Figure(None, problems.get(reduction.quantity, otherwise))
+            figures[metric.field] = figure
+    return figures
+
+
+def _jobs_share(
+    share: JobShare, readings_s: tuple[float, float], card_problems: dict[Quantity, str]
+) -> dict[str, Figure]:
+    """The figures that are not the card's on a shared GPU."""
+    memory_problem = share.problems.get("mem_used_mib")
+    problems = card_problems | share.problems
+    problems["mem_peak_mib"] = memory_problem or "not measured"
+    own = figures_of(share.totals, readings_s, problems)
+    if memory_problem and (peak_mib := own["mem_peak_mib"].value) is not None:
+        caveat = f"too low, perhaps: at times {memory_problem}"
+        own["mem_peak_mib"] = Figure(peak_mib, estimated_by=caveat)
+    return {
+        row.field: own[row.field] if row.on_shared is OnShared.DIVIDED else Figure(None, _UNDIVIDED)
+        for row in METRICS
+        if row.on_shared is not OnShared.KEPT
     }
-    return _Figures(values, unavailable, estimated)
 
 
-def _from_levels(
-    totals: GpuTotals, first_s: float, last_s: float
-) -> tuple[dict[str, Any], dict[str, str]]:
-    values: dict[str, Any] = dict.fromkeys(_FROM_LEVELS)
-    idle = totals.idle
-    idle_times_s = dict(
-        zip(_IDLE_TIMES, (idle.idle_s(), idle.start_s(), idle.tail_s(last_s)), strict=True)
-    )
-    estimated = {}
-    for field, level in _FROM_LEVELS.items():
-        integral = totals.levels[level]
-        if not integral.covered_s:
-            continue
-        if field == "power_mean_w":
-            # The last step's energy comes late, for time that the reading before has counted.
-            values[field] = _rounded(integral.total / min(integral.covered_s, last_s - first_s))
-        elif field in _MEANS:
-            values[field] = _rounded(integral.total / integral.covered_s)
-        elif field in _INTEGRALS:
-            values[field] = _rounded(integral.total)
-        elif field in _PERCENTILES:
-            values[field] = totals.util_percentile(_PERCENTILES[field])
-        elif field in _IDLE_TIMES:
-            values[field] = _rounded(idle_times_s[field])
-        else:
-            values[field] = _rounded(integral.covered_s)
-        if integral.estimated_s and values[field] is not None:
-            estimated[field] = _methods(integral)
-    return values, estimated
+def _reduced(
+    reduction: metrics.Reduction, totals: GpuTotals, readings_s: tuple[float, float]
+) -> Figure:
+    match reduction:
+        case metrics.Highest():
+            return Figure(_rounded(totals.peaks.get(reduction.quantity)))
+        case metrics.Increase():
+            return Figure(totals.counts.get(reduction.quantity))
+        case metrics.CountByCode():
+            return Figure(None if totals.xids is None else dict(totals.xids))
+    integral = totals.levels[reduction.quantity]
+    if not integral.covered_s:
+        return Figure(None)
+    value = _of_level(reduction, totals, *readings_s)
+    return Figure(_rounded(value), estimated_by=_methods(integral) or None)
+
+
+def _of_level(
+    reduction: metrics.OfLevel, totals: GpuTotals, first_s: float, last_s: float
+) -> float | None:
+    integral, idle = totals.levels[reduction.quantity], totals.idle
+    match reduction:
+        case metrics.Mean():
+            limit_s = last_s - first_s if reduction.within_readings else integral.covered_s
+            return integral.total / min(integral.covered_s, limit_s)
+        case metrics.Integrated():
+            return integral.total
+        case metrics.TimeKnown():
+            return integral.covered_s
+        case metrics.Percentile():
+            return totals.util_percentile(reduction.percent)
+        case metrics.IdleTime():
+            by_phase_s = {
+                "all": idle.idle_s(),
+                "start": idle.start_s(),
+                "tail": idle.tail_s(last_s),
+            }
+            return by_phase_s[reduction.phase]
 
 
 def _methods(integral: Integral) -> str:

@@ -98,6 +98,7 @@ class NodeRecorder:
             updated_at=self._measured_from + self._last_reading_s,
             clock_step_s=self._clock_step_s,
             outlived_job=None,
+            overran_s=None,
             gpus=[recorder.part() for recorder in recorders],
             notes=notes,
         )
