@@ -1,19 +1,18 @@
 import shlex
-import shutil
 import sys
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import click
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted
-from gpu_metrics.admin.doctor.flux import check_flux, check_flux_if_installed
 from gpu_metrics.admin.doctor.gpu_checks import Gpus
+from gpu_metrics.admin.doctor.result import CheckResult, failed
+from gpu_metrics.admin.doctor.schedulers import (
+    TrialJob,
+    check_node,
+    check_schedulers,
+    schedulers_with,
+)
 from gpu_metrics.admin.doctor.site_checks import check_config
-from gpu_metrics.admin.doctor.slurm.checks import check_slurm
-from gpu_metrics.admin.doctor.slurm.node_checks import check_node
-from gpu_metrics.admin.doctor.slurm.trial_job import check_with_job
-from gpu_metrics.admin.install.slurm.site import use_installed_slurm
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import positive_duration
@@ -21,19 +20,15 @@ from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
 from gpu_metrics.report.render import as_json
+from gpu_metrics.schedulers import registry
 
 DEFAULT_WAIT_S = 300
 # Any other fault may be on every node at once, and harms no job.
 _FAIL_A_NODE = ("driver", "gpu")
 
 
-class Trial(NamedTuple):
-    sbatch_options: list[str]
-    wait_s: float
-
-
 @click.command()
-@click.argument("scheduler", required=False, type=click.Choice(["slurm", "flux"]))
+@click.argument("scheduler", required=False, type=click.Choice(schedulers_with("checks")))
 @click.option(
     "--node",
     "is_node_check",
@@ -50,7 +45,7 @@ class Trial(NamedTuple):
     "--job",
     "runs_job",
     is_flag=True,
-    help="Also submit a short Slurm job with one GPU, and follow it to its summary and token.",
+    help="Also submit a short job with one GPU, and follow it to its summary and token.",
 )
 @click.option(
     "--sbatch",
@@ -83,25 +78,26 @@ def doctor(
         raise click.UsageError("--node is kept short: leave out --hardware and --job.")
     if (sbatch_text or wait_s) and not runs_job:
         raise click.UsageError("--sbatch and --wait go with --job.")
-    if runs_job and scheduler == "flux":
-        raise click.UsageError("--job is for Slurm.")
+    if runs_job and scheduler not in (None, *schedulers_with("trial_job")):
+        titles = (registry.named(name).title for name in schedulers_with("trial_job"))
+        raise click.UsageError(f"--job is for {' and '.join(titles)}.")
     try:
-        trial = Trial(shlex.split(sbatch_text), wait_s or DEFAULT_WAIT_S) if runs_job else None
+        trial = TrialJob(shlex.split(sbatch_text), wait_s or DEFAULT_WAIT_S) if runs_job else None
     except ValueError as error:
         raise click.UsageError(f"--sbatch: {error}.") from None
-    use_installed_slurm()
-    gpus, findings = Gpus(), []
-    for finding in _findings(scheduler, gpus, is_node_check, hardware, trial):
-        if is_node_check and finding.status == "fail" and finding.check not in _FAIL_A_NODE:
-            finding = finding._replace(status="note")
-        findings.append(finding)
+    registry.use_installed()
+    gpus, results = Gpus(), []
+    for result in _results(scheduler, gpus, is_node_check, hardware, trial):
+        if is_node_check and result.status == "fail" and result.check not in _FAIL_A_NODE:
+            result = result._replace(status="note")
+        results.append(result)
         if form == "text":
-            click.echo(printable(f"{finding.status:<5} {finding.check}: {finding.text}"))
-            if finding.remedy:
-                click.echo(printable(f"      {finding.remedy}"))
-    is_well = all(finding.status != "fail" for finding in findings)
+            click.echo(printable(f"{result.status:<5} {result.check}: {result.text}"))
+            if result.remedy:
+                click.echo(printable(f"      {result.remedy}"))
+    is_well = all(result.status != "fail" for result in results)
     if form == "json":
-        listed = [finding._asdict() for finding in findings]
+        listed = [result._asdict() for result in results]
         document = {
             "schema": formats.DOCTOR_REPORT.version,
             "ok": is_well,
@@ -112,9 +108,9 @@ def doctor(
     sys.exit(not is_well)
 
 
-def _findings(
-    named: str | None, gpus: Gpus, is_node_check: bool, hardware: bool, trial: Trial | None
-) -> Iterator[Finding]:
+def _results(
+    named: str | None, gpus: Gpus, is_node_check: bool, hardware: bool, trial: TrialJob | None
+) -> Iterator[CheckResult]:
     settings: Settings | None = None
     try:
         settings = load_settings()
@@ -128,23 +124,4 @@ def _findings(
     yield from gpus.check_figures()
     if hardware:
         yield from gpus.check_hardware((settings or Settings()).interval_s)
-    has_slurm = named == "slurm" or bool(trial or (not named and shutil.which("scontrol")))
-    if has_slurm and settings:
-        yield from _slurm_findings(settings, bool(gpus.cards or gpus.amd_uuids), trial)
-    if named == "flux":
-        yield from check_flux()
-    elif not named and shutil.which("flux"):
-        # At a Slurm site it may be there for users' workflows, or be another program of that name.
-        yield from check_flux_if_installed() if has_slurm else check_flux()
-
-
-def _slurm_findings(settings: Settings, has_gpus: bool, trial: Trial | None) -> Iterator[Finding]:
-    is_proved = False
-    if trial:
-        for finding in check_with_job(settings, *trial):
-            is_proved = finding.status != "fail"
-            yield finding
-    for finding in check_slurm(settings, has_gpus=has_gpus):
-        if is_proved and (finding.check, finding.status) == ("jobs", "fail"):
-            finding = noted("jobs", finding.text, "Those came before the job that has just passed.")
-        yield finding
+    yield from check_schedulers(named, settings, trial, has_gpus=bool(gpus.cards))

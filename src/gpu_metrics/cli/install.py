@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from gpu_metrics.admin.install import timer
-from gpu_metrics.admin.install.files import Step, install_store, write_files
+from gpu_metrics.admin.install.files import Instruction, install_store, write_files
 from gpu_metrics.admin.install.flux import plan as flux_plan
 from gpu_metrics.admin.install.flux import site as flux_site
-from gpu_metrics.admin.install.slurm.plan import Plan, make_plan
+from gpu_metrics.admin.install.slurm.plan import SlurmPlan, make_plan
 from gpu_metrics.admin.install.slurm.site import find_site
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import Command, absolute_path, require_root, root_option, site_options
@@ -67,8 +67,10 @@ def slurm(
     plan = make_plan(find_site(root, slurm_prefix, slurm_conf), root, _chosen(config_keys))
     _print_lines(install_store(plan.settings, root, plan.warnings, dry_run=dry_run))
     _print_lines(write_files(plan.files, root, dry_run=dry_run))
-    steps = _slurm_steps(plan) if plan.edits else []
-    _print_rest(plan.warnings, steps if timer.is_enabled(root) else [*steps, timer.ENABLE])
+    instructions = _slurm_instructions(plan) if plan.edits else []
+    _print_rest(
+        plan.warnings, instructions if timer.is_enabled(root) else [*instructions, timer.ENABLE]
+    )
     if not plan.edits:
         click.echo("\nSlurm's files need no edits.")
 
@@ -110,14 +112,14 @@ def flux(
     if plan.store_settings:
         _print_lines(install_store(plan.store_settings, root, plan.warnings, dry_run=dry_run))
     _print_lines(write_files(plan.files, root, dry_run=dry_run))
-    _print_rest(plan.warnings, plan.steps)
+    _print_rest(plan.warnings, plan.instructions)
 
 
 def _chosen(config_keys: dict[str, Path | str | None]) -> dict[str, str]:
     return {key: str(value) for key, value in config_keys.items() if value is not None}
 
 
-def _slurm_steps(plan: Plan) -> list[Step]:
+def _slurm_instructions(plan: SlurmPlan) -> list[Instruction]:
     plugin = f", {PLUGIN.parent}" if any(file.path == PLUGIN for file in plan.files) else ""
     spread = (
         f"Put {CONFIG_DIR}{plugin}, {timer.TIMER.with_suffix('.*')} and this package "
@@ -125,7 +127,7 @@ def _slurm_steps(plan: Plan) -> list[Step]:
         "A node that lacks the hooks will drain, even one without GPUs."
     )
     reload = "Copy the edited files to all hosts, unless Slurm is configless, and run"
-    return [Step(spread, ""), *plan.edits, Step(reload, "scontrol reconfigure")]
+    return [Instruction(spread, ""), *plan.edits, Instruction(reload, "scontrol reconfigure")]
 
 
 def _print_lines(lines: Iterable[str], indent: str = "") -> None:
@@ -133,14 +135,15 @@ def _print_lines(lines: Iterable[str], indent: str = "") -> None:
         click.echo(indent + printable(line))
 
 
-def _print_rest(warnings: list[str], steps: list[Step]) -> None:
+def _print_rest(warnings: list[str], instructions: list[Instruction]) -> None:
     for warning in warnings:
         click.echo("\n" + _wrapped(f"Warning: {warning}", ""))
-    if steps:
+    if instructions:
         click.echo("\nNow, in this order:")
-    for number, step in enumerate(steps, 1):
-        click.echo("\n" + _wrapped(f"{number}. {step.instruction}" + ":" * bool(step.line), "   "))
-        _print_lines(step.line.splitlines(), " " * 7)
+    for number, instruction in enumerate(instructions, 1):
+        text = f"{instruction.text}:" if instruction.line else instruction.text
+        click.echo("\n" + _wrapped(f"{number}. {text}", "   "))
+        _print_lines(instruction.line.splitlines(), " " * 7)
 
 
 def _wrapped(text: str, indent: str) -> str:

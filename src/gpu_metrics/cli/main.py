@@ -16,6 +16,7 @@ from gpu_metrics.base import heap, log
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.cli.common import parsed_by, tell
 from gpu_metrics.config.duration import parse_duration_s
+from gpu_metrics.schedulers import registry
 
 COMMANDS = (
     "bridge",
@@ -32,7 +33,7 @@ COMMANDS = (
     "top",
     "uninstall",
 )
-_ENVIRONMENTS = ("auto", "k8s", "kubernetes", "slurm", "flux", "standalone")
+_ENVIRONMENTS = ("auto", "k8s", "kubernetes", *reversed(registry.PACKAGES))
 _GO_FLAG = re.compile("--?(format|interval|device|env|quiet|dry-run|version|help)(=.*)?")
 _GO_SWITCH = re.compile("(--quiet|--dry-run|--version)=(?:(1|t|true)|0|f|false)", re.IGNORECASE)
 
@@ -68,7 +69,10 @@ def _from_go(words: list[str]) -> list[str]:
             return ours + words[number:]
         word = f"--{word.lstrip('-')}" if _GO_FLAG.fullmatch(word) else word
         switch = _GO_SWITCH.fullmatch(word)
-        ours += [switch[1]] * bool(switch[2]) if switch else [word]
+        if not switch:
+            ours.append(word)
+        elif switch[2]:
+            ours.append(switch[1])
     return ours
 
 
@@ -85,8 +89,9 @@ def _usage_told(context: click.Context) -> Iterator[None]:
 
 
 def _interval_s(text: str) -> float:
-    """As in that tool, a negative one means one sample."""
-    return parse_duration_s(text.removeprefix("-")) * (not text.startswith("-"))
+    """As in the Go tool of this name, a negative one means one sample."""
+    interval_s = parse_duration_s(text.removeprefix("-"))
+    return 0 if text.startswith("-") else interval_s
 
 
 @click.group(

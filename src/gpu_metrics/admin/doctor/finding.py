@@ -1,22 +1,6 @@
-"""What `doctor` finds."""
+"""The former name of result.py."""
 
-from typing import Literal, NamedTuple
+from gpu_metrics.admin.doctor.result import CheckResult as Finding
+from gpu_metrics.admin.doctor.result import failed, noted, passed
 
-
-class Finding(NamedTuple):
-    check: str
-    status: Literal["ok", "note", "fail"]
-    text: str
-    remedy: str | None
-
-
-def passed(check: str, text: str) -> Finding:
-    return Finding(check, "ok", text, None)
-
-
-def noted(check: str, text: str, remedy: str | None) -> Finding:
-    return Finding(check, "note", text, remedy)
-
-
-def failed(check: str, text: str, remedy: str) -> Finding:
-    return Finding(check, "fail", text, remedy)
+__all__ = ["Finding", "failed", "noted", "passed"]

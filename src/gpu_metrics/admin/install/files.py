@@ -13,16 +13,19 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.store.setup import can_open_to_users, create_store
 
 
-class File(NamedTuple):
+class PlannedFile(NamedTuple):
     path: Path
     content: bytes
     mode: int
 
 
-class Step(NamedTuple):
+File = PlannedFile
+
+
+class Instruction(NamedTuple):
     """Something that is left for a person to do."""
 
-    instruction: str
+    text: str
     line: str  # what to type, if anything
 
 
@@ -40,13 +43,13 @@ def filled(template: str, values: dict[str, str]) -> bytes:
     return os.fsencode(re.sub(r"@([A-Z_]+)@", lambda name: values[name[1]], text))
 
 
-def is_current(file: File, root: Path) -> bool:
+def is_current(file: PlannedFile, root: Path) -> bool:
     path = staged(root, file.path)
     is_runnable = not file.mode & 0o100 or os.access(path, os.X_OK)
     return path.is_file() and path.read_bytes() == file.content and is_runnable
 
 
-def write_files(files: Iterable[File], root: Path, *, dry_run: bool) -> Iterator[str]:
+def write_files(files: Iterable[PlannedFile], root: Path, *, dry_run: bool) -> Iterator[str]:
     """Yields a line for each thing done, or that would be done."""
     for file in files:
         path = staged(root, file.path)

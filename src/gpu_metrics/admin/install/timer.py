@@ -5,21 +5,21 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.admin.install.files import File, Step, staged
+from gpu_metrics.admin.install.files import Instruction, PlannedFile, staged
 from gpu_metrics.base.deployables import DEPLOYABLES
 
 _UNITS = Path("/etc/systemd/system")
 SERVICE = _UNITS / "gpu-metrics-sweep.service"
 TIMER = _UNITS / "gpu-metrics-sweep.timer"
 ENABLING_LINK = _UNITS / "timers.target.wants" / TIMER.name
-ENABLE = Step(
+ENABLE = Instruction(
     "On every GPU node and on one host that is always up, start the timer that finishes what a "
     "fault leaves queued",
     f"systemctl daemon-reload && systemctl enable --now {TIMER.name}",
 )
 
 
-def timer_files(python: Path, variables: dict[str, str]) -> list[File]:
+def timer_files(python: Path, variables: dict[str, str]) -> list[PlannedFile]:
     lines = [f"Environment={_quoted(f'{name}={value}')}" for name, value in variables.items()]
     lines.append(f"ExecStart={_quoted(str(python))} -I -m gpu_metrics")
     start = os.fsencode("\n".join(lines))
@@ -27,7 +27,7 @@ def timer_files(python: Path, variables: dict[str, str]) -> list[File]:
     for unit in (SERVICE, TIMER):
         content = (DEPLOYABLES / "etc/systemd" / unit.name).read_bytes()
         content = content.replace(b"ExecStart=/usr/local/bin/gpu-metrics", start)
-        files.append(File(unit, content, 0o644))
+        files.append(PlannedFile(unit, content, 0o644))
     return files
 
 

@@ -27,7 +27,7 @@ def trust_warnings(scheduler_prefix: Path, settings: Settings) -> Iterator[str]:
     ]
     if path := _first_changeable(filter(Path.exists, own), {"root"}):
         yield f"Somebody other than root can change {path}, which shapes or receives every report."
-    for path, status in _steps([*code, settings.store]):
+    for path, status in _on_the_way_to([*code, settings.store]):
         if stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IXOTH:
             yield f"Users cannot enter {path}, so `gpu-metrics show` will not work for them."
             break
@@ -35,12 +35,12 @@ def trust_warnings(scheduler_prefix: Path, settings: Settings) -> Iterator[str]:
 
 def is_beyond_users(path: Path) -> bool:
     """Not so under a sticky folder, where another user could make it anew once it has gone."""
-    is_open = any(status.st_mode & stat.S_IWOTH for _, status in _steps([path]))
+    is_open = any(status.st_mode & stat.S_IWOTH for _, status in _on_the_way_to([path]))
     return not is_open and _first_changeable([path], {"root", "slurm"}) is None
 
 
 def _first_changeable(paths: Iterable[Path], trusted_users: set[str]) -> Path | None:
-    for path, status in _steps(paths):
+    for path, status in _on_the_way_to(paths):
         writers = stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)
         is_open = status.st_mode & writers and not status.st_mode & stat.S_ISVTX
         if is_open or user_name(status.st_uid) not in trusted_users:
@@ -48,9 +48,9 @@ def _first_changeable(paths: Iterable[Path], trusted_users: set[str]) -> Path | 
     return None
 
 
-def _steps(paths: Iterable[Path]) -> Iterator[tuple[Path, stat_result]]:
+def _on_the_way_to(paths: Iterable[Path]) -> Iterator[tuple[Path, stat_result]]:
     """Each path and the folders that lead to it, as far as they exist."""
     for path in paths:
-        for step in (*reversed(path.parents), path):
+        for part in (*reversed(path.parents), path):
             with suppress(OSError):
-                yield step, step.stat()
+                yield part, part.stat()

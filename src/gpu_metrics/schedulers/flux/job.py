@@ -20,18 +20,23 @@ Json = dict[str, Any]
 _STATE_AFTER_EXCEPTION = {"cancel": "CANCELLED", "timeout": "TIMEOUT", "node-failure": "NODE_FAIL"}
 
 
-class Node(NamedTuple):
+class ShellNode(NamedTuple):
+    """What one of the job's shells has. A host with several brokers has several."""
+
     shell_rank: int
     name: str
     gpu_ids: list[int]
     core_count: int
 
 
+Node = ShellNode
+
+
 class FluxJob(NamedTuple):
     id: int
     cluster: str
     uid: int
-    nodes: list[Node]  # none until it has resources
+    nodes: list[ShellNode]  # none until it has resources
     gpu_host_list: str
     queue: str | None
     work_dir: str
@@ -40,7 +45,7 @@ class FluxJob(NamedTuple):
     memo: Json  # what is under gpu_metrics
 
     @property
-    def gpu_nodes(self) -> list[Node]:
+    def gpu_nodes(self) -> list[ShellNode]:
         return [node for node in self.nodes if node.gpu_ids]
 
     @property
@@ -152,14 +157,14 @@ def _memo(events: list[Json]) -> Json:
     return memo
 
 
-def _nodes(execution: Json) -> list[Node]:
+def _nodes(execution: Json) -> list[ShellNode]:
     children_by_rank = {
         rank: entry["children"] for entry in execution["R_lite"] for rank in _ids(entry["rank"])
     }
     hosts = hostlist.expand(",".join(execution["nodelist"]))
     brokers_by_host = Counter(hosts)
     return [
-        Node(
+        ShellNode(
             shell_rank=shell_rank,
             # A host may have several brokers, and each has a part of its own.
             name=host if brokers_by_host[host] == 1 else f"{host}.{rank}",

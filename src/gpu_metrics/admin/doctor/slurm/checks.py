@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
+from gpu_metrics.admin.doctor.schedulers import CheckRequest
 from gpu_metrics.admin.doctor.site_checks import check_store
 from gpu_metrics.admin.doctor.slurm.history import check_history
 from gpu_metrics.admin.doctor.slurm.map_checks import check_map
 from gpu_metrics.admin.doctor.slurm.node_checks import check_node
 from gpu_metrics.admin.doctor.slurm.record_checks import check_record
+from gpu_metrics.admin.doctor.slurm.trial_job import check_with_job
 from gpu_metrics.admin.install import timer
 from gpu_metrics.admin.install.files import is_current
 from gpu_metrics.admin.install.slurm.edits import (
@@ -24,7 +26,7 @@ from gpu_metrics.admin.install.slurm.edits import (
 )
 from gpu_metrics.admin.install.slurm.plan import make_plan
 from gpu_metrics.admin.install.slurm.site import (
-    Site,
+    SlurmSite,
     find_site,
     runs_hook,
     scripts_naming_hooks,
@@ -46,7 +48,21 @@ _HOOKS = {"Prolog": paths.PROLOG, "Epilog": paths.EPILOG}
 _HARMLESS_LINE = re.compile(r"\s*($|#|(export +)?\w+=[^`(;&|]*$|(set|umask|cd) [^`(;&|]*$)")
 
 
-def check_slurm(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
+def check_scheduler(request: CheckRequest) -> Iterator[CheckResult]:
+    if request.settings is None:
+        return
+    is_proved = False
+    if request.trial:
+        for result in check_with_job(request.settings, *request.trial):
+            is_proved = result.status != "fail"
+            yield result
+    for result in _check_slurm(request.settings, has_gpus=request.has_gpus):
+        if is_proved and (result.check, result.status) == ("jobs", "fail"):
+            result = noted("jobs", result.text, "Those came before the job that has just passed.")
+        yield result
+
+
+def _check_slurm(settings: Settings, *, has_gpus: bool) -> Iterator[CheckResult]:
     try:
         site = find_site(_HERE, None, None)
         yield from _check_installation(site)
@@ -70,7 +86,7 @@ def check_slurm(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
         yield noted("timer", "its last sweep failed", f"See `journalctl -u {timer.SERVICE.name}`.")
 
 
-def _check_installation(site: Site) -> Iterator[Finding]:
+def _check_installation(site: SlurmSite) -> Iterator[CheckResult]:
     plan = make_plan(site, _HERE, {})
     # Another compiler makes other bytes, so Slurm itself judges the plugin.
     files = [
@@ -94,7 +110,7 @@ def _check_installation(site: Site) -> Iterator[Finding]:
         yield noted("slurm", warning, None)
 
 
-def _check_order(site: Site, conf: SlurmConf) -> Iterator[Finding]:
+def _check_order(site: SlurmSite, conf: SlurmConf) -> Iterator[CheckResult]:
     for key, hook in _HOOKS.items():
         scripts = [
             script for setting in site.in_force(key) for script in conf.matches(setting.value)
@@ -129,7 +145,7 @@ def _line_out_of_order(script: Path, hook: Path) -> str | None:
     return next((line for line in others if not line.startswith("exit")), None)
 
 
-def _check_controller(conf: SlurmConf) -> Iterator[Finding]:
+def _check_controller(conf: SlurmConf) -> Iterator[CheckResult]:
     try:
         running = commands.running_config(TIMEOUT_S)
     except SlurmError as error:
@@ -145,7 +161,7 @@ def _check_controller(conf: SlurmConf) -> Iterator[Finding]:
     yield passed("slurmctld", "it answers")
 
 
-def _check_plugin(conf: SlurmConf) -> Iterator[Finding]:
+def _check_plugin(conf: SlurmConf) -> Iterator[CheckResult]:
     if not includes_plugin(plugstack_file(conf)) or not paths.PLUGIN.exists():
         return
     try:
@@ -164,14 +180,14 @@ def _check_plugin(conf: SlurmConf) -> Iterator[Finding]:
     )
 
 
-def _check_partitions(conf: SlurmConf, settings: Settings) -> Iterator[Finding]:
+def _check_partitions(conf: SlurmConf, settings: Settings) -> Iterator[CheckResult]:
     known = [setting.value for setting in conf.all("PartitionName")]
     if unknown := [name for name in settings.partitions or () if name not in known]:
         text = f"partitions names {', '.join(unknown)}, which slurm.conf does not have"
         yield noted("config", text, f"Spell it as `sinfo` does, in {settings.file}.")
 
 
-def _check_gpu_node(conf: SlurmConf, settings: Settings) -> Iterator[Finding]:
+def _check_gpu_node(conf: SlurmConf, settings: Settings) -> Iterator[CheckResult]:
     nodes = _nodes_here(conf)
     if not nodes:
         yield noted("map", f"Slurm has no node on {socket.gethostname()}", None)
@@ -180,7 +196,7 @@ def _check_gpu_node(conf: SlurmConf, settings: Settings) -> Iterator[Finding]:
         yield from check_history(conf, node, settings)
 
 
-def _check_power_saving(conf: SlurmConf) -> Iterator[Finding]:
+def _check_power_saving(conf: SlurmConf) -> Iterator[CheckResult]:
     if any(
         setting.value.lower() in ("yes", "true", "1") for setting in conf.all("PowerDownOnIdle")
     ):

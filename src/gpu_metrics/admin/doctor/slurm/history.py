@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.units import count, some_of
 from gpu_metrics.base.waiting import in_time
@@ -32,7 +32,7 @@ TIMEOUT_S = 30
 _TRY = "`gpu-metrics doctor --job` follows a job, and names the step that fails."
 
 
-def check_history(conf: SlurmConf, node: str, settings: Settings) -> Iterator[Finding]:
+def check_history(conf: SlurmConf, node: str, settings: Settings) -> Iterator[CheckResult]:
     """Another check tells of it if accounting does not answer."""
     with suppress(SlurmError):
         rows = _recent_rows(node, settings)
@@ -103,7 +103,7 @@ def _set_up_at(conf: SlurmConf, settings: Settings) -> float:
     return max((file.stat().st_mtime for file in filter(Path.exists, files)), default=0)
 
 
-def _verdict(faults: list[tuple[JobRow, str | None]], node: str, set_up_at: float) -> Finding:
+def _verdict(faults: list[tuple[JobRow, str | None]], node: str, set_up_at: float) -> CheckResult:
     if not faults:
         gap = next(blind_spots(of_others=False), f"{node} has run no GPU job to check in a day")
         return noted("jobs", gap, "`gpu-metrics doctor --job` runs one.")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.admin.doctor.site_checks import SWEEP, why_unwritable
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure, describe
@@ -24,7 +24,7 @@ from gpu_metrics.schedulers.slurm.node_state import (
 LAST_WARNINGS = 5
 
 
-def check_node(settings: Settings) -> Iterator[Finding]:
+def check_node(settings: Settings) -> Iterator[CheckResult]:
     if os.geteuid() != 0:
         yield noted("node", "its queue, errors and GPU map are not checked", "Run this as root.")
         return
@@ -40,7 +40,7 @@ def check_node(settings: Settings) -> Iterator[Finding]:
         yield passed("errors", "none since this node booted")
 
 
-def _check_folder(folder: Path, remedy: str) -> Finding:
+def _check_folder(folder: Path, remedy: str) -> CheckResult:
     def fault() -> str | None:
         # We make the rest of the path when it is needed.
         existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
@@ -57,7 +57,7 @@ def _check_folder(folder: Path, remedy: str) -> Finding:
     )
 
 
-def _check_queue(settings: Settings) -> Iterator[Finding]:
+def _check_queue(settings: Settings) -> Iterator[CheckResult]:
     runs = queued_in_memory()
     try:
         runs += queued_on_disk(settings.state_dir)

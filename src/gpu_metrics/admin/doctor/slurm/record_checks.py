@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Iterator
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.admin.install.slurm.site import comment_writer
 from gpu_metrics.base.child import in_child
 from gpu_metrics.base.errors import Failure
@@ -17,7 +17,7 @@ from gpu_metrics.schedulers.slurm.client.record import FieldInUse, with_token
 TIMEOUT_S = 10
 
 
-def check_record(conf: SlurmConf | None, settings: Settings) -> Iterator[Finding]:
+def check_record(conf: SlurmConf | None, settings: Settings) -> Iterator[CheckResult]:
     rows: list[JobRow] = []
     try:
         rows = ask_accounting("--allusers", "--starttime=now-15minutes", timeout_s=TIMEOUT_S)
@@ -34,7 +34,7 @@ def check_record(conf: SlurmConf | None, settings: Settings) -> Iterator[Finding
         yield _check_field(conf, settings.record_field, rows)
 
 
-def _check_field(conf: SlurmConf | None, field: str, rows: list[JobRow]) -> Finding:
+def _check_field(conf: SlurmConf | None, field: str, rows: list[JobRow]) -> CheckResult:
     other = "SystemComment" if field == "AdminComment" else "AdminComment"
     remedy = f"Two writers cannot share a field: set `record_field: {other}`, or `none`."
     if writer := conf and comment_writer(conf, field):
@@ -52,7 +52,7 @@ def _check_field(conf: SlurmConf | None, field: str, rows: list[JobRow]) -> Find
     return passed("record", f"nothing else seems to write {field}")
 
 
-def _check_pyslurm() -> Iterator[Finding]:
+def _check_pyslurm() -> Iterator[CheckResult]:
     def connect() -> str:
         import pyslurm
 

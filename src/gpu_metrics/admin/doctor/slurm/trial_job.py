@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.admin.doctor.slurm.history import problem_with
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
@@ -28,19 +28,19 @@ from gpu_metrics.store.layout import STORE_TIMEOUT_S, UserFolder
 
 T = TypeVar("T")
 
-# For each step after the job's start, unless the caller waits less for that.
-STEP_S = 60
-_LONGEST_JOB_S = 2 * STEP_S
+# For each stage after the job's start, unless the caller waits less for that.
+STAGE_S = 60
+_LONGEST_JOB_S = 2 * STAGE_S
 _SCRIPT = f"trap 'exit 0' USR1; for _ in $(seq {_LONGEST_JOB_S * 2}); do sleep 0.5; done"
 _OPTIONS = "Give --sbatch with the options that a GPU job needs here, such as '-A ACCOUNT'."
 
 
-class StepFailed(Exception):
+class StageFailed(Exception):
     def __init__(self, check: str, text: str, remedy: str) -> None:
-        self.finding = failed(check, text, remedy)
+        self.result = failed(check, text, remedy)
 
 
-def check_with_job(settings: Settings, options: list[str], wait_s: float) -> Iterator[Finding]:
+def check_with_job(settings: Settings, options: list[str], wait_s: float) -> Iterator[CheckResult]:
     trial = _Trial(settings, wait_s)
     try:
         yield trial.submit(options)
@@ -48,10 +48,10 @@ def check_with_job(settings: Settings, options: list[str], wait_s: float) -> Ite
         yield trial.first_figures()
         yield trial.summary()
         yield trial.token()
-    except StepFailed as failure:
-        yield failure.finding
+    except StageFailed as failure:
+        yield failure.result
     except (Failure, OSError) as error:
-        yield failed(trial.step, describe(error), "Mend that, and run this again.")
+        yield failed(trial.stage, describe(error), "Mend that, and run this again.")
     finally:
         trial.cancel()
 
@@ -62,12 +62,12 @@ class _Trial:
         self._job_id, self._node = "", ""
         self._submitted_at = clock.epoch_s()
         self._summary: JobSummary | None = None
-        self.step = ""
+        self.stage = ""
 
-    def submit(self, options: list[str]) -> Finding:
-        self.step, settings = "job-submit", self._settings
+    def submit(self, options: list[str]) -> CheckResult:
+        self.stage, settings = "job-submit", self._settings
         if settings.mode == "off":
-            raise StepFailed(self.step, "mode is off", f"Change it in {settings.file}.")
+            raise StageFailed(self.stage, "mode is off", f"Change it in {settings.file}.")
         ours = ["--job-name=gpu-metrics-doctor", "--time=3", "--no-requeue", "--nodes=1"]
         # No folder of the caller's need be on the node.
         ours += ["--chdir=/tmp", "--output=/dev/null"]
@@ -80,27 +80,31 @@ class _Trial:
         try:
             printed = commands.output("sbatch", "--parsable", *ours, *options, f"--wrap={_SCRIPT}")
         except SlurmError as error:
-            raise StepFailed(self.step, str(error), _OPTIONS) from None
+            raise StageFailed(self.stage, str(error), _OPTIONS) from None
         self._job_id = printed.strip().partition(";")[0]
-        return passed(self.step, f"submitted job {self._job_id}")
+        return passed(self.stage, f"submitted job {self._job_id}")
 
-    def start(self) -> Finding:
-        self.step = "job-start"
+    def start(self) -> CheckResult:
+        self.stage = "job-start"
         row = _awaited(lambda: self._row_unless("PENDING", "CONFIGURING"), self._wait_s)
         (shown,) = commands.squeue(["NodeList", "Reason"], "--states=all", f"-j{self._job_id}")
         if row is None:
             text = f"it did not start in {self._wait_s:g} s, for the reason {shown['Reason']}"
-            raise StepFailed(self.step, text, "Give a longer --wait, or choose a node by --sbatch.")
+            raise StageFailed(
+                self.stage, text, "Give a longer --wait, or choose a node by --sbatch."
+            )
         if row.facts.state != "RUNNING":
             text = f"it is {row.facts.state}, for the reason {shown['Reason']}"
-            raise StepFailed(self.step, text, "Look in slurmd's log: this may be no fault of ours.")
+            raise StageFailed(
+                self.stage, text, "Look in slurmd's log: this may be no fault of ours."
+            )
         if reason := self._settings.why_unmeasured_by_site(row.partition):
-            raise StepFailed(self.step, reason, "Choose another partition by --sbatch.")
+            raise StageFailed(self.stage, reason, "Choose another partition by --sbatch.")
         self._node = shown["NodeList"]
-        return passed(self.step, f"it runs on {self._node}")
+        return passed(self.stage, f"it runs on {self._node}")
 
-    def first_figures(self) -> Finding:
-        self.step = "job-sampler"
+    def first_figures(self) -> CheckResult:
+        self.stage = "job-sampler"
 
         def told_so_far() -> JobSummary | None:
             run = self._stored()
@@ -110,32 +114,32 @@ class _Trial:
             has_read = any(part["updated_at"] > part["measured_from"] + 1 for part in parts)
             return summary if has_read or not any(gpu["uuid"] for gpu in summary["gpus"]) else None
 
-        summary = _awaited(told_so_far, self._step_s())
+        summary = _awaited(told_so_far, self._stage_s())
         self._end_job()
         if summary is None:
             text = f"no figures came from {self._node} to {self._settings.store}"
             remedy = f"{self._on_node()} If the store is not shared, run this on that node."
-            raise StepFailed(self.step, text + self._cause_afterwards(), remedy)
+            raise StageFailed(self.stage, text + self._cause_afterwards(), remedy)
         self._require_figures(summary)
         uuids = ", ".join(str(gpu["uuid"]) for gpu in summary["gpus"])
-        return passed(self.step, f"the Prolog started a sampler, which reads {uuids}")
+        return passed(self.stage, f"the Prolog started a sampler, which reads {uuids}")
 
-    def summary(self) -> Finding:
-        self.step = "job-summary"
-        self._summary = _awaited(self._archived, self._step_s())
+    def summary(self) -> CheckResult:
+        self.stage = "job-summary"
+        self._summary = _awaited(self._archived, self._stage_s())
         if self._summary is None:
             text = f"the job has been told to end, and no summary came from {self._node}"
-            raise StepFailed(self.step, text, self._on_node())
+            raise StageFailed(self.stage, text, self._on_node())
         if self._summary["nodes"]["partial"]:
             text = "its sampler was not stopped by the Epilog, but died or hung"
-            raise StepFailed(self.step, text, self._on_node())
+            raise StageFailed(self.stage, text, self._on_node())
         self._require_figures(self._summary)
-        return passed(self.step, f"it is in the store: `gpu-metrics show {self._job_id}`")
+        return passed(self.stage, f"it is in the store: `gpu-metrics show {self._job_id}`")
 
-    def token(self) -> Finding:
-        self.step, field = "job-token", self._settings.record_field
+    def token(self) -> CheckResult:
+        self.stage, field = "job-token", self._settings.record_field
         if field is None or self._summary is None:
-            return noted(self.step, "record_field is none, so there is no token", None)
+            return noted(self.stage, "record_field is none, so there is no token", None)
 
         def on_record() -> str | None:
             rows = accounting_rows(self._job_id)
@@ -143,13 +147,13 @@ class _Trial:
             return found[0] if found else None
 
         try:
-            token = _awaited(on_record, self._step_s())
+            token = _awaited(on_record, self._stage_s())
         except AccountingDisabled:
-            return noted(self.step, "this cluster has no accounting, so there is no token", None)
+            return noted(self.stage, "this cluster has no accounting, so there is no token", None)
         if token != format_token(self._archived() or self._summary):
             text = f"{field} has {token or 'no token'}, and not the summary's"
-            raise StepFailed(self.step, text, self._on_node())
-        return passed(self.step, f"{field} has {token}")
+            raise StageFailed(self.stage, text, self._on_node())
+        return passed(self.stage, f"{field} has {token}")
 
     def cancel(self) -> None:
         with suppress(SlurmError):
@@ -162,13 +166,13 @@ class _Trial:
 
     def _cause_afterwards(self) -> str:
         """An Epilog that finds no sampler stores why."""
-        summary = _awaited(self._archived, min(self._step_s(), 20))
+        summary = _awaited(self._archived, min(self._stage_s(), 20))
         return f"; {summary['notes'][0]}" if summary and summary["notes"] else ""
 
     def _require_figures(self, summary: JobSummary) -> None:
         problem = problem_with(summary["gpus"]) if summary["gpus"] else " ".join(summary["notes"])
         if problem:
-            raise StepFailed(self.step, f"its GPU is not measured: {problem}", self._on_node())
+            raise StageFailed(self.stage, f"its GPU is not measured: {problem}", self._on_node())
 
     def _row_unless(self, *states: str) -> JobRow | None:
         rows = controller_rows(self._job_id)
@@ -188,8 +192,8 @@ class _Trial:
         is_ours = from_rfc3339(summary["updated_at"]) > self._submitted_at - MAX_CLOCK_SKEW_S
         return summary if is_ours else None
 
-    def _step_s(self) -> float:
-        return min(STEP_S, self._wait_s)
+    def _stage_s(self) -> float:
+        return min(STAGE_S, self._wait_s)
 
     def _on_node(self) -> str:
         return (

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from gpu_metrics.admin.install.compiler import compile_plugin, find_compiler
 from gpu_metrics.admin.install.config import planned_config
-from gpu_metrics.admin.install.files import File, Step, filled, on_node, staged
+from gpu_metrics.admin.install.files import Instruction, PlannedFile, filled, on_node, staged
 from gpu_metrics.admin.install.flux.site import (
     OLDEST_RELEASE,
-    Places,
-    Site,
+    FluxSite,
+    PluginPlaces,
     own_places,
     script_hiding,
 )
@@ -25,27 +25,29 @@ from gpu_metrics.config.settings import Settings
 SOURCE = DEPLOYABLES / "flux_plugin"
 
 
-class Plan(NamedTuple):
-    files: list[File]
+class FluxPlan(NamedTuple):
+    files: list[PlannedFile]
     store_settings: Settings | None  # only with housekeeping is there a site's store
     warnings: list[str]
-    steps: list[Step]
+    instructions: list[Instruction]
 
 
-def site_plan(site: Site, root: Path, chosen: dict[str, str], *, housekeeping: bool) -> Plan:
+def site_plan(
+    site: FluxSite, root: Path, chosen: dict[str, str], *, housekeeping: bool
+) -> FluxPlan:
     """`chosen` holds the config keys that the administrator gave as options."""
     places, warnings = site.places, list[str]()
     files = plugin_files(site, places, root) + _jobtap(site, places, warnings)
     spread = f"Put these files and this package ({sys.prefix}) on every node of the instance"
-    steps = [Step(f"{spread}. Jobs that start from then on are measured.", "")]
+    instructions = [Instruction(f"{spread}. Jobs that start from then on are measured.", "")]
     if places.jobtap_plugin in (file.path for file in files):
-        steps += [
-            Step(
+        instructions += [
+            Instruction(
                 "Optional: to check the option for any client, and mark jobs that end with no "
                 "summary, run as the instance's owner",
                 f"flux jobtap load {places.jobtap_plugin.name}",
             ),
-            Step(
+            Instruction(
                 "To have that outlast a restart, add this entry to the `plugins` list under "
                 "[job-manager] in Flux's config. Start a list only if no file there has one: a "
                 "second list replaces the first, and with it perilog.so",
@@ -54,29 +56,29 @@ def site_plan(site: Site, root: Path, chosen: dict[str, str], *, housekeeping: b
         ]
     # The owner of a private Flux has no /etc to write, and gets the defaults.
     if root == Path("/") and os.geteuid() != 0 and not (housekeeping or chosen):
-        return Plan(files, None, warnings, steps)
+        return FluxPlan(files, None, warnings, instructions)
 
     config, settings = planned_config(root, chosen, warnings)
     files.append(config)
     assert places.housekeeping
     if not (housekeeping or chosen or staged(root, places.housekeeping).exists()):
-        return Plan(files, None, warnings, steps)
+        return FluxPlan(files, None, warnings, instructions)
     files.append(housekeeping_file(site, root))
     warnings += trust_warnings(site.prefix, settings)
     if older := script_hiding(staged(root, places.housekeeping)):
         instruction = f"Flux runs {on_node(root, older)} in place of housekeeping.d. Have that run"
-        steps.append(Step(instruction, str(places.housekeeping)))
-    steps.append(
-        Step(
+        instructions.append(Instruction(instruction, str(places.housekeeping)))
+    instructions.append(
+        Instruction(
             "Flux's own housekeeping service runs our script, if it is set up. Where "
             "[job-manager.housekeeping] names a command of your own, have that run",
             str(places.housekeeping),
         )
     )
-    return Plan(files, settings, warnings, steps)
+    return FluxPlan(files, settings, warnings, instructions)
 
 
-def user_plan(site: Site) -> Plan:
+def user_plan(site: FluxSite) -> FluxPlan:
     places, warnings = own_places(), list[str]()
     jobtap = _jobtap(site, places, warnings)
     exports = [
@@ -86,14 +88,16 @@ def user_plan(site: Site) -> Plan:
             ("FLUX_CLI_PLUGINPATH", places.cli_plugin),
         )
     ]
-    steps = [Step("Run these, and add them to your shell's profile", "\n".join(exports))]
+    instructions = [
+        Instruction("Run these, and add them to your shell's profile", "\n".join(exports))
+    ]
     if jobtap:
         load = shlex.join(["flux", "jobtap", "load", str(places.jobtap_plugin)])
-        steps.append(Step("Optional, in an instance that you own", load))
-    return Plan(plugin_files(site, places, Path("/")) + jobtap, None, warnings, steps)
+        instructions.append(Instruction("Optional, in an instance that you own", load))
+    return FluxPlan(plugin_files(site, places, Path("/")) + jobtap, None, warnings, instructions)
 
 
-def plugin_files(site: Site, places: Places, root: Path) -> list[File]:
+def plugin_files(site: FluxSite, places: PluginPlaces, root: Path) -> list[PlannedFile]:
     if site.release < OLDEST_RELEASE:
         needed, found = (".".join(map(str, pair)) for pair in (OLDEST_RELEASE, site.release))
         raise Failure(f"gpu-metrics needs flux-core {needed} or later, and this is {found}")
@@ -101,18 +105,20 @@ def plugin_files(site: Site, places: Places, root: Path) -> list[File]:
     in_lua = {name: _lua_escaped(path) for name, path in paths.items()}
     in_python = {"PYTHON": json.dumps(paths["PYTHON"], ensure_ascii=False)[1:-1]}
     return [
-        File(places.shell_plugin, filled("flux_plugin/shell_plugin.lua", in_lua), 0o644),
-        File(places.cli_plugin, filled("flux_plugin/cli_plugin.py", in_python), 0o644),
+        PlannedFile(places.shell_plugin, filled("flux_plugin/shell_plugin.lua", in_lua), 0o644),
+        PlannedFile(places.cli_plugin, filled("flux_plugin/cli_plugin.py", in_python), 0o644),
     ]
 
 
-def housekeeping_file(site: Site, root: Path) -> File:
+def housekeeping_file(site: FluxSite, root: Path) -> PlannedFile:
     assert site.places.housekeeping
     in_shell = {name: shlex.quote(path) for name, path in _paths(site, root).items()}
-    return File(site.places.housekeeping, filled("flux_plugin/housekeeping.sh", in_shell), 0o755)
+    return PlannedFile(
+        site.places.housekeeping, filled("flux_plugin/housekeeping.sh", in_shell), 0o755
+    )
 
 
-def _paths(site: Site, root: Path) -> dict[str, str]:
+def _paths(site: FluxSite, root: Path) -> dict[str, str]:
     paths = {
         "PYTHON": Path(sys.executable),
         "SUPERVISOR": SOURCE / "supervisor.sh",
@@ -128,7 +134,7 @@ def _lua_escaped(text: str) -> str:
     )
 
 
-def _jobtap(site: Site, places: Places, warnings: list[str]) -> list[File]:
+def _jobtap(site: FluxSite, places: PluginPlaces, warnings: list[str]) -> list[PlannedFile]:
     include = site.prefix / "include"
     try:
         if not (include / "flux/jobtap.h").is_file():
@@ -136,7 +142,9 @@ def _jobtap(site: Site, places: Places, warnings: list[str]) -> list[File]:
         # It links nothing: the job manager that loads it has Flux's symbols.
         arguments = [f"-I{include}", "@../spank/flags.txt", "jobtap.c", "../spank/spec.c"]
         return [
-            File(places.jobtap_plugin, compile_plugin(find_compiler(), SOURCE, arguments), 0o755)
+            PlannedFile(
+                places.jobtap_plugin, compile_plugin(find_compiler(), SOURCE, arguments), 0o755
+            )
         ]
     except Failure as error:
         warnings.append(f"The jobtap plugin was not built: {error}. Jobs are measured without it.")

@@ -16,7 +16,7 @@ OLDEST_RELEASE = (0, 83)
 JOBTAP_NAME = "gpu-metrics.so"
 
 
-class Places(NamedTuple):
+class PluginPlaces(NamedTuple):
     shell_plugin: Path
     cli_plugin: Path
     jobtap_plugin: Path
@@ -26,11 +26,11 @@ class Places(NamedTuple):
         return [path for path in self if path and staged(root, path).exists()]
 
 
-class Site(NamedTuple):
+class FluxSite(NamedTuple):
     program: Path
     release: tuple[int, int]
     conf_dir: Path
-    places: Places
+    places: PluginPlaces
 
     @property
     def prefix(self) -> Path:
@@ -58,7 +58,7 @@ def flux_output(*words: str) -> str:
     return done.stdout.strip()
 
 
-def find_site() -> Site:
+def find_site() -> FluxSite:
     """It needs no running instance."""
     program = shutil.which("flux")
     if not program:
@@ -70,19 +70,19 @@ def find_site() -> Site:
         Path(flux_output("config", "builtin", name))
         for name in ("confdir", "shell_initrc", "jobtap_pluginpath")
     )
-    places = Places(
+    places = PluginPlaces(
         shell_plugin=initrc.parent / "lua.d/gpu-metrics.lua",
         cli_plugin=conf_dir / "cli/plugins/gpu_metrics_option.py",
         jobtap_plugin=jobtap_dir / JOBTAP_NAME,
         housekeeping=conf_dir / "system/housekeeping.d/gpu-metrics",
     )
-    return Site(Path(program).resolve(), (int(found[1]), int(found[2])), conf_dir, places)
+    return FluxSite(Path(program).resolve(), (int(found[1]), int(found[2])), conf_dir, places)
 
 
-def own_places() -> Places:
+def own_places() -> PluginPlaces:
     data_home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     folder = Path(os.path.abspath(data_home), "gpu-metrics/flux")
-    return Places(
+    return PluginPlaces(
         shell_plugin=folder / "shell/gpu-metrics.lua",
         cli_plugin=folder / "cli/gpu_metrics_option.py",
         jobtap_plugin=folder / JOBTAP_NAME,
@@ -99,3 +99,6 @@ def script_hiding(housekeeping: Path) -> Path | None:
         if re.search(rb"(?m)^[^#\n]*housekeeping\.d", older.read_bytes()):
             return None
     return older
+
+
+Site = FluxSite

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics.admin.install.files import remove_files, staged
-from gpu_metrics.admin.install.flux.site import JOBTAP_NAME, Site, flux_output, own_places
+from gpu_metrics.admin.install.flux.site import JOBTAP_NAME, FluxSite, flux_output, own_places
 from gpu_metrics.base.errors import Failure
 
 
-def uninstall_site(site: Site, root: Path) -> Iterator[str]:
+def uninstall_site(site: FluxSite, root: Path) -> Iterator[str]:
     """Yields a line for each thing done. Running jobs keep the plugin that they loaded."""
     _refuse_if_named(site, root)
     yield from remove_files(site.places.installed(root), root)
@@ -31,7 +31,7 @@ def uninstall_own() -> Iterator[str]:
     yield "you can now take FLUX_SHELL_RC_PATH and FLUX_CLI_PLUGINPATH out of your profile"
 
 
-def _refuse_if_named(site: Site, root: Path) -> None:
+def _refuse_if_named(site: FluxSite, root: Path) -> None:
     """Flux does not start without a plugin that it is to load, and drains without a script."""
     for file in sorted(staged(root, site.conf_dir / "system/conf.d").glob("*.toml")):
         text = re.sub(r"(?m)#.*", "", os.fsdecode(file.read_bytes()))

@@ -10,8 +10,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpu_metrics.admin.install.files import Step
-from gpu_metrics.admin.install.slurm.site import Site, scripts_naming_hooks
+from gpu_metrics.admin.install.files import Instruction
+from gpu_metrics.admin.install.slurm.site import SlurmSite, scripts_naming_hooks
 from gpu_metrics.schedulers.slurm.client.conf import Setting, SlurmConf
 from gpu_metrics.schedulers.slurm.installed import script_text
 from gpu_metrics.schedulers.slurm.paths import EPILOG, PLUGSTACK, PROLOG
@@ -25,7 +25,7 @@ PROLOG_LINE = (
 )
 
 
-def needed_edits(site: Site, *, has_plugin: bool) -> list[Step]:
+def needed_edits(site: SlurmSite, *, has_plugin: bool) -> list[Instruction]:
     return [
         # The Epilog first: with only a Prolog, nothing would stop the samplers.
         *_hook_edit(site, "Epilog", EPILOG),
@@ -52,27 +52,31 @@ def includes_plugin(plugstack: Path, depth: int = 0) -> bool:
     )
 
 
-def _hook_edit(site: Site, key: str, hook: Path) -> Iterator[Step]:
+def _hook_edit(site: SlurmSite, key: str, hook: Path) -> Iterator[Instruction]:
     conf, settings = site.conf, site.in_force(key)
     if conf is None or not settings:
-        yield Step(f"In {conf.file if conf else 'slurm.conf'}, add", f"{key}={hook}")
+        yield Instruction(f"In {conf.file if conf else 'slurm.conf'}, add", f"{key}={hook}")
         return
     callers = [script for one in settings for script in scripts_naming_hooks(conf, key, one.value)]
     for script in callers:
         if is_call_unreached(script, hook):
             instruction = f"In {script} on every node, take out the line that names {hook}, and add"
-            yield Step(f"{instruction} after the #! line", _line_for(hook))
+            yield Instruction(f"{instruction} after the #! line", _line_for(hook))
     if callers:
         return
     if not site.runs_several_lines:
         yield _link_edit(conf, settings[-1], hook) or _call_edit(conf, settings[-1], hook)
     elif hook == PROLOG:
-        yield Step(f"In {settings[-1].file}, add after the last Prolog= line", f"Prolog={hook}")
+        yield Instruction(
+            f"In {settings[-1].file}, add after the last Prolog= line", f"Prolog={hook}"
+        )
     else:
-        yield Step(f"In {settings[0].file}, add before the first Epilog= line", f"Epilog={hook}")
+        yield Instruction(
+            f"In {settings[0].file}, add before the first Epilog= line", f"Epilog={hook}"
+        )
 
 
-def _link_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Step | None:
+def _link_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Instruction | None:
     """A link that the site's glob matches. Slurm runs matches in reverse order of name."""
     pattern = conf.file.parent / setting.value
     if "*" not in pattern.name or glob.has_magic(str(pattern.parent)):
@@ -84,26 +88,26 @@ def _link_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Step | None:
         is_in_place = name == (min if is_prolog else max)([name, *theirs])
         if is_in_place and name not in theirs and fnmatch.fnmatchcase(name, pattern.name):
             order = "last" if is_prolog else "first"
-            return Step(
+            return Instruction(
                 f"On every node, link the hook into your {setting.key} folder, to run {order}",
                 shlex.join(["ln", "-s", str(hook), str(pattern.with_name(name))]),
             )
     return None
 
 
-def _call_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Step:
+def _call_edit(conf: SlurmConf, setting: Setting, hook: Path) -> Instruction:
     """A line for the site's own script, which keeps its exit status and so its power to drain."""
     scripts = conf.matches(setting.value) or [conf.file.parent / setting.value]
     script = scripts[-1 if hook == PROLOG else 0]
     text = script_text(script)
     if not re.match(r"#!.*\b(ba|da|k|z)?sh\b", text):
         when = "as its last act" if hook == PROLOG else "as its first act"
-        return Step(
+        return Instruction(
             f"On every node, make {script} run this {when}, with Slurm's variables, "
             "and without changing its own exit status",
             str(hook),
         )
-    return Step(f"In {script} on every node, add after the #! line", _line_for(hook))
+    return Instruction(f"In {script} on every node, add after the #! line", _line_for(hook))
 
 
 def _line_for(hook: Path) -> str:
@@ -123,16 +127,18 @@ def is_call_unreached(script: Path, hook: Path) -> bool:
     return any(re.match(rf"exit\b|{execs}", line) for line in lines[:at])
 
 
-def flags_edit(conf: SlurmConf | None) -> Iterator[Step]:
+def flags_edit(conf: SlurmConf | None) -> Iterator[Instruction]:
     """Without Alloc, a node that runs no step of a job gets no Prolog."""
     flags = conf.last("PrologFlags") if conf else None
     if flags is None:
-        yield Step(f"In {conf.file if conf else 'slurm.conf'}, add", "PrologFlags=Alloc")
+        yield Instruction(f"In {conf.file if conf else 'slurm.conf'}, add", "PrologFlags=Alloc")
     elif not _FLAGS_WITH_ALLOC & set(flags.value.lower().split(",")):
-        yield Step(f"In {flags.file}, change PrologFlags to", f"PrologFlags={flags.value},Alloc")
+        yield Instruction(
+            f"In {flags.file}, change PrologFlags to", f"PrologFlags={flags.value},Alloc"
+        )
 
 
-def _plugstack_edit(conf: SlurmConf | None) -> Iterator[Step]:
+def _plugstack_edit(conf: SlurmConf | None) -> Iterator[Instruction]:
     if conf is None or not includes_plugin(plugstack_file(conf)):
         file = plugstack_file(conf) if conf else "plugstack.conf"
-        yield Step(f"In {file}, add (creating the file if need be)", f"include {PLUGSTACK}")
+        yield Instruction(f"In {file}, add (creating the file if need be)", f"include {PLUGSTACK}")

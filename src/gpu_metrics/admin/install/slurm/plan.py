@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_metrics.admin.install.config import CONFIG, planned_config
-from gpu_metrics.admin.install.files import File, Step, filled, on_node, staged
+from gpu_metrics.admin.install.files import Instruction, PlannedFile, filled, on_node, staged
 from gpu_metrics.admin.install.slurm.edits import needed_edits
 from gpu_metrics.admin.install.slurm.plugin import SOURCE, build_plugin
-from gpu_metrics.admin.install.slurm.site import Site, comment_writer
+from gpu_metrics.admin.install.slurm.site import SlurmSite, comment_writer
 from gpu_metrics.admin.install.timer import timer_files
 from gpu_metrics.admin.install.trust import is_beyond_users, trust_warnings
 from gpu_metrics.base.errors import Failure
@@ -17,14 +17,14 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.schedulers.slurm import paths
 
 
-class Plan(NamedTuple):
-    files: list[File]
+class SlurmPlan(NamedTuple):
+    files: list[PlannedFile]
     settings: Settings
     warnings: list[str]
-    edits: list[Step]
+    edits: list[Instruction]
 
 
-def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
+def make_plan(site: SlurmSite, root: Path, chosen: dict[str, str]) -> SlurmPlan:
     """`chosen` holds the config keys that the administrator gave as options."""
     warnings = []
     if site.conf is None:
@@ -41,12 +41,12 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
         "DETACHED": str(paths.DETACHED),
     }
     files = [
-        File(hook, filled(f"hooks/{hook.name}", values), 0o755)
+        PlannedFile(hook, filled(f"hooks/{hook.name}", values), 0o755)
         # The first is in place before the hooks that run it.
         for hook in (paths.DETACHED, paths.PROLOG, paths.EPILOG, paths.CLOSING)
     ]
     try:
-        files.append(File(paths.PLUGIN, build_plugin(site), 0o755))
+        files.append(PlannedFile(paths.PLUGIN, build_plugin(site), 0o755))
         has_plugin = True
     except Failure as error:
         has_plugin = staged(root, paths.PLUGIN).exists()
@@ -61,12 +61,12 @@ def make_plan(site: Site, root: Path, chosen: dict[str, str]) -> Plan:
     if not has_plugin:
         plugstack = plugstack.replace(b"\noptional ", b"\n# optional ")
     timer = timer_files(python, _timer_variables(site, root, slurm_path))
-    files += [File(paths.PLUGSTACK, plugstack, 0o644), config, *timer]
+    files += [PlannedFile(paths.PLUGSTACK, plugstack, 0o644), config, *timer]
     warnings += trust_warnings(site.prefix, settings)
-    return Plan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
+    return SlurmPlan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
 
 
-def _timer_variables(site: Site, root: Path, slurm_path: str) -> dict[str, str]:
+def _timer_variables(site: SlurmSite, root: Path, slurm_path: str) -> dict[str, str]:
     """What the hooks have: our PATH, and the SLURM_CONF that Slurm gives them."""
     variables = {"PATH": f"{slurm_path}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
     if site.conf and site.is_conf_unusual and is_beyond_users(site.conf.file):
@@ -75,8 +75,8 @@ def _timer_variables(site: Site, root: Path, slurm_path: str) -> dict[str, str]:
 
 
 def _config(
-    site: Site, root: Path, chosen: dict[str, str], warnings: list[str]
-) -> tuple[File, Settings]:
+    site: SlurmSite, root: Path, chosen: dict[str, str], warnings: list[str]
+) -> tuple[PlannedFile, Settings]:
     writer = comment_writer(site.conf, "AdminComment") if site.conf else None
     if writer and not staged(root, CONFIG).exists():
         warnings.append(f"{writer} seems to write AdminComment, so tokens go in SystemComment.")

@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 from gpu_metrics.admin.install.compiler import compile_plugin, find_compiler
-from gpu_metrics.admin.install.slurm.site import Site
+from gpu_metrics.admin.install.slurm.site import SlurmSite
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure
 
 SOURCE = DEPLOYABLES / "spank"
 
 
-def build_plugin(site: Site) -> bytes:
+def build_plugin(site: SlurmSite) -> bytes:
     compiler = find_compiler()
     include = site.prefix / "include"
     if not (include / "slurm/spank.h").is_file():

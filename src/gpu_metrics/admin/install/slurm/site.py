@@ -23,7 +23,7 @@ _SIGNS_OF_A_COPY = {
 }
 
 
-class Site(NamedTuple):
+class SlurmSite(NamedTuple):
     prefix: Path
     conf: SlurmConf | None
     release: tuple[int, int] | None
@@ -43,12 +43,14 @@ class Site(NamedTuple):
         return settings if self.runs_several_lines else settings[-1:]
 
 
-def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> Site:
+def find_site(root: Path, prefix: Path | None, conf_file: Path | None) -> SlurmSite:
     prefix = prefix or find_prefix()
     conf_file = conf_file or find_conf(prefix, (staged(root, file) for file in usual_confs(prefix)))
     if conf_file and not conf_file.is_file():
         raise Failure(f"{conf_file} is not a file; --slurm-conf names the site's slurm.conf")
-    return Site(prefix, SlurmConf(conf_file) if conf_file else None, _release(prefix, conf_file))
+    return SlurmSite(
+        prefix, SlurmConf(conf_file) if conf_file else None, _release(prefix, conf_file)
+    )
 
 
 def runs_hook(script: Path, hook: Path) -> bool:

@@ -9,7 +9,7 @@ from gpu_metrics.admin.install import timer
 from gpu_metrics.admin.install.config import CONFIG
 from gpu_metrics.admin.install.files import remove_files, staged
 from gpu_metrics.admin.install.slurm.edits import includes_plugin, plugstack_file
-from gpu_metrics.admin.install.slurm.site import Site, scripts_naming_hooks
+from gpu_metrics.admin.install.slurm.site import SlurmSite, scripts_naming_hooks
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.schedulers.slurm import paths
 from gpu_metrics.schedulers.slurm.client import commands
@@ -20,7 +20,7 @@ from gpu_metrics.schedulers.slurm.node_state import hook_folders
 _HOOK_KEYS = ("Prolog", "Epilog")
 
 
-def uninstall(site: Site, root: Path) -> Iterator[str]:
+def uninstall(site: SlurmSite, root: Path) -> Iterator[str]:
     """Yields a line for each thing done."""
     is_live = root == Path("/")
     if site.conf:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
+from gpu_metrics.admin.doctor.schedulers import CheckRequest
 from gpu_metrics.admin.install.files import is_current
 from gpu_metrics.admin.install.flux.plan import housekeeping_file, plugin_files
 from gpu_metrics.admin.install.flux.site import (
     JOBTAP_NAME,
-    Site,
+    FluxSite,
     find_site,
     flux_output,
     own_places,
@@ -24,7 +25,12 @@ from gpu_metrics.schedulers.flux.instance import FluxError, connected
 _HERE = Path("/")
 
 
-def check_flux() -> Iterator[Finding]:
+def check_scheduler(request: CheckRequest) -> Iterator[CheckResult]:
+    # Beside another scheduler it may be there for users' workflows, or be another program.
+    return _check_flux() if request.is_main_scheduler else _check_if_installed()
+
+
+def _check_flux() -> Iterator[CheckResult]:
     try:
         site = find_site()
         yield passed("flux", f"flux-core {site.release[0]}.{site.release[1]} at {site.program}")
@@ -39,18 +45,19 @@ def check_flux() -> Iterator[Finding]:
     yield from _instance()
 
 
-def check_flux_if_installed() -> Iterator[Finding]:
+def _check_if_installed() -> Iterator[CheckResult]:
     with suppress(Failure, OSError):
         if find_site().places.installed() or own_places().installed():
-            yield from check_flux()
+            yield from _check_flux()
             return
     text = "there is a `flux` on PATH, which gpu-metrics is not installed for"
     yield noted("flux", text, "If it should be, run `gpu-metrics install flux`.")
 
 
-def _plugins(site: Site) -> Iterator[Finding]:
+def _plugins(site: FluxSite) -> Iterator[CheckResult]:
     is_own = not site.places.shell_plugin.exists() and own_places().shell_plugin.exists()
-    install = f"Run `gpu-metrics install flux{' --user' * is_own}`."
+    option = " --user" if is_own else ""
+    install = f"Run `gpu-metrics install flux{option}`."
     files = plugin_files(site, own_places() if is_own else site.places, _HERE)
     checks = [
         ("flux-shell-plugin", "FLUX_SHELL_RC_PATH"),
@@ -74,7 +81,7 @@ def _plugins(site: Site) -> Iterator[Finding]:
             yield passed(check, str(file.path))
 
 
-def _own_store() -> Finding:
+def _own_store() -> CheckResult:
     root = Path(personal_store()["root"])
     nearest = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
     if os.access(nearest, os.W_OK):
@@ -82,7 +89,7 @@ def _own_store() -> Finding:
     return failed("own-store", f"you cannot write {root}", "Set XDG_STATE_HOME to where you can.")
 
 
-def _instance() -> Iterator[Finding]:
+def _instance() -> Iterator[CheckResult]:
     try:
         with connected() as instance:
             yield passed("flux-instance", instance.name)
