@@ -33,14 +33,20 @@ def print_snapshots(
         gpus = snapshot.chosen(poller.read() if number else cards, uuids, index)
         if not interval_s and gpus and all(gpu.fault for gpu in gpus):
             raise Failure(f"collection failed: {faults.news(gpus)[0]}")
-        remarks = faults.news(gpus) + ["no GPU is visible here"] * (not gpus and not number)
+        remarks = faults.news(gpus)
+        if not gpus and not number:
+            remarks.append("no GPU is visible here")
         for remark in () if quiet else remarks:
             tell(remark)
         document = snapshot.snapshot_of(environment, gpus)
         if form == "json":
             lines = [snapshot.as_json(document, one_line=bool(interval_s))]
         elif form == "csv":
-            lines = [snapshot.CSV_HEADER] * (not number) + snapshot.csv_rows(document)
+            lines = snapshot.csv_rows(document)
+            if not number:
+                lines.insert(0, snapshot.CSV_HEADER)
         else:
-            lines = [""] * bool(number) + [snapshot.as_table(document, ascii=terminal_is_ascii())]
+            lines = [snapshot.as_table(document, ascii=terminal_is_ascii())]
+            if number:
+                lines.insert(0, "")
         click.echo("".join(f"{line}\n" for line in lines), nl=False)

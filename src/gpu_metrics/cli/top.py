@@ -7,9 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.control import Control
-from rich.text import Text
 
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
@@ -76,12 +73,13 @@ def top(
     def lines(frame: Frame, width: int | None) -> list[str]:
         return _lines(frame, picked, width, with_processes=processes)
 
-    if output == "columns" and not once and sys.stdout.isatty() and not Console().is_dumb_terminal:
+    if output == "columns" and not once and _has_screen():
         _fill_screen(ticker, interval_s, read, lines)
         return
     for number, _ in enumerate([None] if once else ticker.ticks(interval_s)):
         if output == "columns":
-            click.echo("\n".join([""] * bool(number) + lines(read(), None)))
+            gap = "\n" if number else ""
+            click.echo(gap + "\n".join(lines(read(), None)))
             continue
         rows = (view.process_rows if processes else view.gpu_rows)(*read())
         rows = [{field: row[field] for field in picked} for row in rows]
@@ -102,14 +100,27 @@ def _lines(
     return lines
 
 
+def _has_screen() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
+
+
+def _window_size() -> tuple[int, int]:
+    """Not COLUMNS and LINES, which a resize does not change. A serial line's window is 0 by 0."""
+    width, height = os.get_terminal_size(sys.stdout.fileno())
+    return width or 80, height or 25
+
+
 def _fill_screen(
     ticker: Ticker,
     interval_s: float,
     read: Callable[[], Frame],
     lines: Callable[[Frame, int | None], list[str]],
 ) -> None:
-    # Not COLUMNS and LINES, which a resize does not change.
-    console = Console(_environ={"TERM": os.environ.get("TERM", "")})
+    from rich.console import Console
+    from rich.control import Control
+    from rich.text import Text
+
+    console = Console(force_terminal=True)
     ticker.tick_on(signal.SIGWINCH)
     frame, read_s = read(), time.monotonic()
     with console.screen() as screen:
@@ -117,7 +128,7 @@ def _fill_screen(
             # A window being dragged redraws many times a second.
             if time.monotonic() - read_s > interval_s / 2:
                 frame, read_s = read(), time.monotonic()
-            width, height = console.size
+            console.size = width, height = _window_size()
             shown = lines(frame, width)
             if len(shown) > height:
                 shown[height - 1 :] = [f"No room for {len(shown) - height + 1} more lines"]

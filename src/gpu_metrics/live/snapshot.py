@@ -9,6 +9,7 @@ from gpu_metrics.devices.gpu import MIB
 from gpu_metrics.devices.meter import GpuNow, whole
 from gpu_metrics.live.environment import Environment
 from gpu_metrics.model import formats
+from gpu_metrics.report.columns import table_lines
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
 
 Snapshot = dict[str, Any]
@@ -120,23 +121,22 @@ def as_table(snapshot: Snapshot, *, ascii: bool) -> str:
     banner = f"Environment : {where['orchestrator']}"
     banner += "".join(f"  |  {label}: {fact}" for label, fact in facts.items() if fact is not None)
     shown = [figure for figure in _FIGURES if figure[2]]
-    rows = [["GPU", "Name", *(head for _, _, head, _, _ in shown)]]
+    rows = []
     for gpu in snapshot["devices"] or ():
-        label = f"gpu{gpu['ParentIndex']}/inst" * gpu["IsMIGInstance"] + str(gpu["Index"])
+        label = str(gpu["Index"])
+        if gpu["IsMIGInstance"]:
+            label = f"gpu{gpu['ParentIndex']}/inst{label}"
         name = gpu["Name"] or "-"
         if len(name) > _NAME_WIDTH:
             name = name[: _NAME_WIDTH - 1] + ("~" if ascii else "…")
         cells = ["-" if gpu[key] is None else f"{gpu[key]}{unit}" for key, *_, unit in shown]
         rows.append([label, name, *(cell.replace("°", "") if ascii else cell for cell in cells)])
-    least = [5, _NAME_WIDTH, *(width for *_, width, _ in shown)]
-    widths = [max(width, *map(len, cells)) for width, *cells in zip(least, *rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = (
-        " ".join(
-            cell.ljust(width) if n < 2 else cell.rjust(width)
-            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in rows
+    lines = table_lines(
+        ["GPU", "Name", *(head for _, _, head, _, _ in shown)],
+        rows,
+        [True, True, *(False for _ in shown)],
+        least_widths=[5, _NAME_WIDTH, *(width for *_, width, _ in shown)],
+        is_ruled=True,
     )
     return "\n".join((banner, "", *lines))
 

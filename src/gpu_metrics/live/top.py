@@ -1,14 +1,13 @@
 """The rows and columns of `top`."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
-
-from rich.cells import cell_len
 
 from gpu_metrics.base import proc
 from gpu_metrics.devices.meter import GpuNow, ProcessNow, scaled, whole
 from gpu_metrics.live.holders import Holder, Holders, holder_of
-from gpu_metrics.report.columns import aligned
+from gpu_metrics.report.columns import GAP, table_lines
 from gpu_metrics.report.escapes import printable_throughout
 
 TopRow = dict[str, Any]
@@ -150,20 +149,25 @@ def pick_fields(wanted: str, known: tuple[str, ...], shown: tuple[str, ...]) -> 
 
 def table(rows: list[TopRow], fields: list[str], width: int | None, *, ascii: bool) -> list[str]:
     """Where it is too wide the heads are stacked, and then columns go. No number is cut."""
+    from rich.cells import cell_len
+
     cells = [
         ["-" if row[field] is None else str(row[field]) for field in fields]
         for row in printable_throughout(rows, ascii=ascii)
     ]
     is_left = [field in _TEXTS for field in fields]
-    lines = aligned([[field.upper() for field in fields], *cells], is_left).splitlines()
+    lines = table_lines([field.upper() for field in fields], cells, is_left)
     if width is None or max(map(cell_len, lines)) <= width:
         return lines
-    words = [field.upper().split("_") for field in fields]
-    for count in range(len(fields), 0, -1):
-        depth = max(map(len, words[:count]))
-        heads = zip(*([""] * (depth - len(head)) + head for head in words[:count]), strict=True)
-        kept = [*map(list, heads), *(row[:count] for row in cells)]
-        lines = aligned(kept, is_left[:count]).splitlines()
-        if max(map(cell_len, lines)) <= width:
-            break
-    return lines + [f"No room for {', '.join(fields[count:])}"] * (count < len(fields))
+    heads = [field.upper().replace("_", "\n") for field in fields]
+    # Counted first: Rich is too slow to lay the table out again for each column that goes.
+    widths = [
+        max(map(cell_len, (*head.splitlines(), *column)))
+        for head, *column in zip(heads, *cells, strict=True)
+    ]
+    ends = itertools.accumulate(widths, lambda end, next_width: end + GAP + next_width)
+    count = max(sum(end <= width for end in ends), 1)
+    lines = table_lines(heads[:count], [row[:count] for row in cells], is_left[:count])
+    if count < len(fields):
+        lines.append(f"No room for {', '.join(fields[count:])}")
+    return lines

@@ -1,14 +1,19 @@
-"""Text in terminal columns, where some characters take two."""
+"""Text in terminal columns, where some characters take two.
+
+Rich is imported only where it is used: most commands that come here print no table.
+"""
 
 import locale
 import os
 import sys
-
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Sequence
 
 WIDTH = 80
+GAP = 2  # between the columns of a table that is not ruled
+# Rich cuts a table to its console's width, and no table is to be cut.
+_ENDLESS_WIDTH = 1 << 24
+# In Rich's notation: a space between columns, and dashes under each head.
+_RULED_BOX = "    \n    \n -  \n" + "    \n" * 5
 
 
 def terminal_is_ascii() -> bool:
@@ -20,12 +25,17 @@ def terminal_is_ascii() -> bool:
 
 def wrap(text: str, lead: str = "") -> str:
     """After `lead` on the first line, and under its end on the others."""
+    from rich.console import Console
+    from rich.text import Text
+
     lines = Text(text).wrap(Console(width=WIDTH), WIDTH - len(lead), overflow="fold")
     return (lead + f"\n{' ' * len(lead)}".join(line.plain.rstrip() for line in lines)).rstrip()
 
 
 def fit(text: str, width: int) -> str:
     """Padded or cut to that width."""
+    from rich.cells import cell_len, set_cell_size
+
     return (
         set_cell_size(text, width)
         if cell_len(text) <= width
@@ -33,13 +43,43 @@ def fit(text: str, width: int) -> str:
     )
 
 
-def aligned(rows: list[list[str]], is_left: list[bool]) -> str:
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return "".join(
-        "  ".join(
-            fit(cell, width) if left else " " * (width - cell_len(cell)) + cell
-            for cell, width, left in zip(row, widths, is_left, strict=True)
-        ).rstrip()
-        + "\n"
-        for row in rows
+def table_lines(
+    heads: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    is_left: Sequence[bool],
+    *,
+    least_widths: Sequence[int] | None = None,
+    is_ruled: bool = False,
+) -> list[str]:
+    """Plain text, whatever the terminal. A head may have several lines."""
+    from rich.box import Box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(
+        box=Box(_RULED_BOX, ascii=True) if is_ruled else None,
+        padding=0 if is_ruled else (0, GAP // 2),
+        pad_edge=False,
+        show_edge=False,
     )
+    # As Text, a cell is never read as markup or as an emoji's code.
+    for head, left, width in zip(heads, is_left, least_widths or [0] * len(heads), strict=True):
+        table.add_column(Text(head), justify="left" if left else "right", min_width=width)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    lines = Console(width=_ENDLESS_WIDTH).render_lines(table, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def aligned(rows: list[list[str]], is_left: list[bool]) -> str:
+    """For rows without bound, such as a year's jobs: Rich's tables take 25 times as long."""
+    from rich.cells import cell_len
+
+    def padded(cell: str, width: int, left: bool) -> str:
+        room = " " * (width - cell_len(cell))
+        return cell + room if left else room + cell
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = ((" " * GAP).join(map(padded, row, widths, is_left)) for row in rows)
+    return "".join(f"{line.rstrip()}\n" for line in lines)

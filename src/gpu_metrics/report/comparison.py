@@ -7,7 +7,7 @@ from typing import Any
 from gpu_metrics.base import units
 from gpu_metrics.model.comparable import Comparable, mean_sm_active_pct
 from gpu_metrics.model.summary import Totals
-from gpu_metrics.report.columns import WIDTH, aligned, fit
+from gpu_metrics.report.columns import WIDTH, fit, table_lines
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.tables import Record
 
@@ -86,12 +86,14 @@ def side_by_side(records: list[Record], *, ascii: bool) -> str:
         if set(cells) != {units.UNKNOWN}:
             # An id is never cut: it is what the reader types next.
             lines.append([label, *(c if field == "id" else fit(c, width).rstrip() for c in cells)])
-    remarks = [
-        ["SIMULATED"] * bool(job.get("simulated"))
-        + ["figures so far"] * (job.get("final") is False)
-        for job in jobs
-    ]
+    remarks = list(map(_remarks, jobs))
     for label, lists in (("Advice", [job.get("advice") or [] for job in jobs]), ("Note", remarks)):
         for n, words in enumerate(itertools.zip_longest(*lists, fillvalue="")):
             lines.append([label if n == 0 else "", *words])
-    return aligned(lines, [True] * (len(jobs) + 1))
+    heads, *rows = lines
+    return "".join(f"{line}\n" for line in table_lines(heads, rows, [True] * len(heads)))
+
+
+def _remarks(job: Record) -> list[str]:
+    remarks = ["SIMULATED"] if job.get("simulated") else []
+    return [*remarks, "figures so far"] if job.get("final") is False else remarks
