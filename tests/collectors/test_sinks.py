@@ -1,5 +1,6 @@
 """The sinks, the loop around them, and other packages' collectors and sinks."""
 
+import dataclasses
 import json
 import re
 import socket
@@ -7,6 +8,9 @@ import time
 
 import pytest
 
+from gpu_metrics.collectors.api import Payload
+from gpu_metrics.collectors.builtin.queue import NodeData, QueuedJob
+from gpu_metrics.collectors.sinks.lines import FileSink
 from tests.cluster import REPOSITORY
 from tests.collectors.receiver import Receiver
 
@@ -134,3 +138,12 @@ def test_the_manuals_collector_and_sink_work_through_entry_points(gpu_metrics, t
     assert re.fullmatch(r"cluster=c;free_bytes=\d+\n", printed)
     assert "Free space for temporary files." in collect("--help").stdout
     assert "broken cannot be loaded" in collect("broken", "--once").stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(QueuedJob, "jobs"), (NodeData, "nodes"), (Payload, "rest")]
+)
+def test_the_file_sink_keeps_jobs_and_nodes_apart(tmp_path, kind, name):
+    sink = FileSink(*(str(tmp_path / name) for name in ("rest", "jobs", "nodes")))
+    sink.write([kind(**{field.name: None for field in dataclasses.fields(kind)})])
+    assert [file.name for file in tmp_path.iterdir()] == [name]

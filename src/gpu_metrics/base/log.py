@@ -1,5 +1,6 @@
-"""Syslog, for the processes that have no terminal."""
+"""The one log. It goes to syslog, until a command sends it elsewhere."""
 
+import logging
 import os
 import syslog
 from collections.abc import Callable, Iterator
@@ -15,12 +16,39 @@ from gpu_metrics.base.text import printable
 RECENT_FILE = "/run/gpu-metrics/node/warnings"
 _MAX_RECENT_BYTES = 1 << 16
 
-_listeners: list[Callable[[str], None]] = []
+logger = logging.getLogger("gpu_metrics")
+logger.propagate = False
+
+
+class _ByLevel(logging.Handler):
+    """Warnings and errors go to a function, and the rest to syslog."""
+
+    def __init__(self, on_warning: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_warning = on_warning
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        # Without the usual lock: a thread that is stuck in a write must not silence a watchdog.
+        if record.levelno >= logging.WARNING:
+            self._on_warning(record.getMessage())
+        else:
+            _to_syslog(syslog.LOG_INFO, record.getMessage())
+        return True
+
+
+def send_to(*handlers: logging.Handler, level: int | str = logging.INFO) -> None:
+    """In place of wherever it went before."""
+    logger.handlers = list(handlers)
+    logger.setLevel(level)
 
 
 def divert_to(listener: Callable[[str], None]) -> None:
-    """For a command that has a person in front of it."""
-    _listeners.append(listener)
+    """For the warnings of a command that has a person in front of it."""
+    send_to(_ByLevel(listener))
+
+
+def send_to_syslog() -> None:
+    divert_to(_keep_warning)
 
 
 @cache
@@ -29,19 +57,20 @@ def warn_once(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    if _listeners:
-        _listeners[-1](message)
-        return
+    logger.warning(message)
+
+
+def inform(message: str) -> None:
+    """For an event that asks nothing of the administrator."""
+    logger.info(message)
+
+
+def _keep_warning(message: str) -> None:
     _to_syslog(syslog.LOG_WARNING, message)
     with suppress(OSError), open(RECENT_FILE, "ab") as recent:
         recent.write(f"1 {clock.epoch_s():.0f} {printable(message)}\n".encode())
         if recent.tell() > _MAX_RECENT_BYTES:
             os.replace(RECENT_FILE, f"{RECENT_FILE}.old")
-
-
-def inform(message: str) -> None:
-    """For an event that asks nothing of the administrator."""
-    _to_syslog(syslog.LOG_INFO, message)
 
 
 def _to_syslog(level: int, message: str) -> None:
@@ -66,3 +95,6 @@ def failure_logged(context: str) -> Iterator[None]:
         yield
     except Exception as error:
         warn(f"{context}: {describe(error)}")
+
+
+send_to_syslog()

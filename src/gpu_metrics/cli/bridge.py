@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from gpu_metrics.base.ticker import Ticker
-from gpu_metrics.cli.common import absolute_path, positive_duration, tell
+from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path, tell
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.live.bridge import MAX_DEVICES, MAX_POLL_INTERVAL_S, PIN_DIR, pinned, write
 from gpu_metrics.live.poller import FaultLog, GpuPoller
@@ -19,7 +19,7 @@ from gpu_metrics.live.poller import FaultLog, GpuPoller
     help="A folder on a BPF file system.",
 )
 @click.option(
-    "--poll-interval", "interval_s", default="100ms", show_default=True, **positive_duration
+    "--poll-interval", "interval_s", default="100ms", show_default=True, type=POSITIVE_DURATION
 )
 @click.option("--keep-pins", is_flag=True, help="Leave the maps in place on exit.")
 @click.option("--idle-if-no-gpu", is_flag=True, help="Without a driver, wait in place of failing.")
@@ -40,7 +40,7 @@ def bridge(pin_dir: Path, interval_s: float, keep_pins: bool, idle_if_no_gpu: bo
     gpus = poller.read()
     with pinned(pin_dir, keep=keep_pins) as maps:
         write(maps, gpus)
-        left_out = f"; the layout has room for {MAX_DEVICES}" * (len(gpus) > MAX_DEVICES)
+        left_out = f"; the layout has room for {MAX_DEVICES}" if len(gpus) > MAX_DEVICES else ""
         tell(f"keeping the maps of {len(gpus)} GPUs in {pin_dir}{left_out}")
         for _ in ticker.ticks(interval_s):
             write(maps, gpus := poller.read())

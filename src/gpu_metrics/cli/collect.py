@@ -6,17 +6,18 @@ import re
 import sys
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import choose_cluster
 from gpu_metrics.cli.sacct_tools import sacct_backfill_server, sacct_wrapper
 from gpu_metrics.collectors import loop, registry
-from gpu_metrics.collectors.api import Collector, Context, log
+from gpu_metrics.collectors.api import Collector, Context
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
 
 if sys.version_info >= (3, 11):
@@ -48,8 +49,7 @@ class Collectors(click.Group):
 @click.pass_context
 def collect(context: click.Context, config: str | None) -> None:
     """Send job summaries, or Slurm's state, to a site's own systems."""
-    _log_to(logging.StreamHandler(), "gpu-metrics: %(message)s")
-    log.setLevel("INFO")
+    log.send_to(_stream_handler(sys.stderr))
     if config and (name := context.invoked_subcommand):
         context.default_map = {name: _defaults(Path(config), name, context)}
 
@@ -164,17 +164,17 @@ class _OneLine(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def _log_to(handler: logging.Handler, layout: str) -> None:
-    handler.setFormatter(_OneLine(layout))
-    log.addHandler(handler)
+def _stream_handler(stream: TextIO) -> logging.Handler:
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(_OneLine("gpu-metrics: %(message)s"))
+    return handler
 
 
 def _set_up_log(name: str, level: str, folder: str | None, *, to_stdout: bool) -> None:
-    log.setLevel(level.upper())
-    if to_stdout:
-        log.handlers.clear()
-        _log_to(logging.StreamHandler(sys.stdout), "gpu-metrics: %(message)s")
+    handlers = [_stream_handler(sys.stdout if to_stdout else sys.stderr)]
     if folder:
         os.makedirs(folder, exist_ok=True)
         file = RotatingFileHandler(Path(folder, f"{name}.log"), "a", 10**7, 3, "utf-8")
-        _log_to(file, "%(asctime)s %(levelname)s %(message)s")
+        file.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))
+        handlers.append(file)
+    log.send_to(*handlers, level=level.upper())

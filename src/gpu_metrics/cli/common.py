@@ -8,33 +8,26 @@ from typing import Any, TypeVar
 import click
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import printable
-from gpu_metrics.config.duration import parse_positive_duration_s
+from gpu_metrics.config.duration import parse_duration_s, parse_positive_duration_s
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+DURATION = option_type("duration", parse_duration_s)
+POSITIVE_DURATION = option_type("duration", parse_positive_duration_s)
 
 
 def tell(message: str) -> None:
     click.echo(f"gpu-metrics: {printable(message)}", err=True)
 
 
-def parsed_by(parse: Callable[[str], float]) -> Callable[..., float | None]:
-    """A click callback, for a parser whose ValueError says what is allowed."""
-
-    def callback(_context: click.Context, _option: click.Option, text: str | None) -> float | None:
-        try:
-            return None if text is None else parse(text)
-        except ValueError as error:
-            raise click.BadParameter(f"give {error}") from None
-
-    return callback
+def parsed_by(parse: Callable[[str], float]) -> Callable[..., Any]:
+    convert = option_type("value", parse)
+    return lambda context, option, text: convert(text, option, context)
 
 
-# Keywords for click.option.
-positive_duration: dict[str, Any] = {
-    "metavar": "DURATION",
-    "callback": parsed_by(parse_positive_duration_s),
-}
+positive_duration: dict[str, Any] = {"type": POSITIVE_DURATION}
 
 
 def cluster_option(command: Command) -> Command:

@@ -3,8 +3,7 @@ import time
 import click
 
 from gpu_metrics.base.errors import failure_told
-from gpu_metrics.cli.common import parsed_by, tell
-from gpu_metrics.config.duration import parse_duration_s
+from gpu_metrics.cli.common import DURATION, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.devices.simulated import PROFILES
@@ -16,14 +15,7 @@ from gpu_metrics.schedulers.standalone import LocalSampler, local_allocation
 
 
 @click.command()
-@click.option(
-    "--duration",
-    "duration_s",
-    metavar="DURATION",
-    default="9s",
-    show_default=True,
-    callback=parsed_by(parse_duration_s),
-)
+@click.option("--duration", "duration_s", type=DURATION, default="9s", show_default=True)
 @click.option("--format", "form", type=click.Choice(FORMATS), default="text", show_default=True)
 def demo(duration_s: float, form: str) -> None:
     """Measure a short job on simulated GPUs, and print its report."""

@@ -1,7 +1,6 @@
 """The two commands under `collect` that send no records."""
 
 import os
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -63,7 +62,7 @@ def sacct_wrapper(context: click.Context, /, rest: tuple[str, ...], **given: Any
     columns = ",".join(given["columns"])
     if not columns and not {"-b", "--brief", "-l", "--long"} & set(rest):
         columns = os.environ.get("SACCT_FORMAT") or _USUAL_COLUMNS
-    options = [f"--format={columns}"] * bool(columns) + list(rest)
+    options = [f"--format={columns}", *rest] if columns else list(rest)
     for number, letter in enumerate(_WITH_VALUES):
         options += (word for value in given[f"other{number}"] for word in (f"-{letter}", value))
     first_s = moment_s(given["starttime"]) if given["starttime"] else 0
@@ -97,7 +96,9 @@ def sacct_backfill_server(nprocs: int, bind: str, port: int, authkey: str | None
     if not bind:
         raise click.BadParameter("give an address, or 0.0.0.0 for all", param_hint="'--bind'")
     ticker = Ticker()
-    server = rendezvous.Server(bind.strip("[]"), port, authkey or os.urandom(16).hex(), nprocs)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server = rendezvous.RendezvousServer(
+        bind.strip("[]"), port, authkey or os.urandom(16).hex(), nprocs
+    )
+    server.start()
     click.echo(f"{bind}:{server.server_address[1]}" + ("" if authkey else f"\n{server.key}"))
     ticker.sleep(float("inf"))

@@ -10,7 +10,7 @@ import click
 
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
-from gpu_metrics.cli.common import absolute_path, positive_duration
+from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.live import bridge
 from gpu_metrics.live import top as view
@@ -37,7 +37,7 @@ Frame = tuple[list[GpuNow], int]
     default="columns",
     show_default=True,
 )
-@click.option("--interval", "interval_s", default="1s", show_default=True, **positive_duration)
+@click.option("--interval", "interval_s", default="1s", show_default=True, type=POSITIVE_DURATION)
 @click.option("--from-bridge", is_flag=True, help="Read the bridge's BPF maps, not the driver.")
 @click.option(
     "--pin-dir",

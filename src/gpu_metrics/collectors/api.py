@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -10,12 +9,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import click
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.log import logger
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.schedulers.slurm.client import commands
 
 __all__ = ["Context", "Failure", "Payload", "ResumePoint", "Sink", "collector", "label"]
 
-log = logging.getLogger("gpu_metrics.collect")
+log = logger.getChild("collect")
 
 # The metadata of a dict whose keys Slurm decides, and which are the record's own fields.
 SPREAD = {"spread": True}
@@ -31,6 +31,8 @@ class Payload:
 
     # Its numbers are gauges, and its texts and labels tell one series from another.
     is_metric: ClassVar[bool] = False
+    # The option of the sink `file` that may give such records a file of their own.
+    file_sink_option: ClassVar[str] = "file_path"
 
     def as_dict(self) -> dict[str, Any]:
         record: dict[str, Any] = {}

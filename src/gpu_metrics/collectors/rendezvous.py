@@ -17,6 +17,7 @@ from typing import Any, cast
 import click
 
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.tcp import ThreadedServer
 from gpu_metrics.collectors.api import Context, Fatal, log
 from gpu_metrics.collectors.times import POSITIVE_DURATION
 
@@ -60,7 +61,10 @@ class _ClientHandler(socketserver.StreamRequestHandler):
     timeout = _TIMEOUT_S
 
     def handle(self) -> None:
-        server, challenge = cast(Server, self.server), os.urandom(16).hex().encode() + b"\n"
+        server, challenge = (
+            cast(RendezvousServer, self.server),
+            os.urandom(16).hex().encode() + b"\n",
+        )
         try:
             self.wfile.write(challenge)
             line = self.rfile.readline(_MAX_LINE_BYTES)
@@ -76,19 +80,12 @@ class _ClientHandler(socketserver.StreamRequestHandler):
             log.warning(f"{self.client_address[0]}: {describe(error)}")
 
 
-class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 64
-
+class RendezvousServer(ThreadedServer):
     def __init__(self, host: str, port: int, key: str, client_count: int) -> None:
         self.key, self._client_count = key, client_count
         self._at_s: dict[str, float] = {}
         self._lock = threading.Lock()
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _ClientHandler)
-        except OSError as error:
-            raise Failure(f"cannot listen on {host}, port {port}: {describe(error)}") from None
+        super().__init__(host, port, _ClientHandler)
 
     def note(self, client: str, at_s: float) -> dict[str, Any]:
         """Not a barrier for each chunk: backfills that were cut off resume at different ones."""

@@ -16,7 +16,8 @@ def as_lines(
     ending: str = "",
 ) -> bytes:
     """One line each: a line break in a field is spelled out. Times get their offset."""
-    lines = [heads] * with_header + [
+    lines = [heads] if with_header else []
+    lines += [
         [
             with_offset(cell) if head in SACCT_TIMES else cell.replace("\n", "\\n")
             for head, cell in zip(heads, row, strict=True)

@@ -3,14 +3,12 @@
 import itertools
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone, tzinfo
-from typing import Any
 from zoneinfo import ZoneInfo
 
-import click
-
+from gpu_metrics.base.options import option_type
 from gpu_metrics.config.duration import parse_duration_s, parse_positive_duration_s
 from gpu_metrics.config.moment import MOMENT_FORMS, parse_moment
 from gpu_metrics.schedulers.slurm.client import fields
@@ -75,23 +73,12 @@ def moment_s(text: str) -> int:
     raise ValueError(f"{MOMENT_FORMS}, or one for `date -d`, such as '3 hours ago'")
 
 
-def _type(name: str, parse: Callable[[str], object]) -> Any:
-    def convert(text: object) -> object:
-        try:
-            return parse(str(text))
-        except ValueError as error:
-            raise click.BadParameter(f"give {error}") from None
-
-    convert.__name__ = name
-    return click.types.FuncParamType(convert)
-
-
 def _checked_moment(text: str) -> str:
     moment_s(text)
     return text
 
 
-DURATION = _type("duration", parse_duration_s)
-POSITIVE_DURATION = _type("duration", parse_positive_duration_s)
+DURATION = option_type("duration", parse_duration_s)
+POSITIVE_DURATION = option_type("duration", parse_positive_duration_s)
 # It stays text, because `now` moves from pass to pass.
-MOMENT = _type("time", _checked_moment)
+MOMENT = option_type("time", _checked_moment)

@@ -1,17 +1,16 @@
 """This node's GPUs, and the job on each."""
 
 import os
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import click
 
+from gpu_metrics.base import proc
 from gpu_metrics.base.text import readable
 from gpu_metrics.collectors.api import Context, Fatal, Payload, collector, label, log
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
@@ -195,5 +194,5 @@ def _name_and_cpus(job_id: str, _started_at: float) -> tuple[str | None, int | N
 
 
 def _ram_share() -> float:
-    kib = dict(re.findall(r"(\w+):\s+(\d+)", Path("/proc/meminfo").read_text()))
-    return round(1 - int(kib["MemAvailable"]) / int(kib["MemTotal"]), 4)
+    kib = proc.host_memory_kib()
+    return round(1 - kib["MemAvailable"] / kib["MemTotal"], 4)

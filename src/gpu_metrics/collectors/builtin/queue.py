@@ -25,6 +25,7 @@ class Collected(Payload):
 
 @dataclass(kw_only=True)
 class NodeData(Collected):
+    file_sink_option = "node_file_path"
     num_rows: int
     NODE_NAME: str
     PARTITION: str
@@ -45,6 +46,7 @@ class NodeData(Collected):
 
 @dataclass(kw_only=True)
 class QueuedJob(Collected):
+    file_sink_option = "job_file_path"
     JOBID: str
     JOBID_RAW: str
     NAME: str

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from gpu_metrics.base.errors import describe
 from gpu_metrics.collectors.api import Fatal, Payload
-from gpu_metrics.collectors.builtin.queue import NodeData, QueuedJob
 
 
 def _lines(records: Sequence[Payload]) -> bytes:
@@ -37,10 +36,10 @@ class FileSink:
         if not (file_path or (job_file_path and node_file_path)):
             raise ValueError("The sink file needs -o file_path=FILE.")
         self._path = file_path
-        self._paths: dict[type, str] = {QueuedJob: job_file_path, NodeData: node_file_path}
+        self._paths = {"job_file_path": job_file_path, "node_file_path": node_file_path}
 
     def write(self, records: Sequence[Payload]) -> None:
-        path = os.path.expanduser(self._paths.get(type(records[0])) or self._path)
+        path = os.path.expanduser(self._paths.get(records[0].file_sink_option) or self._path)
         if not path:
             raise Fatal("the sink file needs -o file_path=FILE for this collector")
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
@@ -59,9 +58,10 @@ def _append(descriptor: int, content: bytes) -> None:
     fcntl.flock(descriptor, fcntl.LOCK_EX)
     size = os.fstat(descriptor).st_size
     # A writer that was killed may have left half a line.
-    is_mid_line = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+    if size > 0 and os.pread(descriptor, 1, size - 1) != b"\n":
+        content = b"\n" + content
     try:
-        _write_all(descriptor, b"\n" * is_mid_line + content)
+        _write_all(descriptor, content)
         os.fsync(descriptor)
     except OSError:
         os.ftruncate(descriptor, size)

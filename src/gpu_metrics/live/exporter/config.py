@@ -73,7 +73,7 @@ def _config(top: _Section) -> Config:
 
     def remark(text: str, names: list[str]) -> None:
         if names:
-            more = f" and {len(names) - 8} more" * (len(names) > 8)
+            more = f" and {len(names) - 8} more" if len(names) > 8 else ""
             remarks.append(f"{text}: {', '.join(names[:8])}{more}")
 
     port = top.take("ServerPort", int)

@@ -1,9 +1,6 @@
 """Serving /metrics, and following the config file."""
 
-import socket
-import socketserver
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -11,6 +8,7 @@ from typing import Any, cast
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.tcp import ThreadedServer
 from gpu_metrics.live.exporter.collector import GpuCollector
 from gpu_metrics.live.exporter.config import Config, parse
 
@@ -23,7 +21,7 @@ class _ScrapeHandler(MetricsHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            self.registry = cast(_Server, self.server).registry
+            self.registry = cast(_MetricsServer, self.server).registry
             super().do_GET()
         elif path == "/healthz":
             self.send_response(200)
@@ -33,21 +31,11 @@ class _ScrapeHandler(MetricsHandler):
             self.send_error(404, "The metrics are at /metrics")
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 64
-
+class _MetricsServer(ThreadedServer):
     def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
         self.registry, self.port = registry, port
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
-        try:
-            super().__init__((host, port), _ScrapeHandler)
-        except (OSError, TypeError) as error:
-            raise Failure(f"cannot listen on {host}, port {port}: {describe(error)}") from None
-
-    def start(self) -> None:
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        super().__init__(host, port, _ScrapeHandler)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A scraper that gives up is no news.
@@ -65,7 +53,7 @@ class Exporter:
         self.config = parse(self._content, file) if file else Config()
         self._problem: str | None = None
         self._registry = CollectorRegistry()
-        self._server = _Server(host, self._port_for(self.config), self._registry)
+        self._server = _MetricsServer(host, self._port_for(self.config), self._registry)
 
     def start(self, collector: GpuCollector) -> None:
         self._collector = collector
@@ -92,7 +80,7 @@ class Exporter:
 
     def _adopt(self, config: Config) -> None:
         if (port := self._port_for(config)) != self._server.port:
-            old, self._server = self._server, _Server(self._host, port, self._registry)
+            old, self._server = self._server, _MetricsServer(self._host, port, self._registry)
             self._server.start()
             old.shutdown()
             old.server_close()
