@@ -6,11 +6,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.libc import libc
 from gpu_metrics.base.nfs import despite_stale_handle
+
+DAMAGED = ".damaged"
 
 
 class Damaged(Failure):
@@ -20,22 +23,35 @@ class Damaged(Failure):
         super().__init__(f"{file} {fault}")
         self.file = file
 
+    def set_aside(self) -> None:
+        """Keeps the file for a person to look at, out of every reader's way."""
+        with suppress(FileNotFoundError):
+            self.file.rename(f"{self.file}{DAMAGED}")
+
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
+    with atomic_file(path, mode, sync=sync) as file:
+        file.write(content)
+
+
+@contextmanager
+def atomic_file(path: Path, mode: int = 0o644, *, sync: bool = True) -> Iterator[BinaryIO]:
     """Write by rename, which replaces a link or a pipe under that name without opening it."""
     draft = _draft_of(path)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             os.fchmod(file.fileno(), mode)
-            file.write(content)
+            yield file
             file.flush()
             if sync:
                 os.fsync(file.fileno())
         draft.replace(path)
-    except OSError as error:
+    except Exception as error:
         with suppress(OSError):
             draft.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 def link_atomically(path: Path, target: str) -> None:
@@ -60,6 +76,12 @@ def make_folder(path: Path, mode: int = 0o755) -> None:
     """Create a folder, and any parents, with modes that do not depend on the umask."""
     if not path.is_dir():
         make_folder(path.parent)
+        make_subfolder(path, mode)
+
+
+def make_subfolder(path: Path, mode: int = 0o755) -> None:
+    """It makes no parents, which may have gone with their mount."""
+    if not path.is_dir():
         with suppress(FileExistsError):
             path.mkdir(mode)
             set_mode(path, mode)

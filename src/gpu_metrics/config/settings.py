@@ -14,6 +14,10 @@ CONFIG_DIR = Path("/etc/gpu-metrics")
 EVERYONE = "everyone"
 
 
+class SiteStoreSpec(StoreSpec):
+    state_dir: str  # where this host remembers that it has seen the store
+
+
 class Settings(NamedTuple):
     file: Path = CONFIG_DIR / "config.yaml"
     mode: str = "opt-out"
@@ -78,8 +82,9 @@ class Settings(NamedTuple):
             raise Failure(
                 f"{self.file}: store_user must be an account on this host, not '{self.store_user}'"
             ) from None
-        return StoreSpec(
+        return SiteStoreSpec(
             root=str(self.store),
+            state_dir=str(self.state_dir),
             owner_uid=owner.pw_uid,
             owner_gid=owner.pw_gid,
             reader_gid=self._reader_gid(),

@@ -102,6 +102,7 @@ ALLOCATION = Format(1, _upgrade_allocation)
 OWNER_IDENTITY = Format(1)
 NODE_PROBLEM = Format(1)
 MISSED_RUN = Format(1)  # hooks/epilog writes it
+STORE_MEMORY = Format(1)
 DEVICE_LIST = Format(1)
 GPU_NUMBERING = Format(1)
 COLLECTOR_CURSOR = Format(1)
@@ -113,6 +114,7 @@ PARTS_BUNDLE = Format(1)  # each part in it names its own version
 CLAIM = Format(1)
 MARK = Format(1)
 DECLINED_RUN = Format(1)
+STORE_MARKER = Format(1)
 SEAT = Format(1)
 
 # In Flux

@@ -8,7 +8,7 @@ import errno
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gpu_metrics.base.files import keeping_setgid, set_mode
@@ -19,14 +19,23 @@ _POSIX_ACL, _NFS4_ACL = "system.posix_acl_access", "system.nfs4_acl"
 _NFS4_CLASSES = {b"OWNER@", b"GROUP@", b"EVERYONE@"}
 
 
-@contextmanager
-def as_store_owner(store: StoreSpec) -> Iterator[None]:
+def as_store_owner(store: StoreSpec) -> AbstractContextManager[None]:
     """Let this thread of root reach files as the store's owner, whom NFS does not squash."""
+    return _reaching_files_as(store["owner_uid"], store["owner_gid"])
+
+
+def as_ourselves() -> AbstractContextManager[None]:
+    """Undoes `as_store_owner` for a while, to reach the node's own files."""
+    return _reaching_files_as(os.geteuid(), os.getegid())
+
+
+@contextmanager
+def _reaching_files_as(uid: int, gid: int) -> Iterator[None]:
     if os.geteuid() != 0:
         yield
         return
-    previous_gid = libc.setfsgid(store["owner_gid"])
-    previous_uid = libc.setfsuid(store["owner_uid"])
+    previous_gid = libc.setfsgid(gid)
+    previous_uid = libc.setfsuid(uid)
     try:
         yield
     finally:

@@ -2,16 +2,14 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from gpu_metrics.base import log
-from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import make_folder, names_in
-from gpu_metrics.config.settings import Settings
+from gpu_metrics.base.files import make_subfolder, names_in
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.access import as_store_owner, grant_reading
+from gpu_metrics.store.mount import StoreGone, check_there, doubt_about, prepare_root
 
 STORE_TIMEOUT_S = 10
 
@@ -42,36 +40,24 @@ class UserFolder:
     def prepare(self) -> None:
         """Create it if need be, and bring its ACL up to date."""
         with as_store_owner(self.store):
-            if self.store["personal"]:
-                make_folder(Path(self.store["root"]), 0o700)
-            elif self.store["root"] == str(Settings().store):
-                # No site mounts a file system without making the folder to mount it on.
-                make_folder(Path(self.store["root"]))
+            prepare_cluster(self.store, self.cluster)
             is_new = not self.path.is_dir()
-            if is_new and not self.store["personal"]:
-                check_mounted(Path(self.store["root"]))
-            make_folder(self.path, 0o700)
+            make_subfolder(self.path, 0o700)
             if not grant_reading(self.path, self.uid, self.store) and is_new:
                 log.warn(f"{self.path} stays closed to its user: the file system has no ACLs")
 
 
+def prepare_cluster(store: StoreSpec, cluster: str) -> None:
+    """The one way in for a writer, which refuses a store that is not there."""
+    prepare_root(store)
+    with as_store_owner(store):
+        make_subfolder(Path(store["root"], file_name(cluster)))
+
+
 def check_mounted(root: Path) -> None:
-    """On a node that lost its mount, parts would go where nobody finds them."""
+    """For those to whom even a store that the first write would make is missing."""
     if not root.is_dir():
-        raise Failure(f"the store {root} is not there; is it mounted?")
-    # An empty folder may be a new store, or the bare mount point.
-    if not names_in(root):
-        for point in _mount_points("/etc/fstab") - _mount_points("/proc/self/mounts") - {Path("/")}:
-            if root.resolve().is_relative_to(point):
-                raise Failure(f"the store {root} is not there: {point} is not mounted")
-
-
-def _mount_points(table: str) -> set[Path]:
-    with suppress(FileNotFoundError):
-        text = os.fsdecode(Path(table).read_bytes())
-        points = re.findall(r"(?m)^[ \t]*[^#\s]\S*[ \t]+(/\S*)", text)
-        return {Path(point.replace("\\040", " ")) for point in points}
-    return set()
+        raise StoreGone(f"the store {root} is not there; is it mounted?")
 
 
 def is_flux_instance(cluster: str) -> bool:
@@ -80,13 +66,17 @@ def is_flux_instance(cluster: str) -> bool:
 
 
 def clusters_in(store: StoreSpec) -> list[str]:
+    """If the store seems to have gone that is told, and a reader goes on with its other sources."""
     root = Path(store["root"])
     with as_store_owner(store):
         names = [name for name in names_in(root) if (root / name).is_dir()]
+    if not names and (doubt := doubt_about(store)):
+        log.warn_once(doubt)
     return [unquote(name, errors="surrogateescape") for name in names if name != "lost+found"]
 
 
 def user_folders(store: StoreSpec, cluster: str) -> list[UserFolder]:
+    check_there(store)
     with as_store_owner(store):
         names = names_in(Path(store["root"], file_name(cluster)))
     return [UserFolder(store, cluster, int(name)) for name in names if name.isdecimal()]

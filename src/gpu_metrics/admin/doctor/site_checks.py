@@ -2,12 +2,12 @@
 
 import errno
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
 from gpu_metrics.advice.rule_reader import checked_site_rules
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.units import count, some_of
 from gpu_metrics.base.waiting import in_time
@@ -21,6 +21,7 @@ from gpu_metrics.store.layout import (
     clusters_in,
     user_folders,
 )
+from gpu_metrics.store.mount import check_there
 from gpu_metrics.store.open_runs import DAMAGED, PART, OpenRun, open_runs_in
 from gpu_metrics.store.setup import try_writing
 
@@ -69,6 +70,7 @@ def why_unwritable(folder: Path) -> str | None:
 
 def _user_folders(settings: Settings) -> list[UserFolder]:
     store = settings.store_for_reading()
+    check_there(store)
     with as_store_owner(store):
         check_mounted(settings.store)
     return [user for cluster in clusters_in(store) for user in user_folders(store, cluster)]
@@ -106,7 +108,7 @@ def _check_folders(
             "Run `gpu-metrics sweep`. If the file system has no ACLs, see `readers: everyone`.",
         )
     if settings.caller_reads_all_jobs():
-        yield from _check_inboxes([box for user in users for box in open_runs_in(user)], settings)
+        yield from _check_open_runs([run for user in users for run in open_runs_in(user)], settings)
 
 
 def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> Finding | None:
@@ -135,12 +137,12 @@ def _is_closed_to_its_user(user: UserFolder) -> bool:
     return status.st_uid != user.uid and not status.st_mode & 0o001 and not has_acl(user.path)
 
 
-def _check_inboxes(open_runs: list[OpenRun], settings: Settings) -> Iterator[Finding]:
+def _check_open_runs(open_runs: list[OpenRun], settings: Settings) -> Iterator[Finding]:
     unmerged, unsent, damaged = [], [], []
     for open_run in open_runs:
         names = open_run.names()
         parts_at = [open_run.changed_at(name) for name in names if name.endswith(PART)]
-        if parts_at and time.time() - min(parts_at) > settings.merge_wait_s:
+        if parts_at and clock.epoch_s() - min(parts_at) > settings.merge_wait_s:
             unmerged.append(open_run.job_id)
         if UNSENT in names:
             unsent.append(open_run.job_id)
