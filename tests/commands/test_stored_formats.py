@@ -57,12 +57,13 @@ def test_an_unmerged_checkpoint_opens(gpu_metrics, folder):
     assert gpu["util_mean_pct"] == pytest.approx(50, abs=1)
 
 
-def test_a_damaged_file_is_named_in_one_line(gpu_metrics, folder):
+def test_a_damaged_file_is_named_in_one_line_and_the_figures_still_show(gpu_metrics, folder):
     (parts,) = folder.glob("1_3/*/parts.json.gz")
     parts.write_bytes(parts.read_bytes()[:100])
     shown = gpu_metrics("show", "1_3")
-    assert (shown.returncode, shown.stderr.count("\n")) == (1, 1)
+    assert (shown.returncode, shown.stderr.count("\n")) == (0, 1)
     assert f"{parts} is damaged" in shown.stderr
+    assert "mean utilization" in shown.stdout.lower()
 
 
 def test_a_flux_job_opens_whole_with_no_flux(gpu_metrics, environ, tmp_path):

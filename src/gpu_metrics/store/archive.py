@@ -1,18 +1,18 @@
 """Finished runs: the parts in one compressed file, summary.json and report.txt."""
 
-import gzip
-import io
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure, describe, failure_told
 from gpu_metrics.base.files import (
+    Damaged,
+    atomic_file,
     link_atomically,
-    make_folder,
+    make_subfolder,
     names_in,
     remove_drafts,
     to_json,
@@ -21,48 +21,45 @@ from gpu_metrics.base.files import (
 from gpu_metrics.base.nfs import despite_stale_handle, revalidate
 from gpu_metrics.base.progress import tracked
 from gpu_metrics.model import formats
-from gpu_metrics.model.conform import conformed, conformed_part, conformed_summary
-from gpu_metrics.model.part import NodePart, Timeline
+from gpu_metrics.model.conform import conformed_summary
+from gpu_metrics.model.merge import merge
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.recovery import facts_from, parts_from
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.store.access import as_store_owner
+from gpu_metrics.store.bundle import read_bundle, write_bundle
 from gpu_metrics.store.layout import UserFolder, file_name
+from gpu_metrics.store.mount import check_not_lost, check_there
 
-# Higher ones take several times as long, to save a tenth.
-_COMPRESSION_LEVEL = 4
+_SUMMARY = "summary.json"
+_BUNDLE = "parts.json.gz"
+_REBUILT_NOTE = "The summary was damaged. This one was made again from the parts, without advice."
 
 
 class ArchivedRun(NamedTuple):
     user: UserFolder
     path: Path
     summary: JobSummary
+    damage: Damaged | None = None  # of summary.json, if `summary` had to be made again
 
     def sources(self) -> tuple[list[NodePart], JobFacts]:
-        """All that the summary was made from."""
-        parts, facts = self.newest_sources()
-        if sum(len(part["gpus"]) for part in parts) != len(self.summary["gpus"]):
-            file = self.path / "parts.json.gz"
-            raise Failure(f"{file} is damaged: its GPUs are not those of summary.json")
+        """For a reader: all that the summary was made from, or what it still tells of that."""
+        try:
+            parts, facts = _read_bundle(self.user, self.path)
+            if sum(len(part["gpus"]) for part in parts) != len(self.summary["gpus"]):
+                raise Damaged(self.path / _BUNDLE, "is damaged: its GPUs are not the summary's")
+        except Damaged as damage:
+            log.warn_once(str(damage))
+            return parts_from(self.summary), facts_from(self.summary)
         return parts, facts
 
     def newest_sources(self) -> tuple[list[NodePart], JobFacts]:
-        """They are ahead of the summary if a merger was killed between the two files."""
-        file = self.path / "parts.json.gz"
-        with as_store_owner(self.user.store):
-            compressed = despite_stale_handle(file, Path.read_bytes)
-
-        def as_read(record: dict[str, Any]) -> Any:
-            # At once, while only this GPU's numbers take their full room.
-            return conformed(record, Timeline, file) if "step_s" in record else record
-
+        """For a merger. They are ahead of the summary if one was killed between the two files."""
         try:
-            bundle = formats.PARTS_BUNDLE.parse(
-                gzip.decompress(compressed), file, object_hook=as_read
-            )
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise Failure(f"{file} is damaged: {error}") from error
-        parts = [conformed_part(part, file) for part in bundle.get("parts") or [None]]
-        facts: Any = conformed(bundle.get("facts"), JobFacts, file)
-        return parts, JobFacts(*map(facts.get, JobFacts._fields))
+            return _read_bundle(self.user, self.path)
+        except Damaged as damage:
+            _set_aside(self.user, damage)
+            return parts_from(self.summary), facts_from(self.summary)
 
 
 class ArchiveEntry(NamedTuple):
@@ -72,12 +69,16 @@ class ArchiveEntry(NamedTuple):
 
 
 def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
-    """Every run under a raw or display id, also of earlier jobs that had the id."""
+    """Every run under a raw or display id, also of earlier jobs that had the id.
+
+    A damaged summary is named, and made again from the run's parts if those are sound.
+    """
+    check_not_lost(user.store)
     folder = user.path / file_name(job_id)
     with as_store_owner(user.store):
         # Or NFS may go on denying a job's folder that was looked for too early.
         revalidate(user.path)
-        runs = [read_run(user, folder / name) for name in names_in(folder)]
+        runs = [_read_or_rebuild(user, folder / name) for name in names_in(folder)]
     return [
         run
         for run in runs
@@ -119,9 +120,7 @@ def runs_stored_since(users: Iterable[UserFolder], since: float) -> list[Archive
             with as_store_owner(user.store):
                 for folder in (job / name for name in names_in(job)):
                     with suppress(FileNotFoundError, NotADirectoryError):
-                        runs.append(
-                            ArchiveEntry((folder / "summary.json").stat().st_mtime, user, folder)
-                        )
+                        runs.append(ArchiveEntry((folder / _SUMMARY).stat().st_mtime, user, folder))
     return sorted((run for run in runs if run.at_s >= since), key=lambda run: run.at_s)
 
 
@@ -163,7 +162,7 @@ def _runs_in(
 
 
 def read_run(user: UserFolder, folder: Path, *, brief: bool = False) -> ArchivedRun | None:
-    file = folder / "summary.json"
+    file = folder / _SUMMARY
     try:
         record = formats.SUMMARY.read(file)
     except (FileNotFoundError, NotADirectoryError):
@@ -173,6 +172,55 @@ def read_run(user: UserFolder, folder: Path, *, brief: bool = False) -> Archived
         shared = [gpu for gpu in gpus if not isinstance(gpu, dict) or gpu.get("sharing") != "none"]
         record |= {"gpus": shared[:1], "processes": [], "steps": [], "advice_basis": None}
     return ArchivedRun(user, folder, conformed_summary(record, file))
+
+
+def _read_or_rebuild(user: UserFolder, folder: Path) -> ArchivedRun | None:
+    try:
+        return read_run(user, folder)
+    except Damaged as damage:
+        log.warn_once(str(damage))
+        try:
+            return ArchivedRun(user, folder, _rebuilt_summary(user, folder), damage)
+        except Damaged as second_damage:
+            log.warn_once(str(second_damage))
+            return None
+
+
+def _rebuilt_summary(user: UserFolder, folder: Path) -> JobSummary:
+    summary = merge(*_read_bundle(user, folder), final=True)
+    summary["notes"].append(_REBUILT_NOTE)
+    return summary
+
+
+def _mend(user: UserFolder, folder: Path) -> None:
+    """Sets a damaged summary aside, and stores what the parts give in its place."""
+    try:
+        read_run(user, folder)
+    except Damaged as damage:
+        try:
+            summary = _rebuilt_summary(user, folder)
+        except Damaged as second_damage:
+            _set_aside(user, second_damage)
+            _set_aside(user, damage)
+        else:
+            _set_aside(user, damage)
+            write_atomically(folder / _SUMMARY, to_json(summary))
+
+
+def _set_aside(user: UserFolder, damage: Damaged) -> None:
+    log.warn_once(str(damage))
+    with as_store_owner(user.store):
+        damage.set_aside()
+
+
+def _read_bundle(user: UserFolder, folder: Path) -> tuple[list[NodePart], JobFacts]:
+    file = folder / _BUNDLE
+    try:
+        with as_store_owner(user.store):
+            return despite_stale_handle(file, read_bundle)
+    except FileNotFoundError:
+        check_there(user.store)
+        raise Damaged(file, "is missing") from None
 
 
 def archived_run_of(user: UserFolder, part: NodePart, submit: float | None) -> ArchivedRun | None:
@@ -203,30 +251,22 @@ def archive(
     # The start time keeps apart two jobs that had one id.
     run_name = f"{job['restart']}-{from_rfc3339(job['start']):.0f}"
     folder = replacing.path if replacing else user.path / file_name(job["id"]) / run_name
-    bundle = _bundle(parts, facts)
     user.prepare()
     with as_store_owner(user.store):
-        make_folder(folder)
+        make_subfolder(folder.parent)
+        make_subfolder(folder)
         remove_drafts(folder)
-        write_atomically(folder / "parts.json.gz", bundle)
+        for name in names_in(folder.parent):
+            is_known_sound = replacing and not replacing.damage and name == folder.name
+            if not is_known_sound:
+                with failure_told(log.warn_once):
+                    _mend(user, folder.parent / name)
+        with atomic_file(folder / _BUNDLE) as file:
+            write_bundle(file, parts, facts)
         write_atomically(folder / "report.txt", report_text.encode())
         # Last, because readers take it as the sign that the run is there.
-        write_atomically(folder / "summary.json", to_json(summary))
+        write_atomically(folder / _SUMMARY, to_json(summary))
         # Those who look for news open only the jobs whose folder is fresh.
         os.utime(folder.parent)
         if job["display_id"] != job["id"]:
             link_atomically(user.path / file_name(job["display_id"]), file_name(job["id"]))
-
-
-def _bundle(parts: list[NodePart], facts: JobFacts) -> bytes:
-    """A part at a time: for a wide job the whole text would be hundreds of megabytes."""
-    compressed = io.BytesIO()
-    with gzip.GzipFile(fileobj=compressed, mode="wb", compresslevel=_COMPRESSION_LEVEL) as file:
-        file.write(
-            b'{"schema":%d,"facts":%s,"parts":['
-            % (formats.PARTS_BUNDLE.version, to_json(facts._asdict()))
-        )
-        for number, part in enumerate(parts):
-            file.write(b"," * bool(number) + to_json(part))
-        file.write(b"]}")
-    return compressed.getvalue()

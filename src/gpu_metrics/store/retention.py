@@ -20,33 +20,36 @@ def remove_runs_ended_before(
     user: UserFolder, cutoff: float, on_damage: Callable[[str], None]
 ) -> int:
     """How many went. One that is still owed work, or that we cannot read, stays."""
-    owed = {open_run.job_id for open_run in open_runs_in(user)}
-    with as_store_owner(user.store):
+    removed = 0
+    with failure_told(on_damage), as_store_owner(user.store):
+        owed = {open_run.job_id for open_run in open_runs_in(user)}
         with os.scandir(user.path) as entries:
             jobs = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
-        removed = 0
         for job in jobs:
             if job.name != "open" and job.name not in owed:
                 with failure_told(on_damage):
-                    removed += _remove_from_job(user, job, cutoff)
+                    removed += _remove_from_job(user, job, cutoff, on_damage)
     return removed
 
 
-def _remove_from_job(user: UserFolder, job: Path, cutoff: float) -> int:
+def _remove_from_job(
+    user: UserFolder, job: Path, cutoff: float, on_damage: Callable[[str], None]
+) -> int:
     removed, links = 0, set()
     for name in names_in(job):
         # The name ends in the start time, so newer runs need not be opened.
         start = name.partition("-")[2]
         if not start.isdecimal() or int(start) >= cutoff:
             continue
-        # One without a summary was cut short as it was written or removed.
-        if run := read_run(user, job / name):
-            if from_rfc3339(run.summary["job"]["end"] or run.summary["updated_at"]) >= cutoff:
-                continue
-            (run.path / "summary.json").unlink()
-            links.add(user.path / file_name(run.summary["job"]["display_id"]))
-            removed += 1
-        shutil.rmtree(job / name)
+        with failure_told(on_damage):
+            # One without a summary was cut short as it was written or removed.
+            if run := read_run(user, job / name):
+                if from_rfc3339(run.summary["job"]["end"] or run.summary["updated_at"]) >= cutoff:
+                    continue
+                (run.path / "summary.json").unlink()
+                links.add(user.path / file_name(run.summary["job"]["display_id"]))
+                removed += 1
+            shutil.rmtree(job / name)
     declined = [run for run in declined_runs(user, job.name) if run.started_at < cutoff]
     for declined_run in declined:
         declined_run.file.unlink()

@@ -1,0 +1,87 @@
+"""What a summary still tells of its sources, when the file that held them is lost."""
+
+from collections import defaultdict
+from typing import Any, cast
+
+from gpu_metrics.model import formats
+from gpu_metrics.model.allocation import JobRun
+from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart, Process
+from gpu_metrics.model.summary import Gpu, JobFacts, JobProcess, JobSummary, from_rfc3339
+
+NOTE = "Its timelines were lost with a damaged file."
+_NO_GROUP = 65534
+
+
+def parts_from(summary: JobSummary) -> list[NodePart]:
+    """With the figures and no timelines. They name no folder for report files."""
+    gpus_by_node: dict[str, list[Gpu]] = defaultdict(list)
+    for gpu in summary["gpus"]:
+        gpus_by_node[gpu["node"]].append(gpu)
+    job = summary["job"]
+    run = JobRun(
+        scheduler=job["scheduler"],
+        cluster=job["cluster"],
+        id=job["id"],
+        restart=job["restart"] or 0,
+        user=job["user"],
+        uid=job["uid"],
+        gid=_NO_GROUP,
+        partition=job["partition"],
+        nodes=",".join([*gpus_by_node, *summary["nodes"]["missing"]]),
+        report_dir=None,
+        work_dir=None,
+        array_folder=None,
+    )
+    return [_part(summary, run, node, gpus) for node, gpus in gpus_by_node.items()]
+
+
+def facts_from(summary: JobSummary) -> JobFacts:
+    """Without the steps, whose figures would need the timelines."""
+    job: Any = summary["job"]
+    host: Any = summary["host"] or {}
+    facts = {name: job[name] for name in JobFacts._fields if name in job}
+    facts |= {name: job[name] and from_rfc3339(job[name]) for name in ("submit", "start", "end")}
+    return JobFacts(
+        **facts,
+        cpus=host.get("cpus"),
+        cpu_used_s=host.get("cpu_used_s"),
+        host_mem_mib=host.get("mem_allocated_mib"),
+        host_mem_peak_mib=host.get("mem_peak_mib"),
+        user_supplied=summary["user_supplied"],
+    )
+
+
+def _part(summary: JobSummary, run: JobRun, node: str, gpus: list[Gpu]) -> NodePart:
+    start = min(from_rfc3339(gpu["measured_from"]) for gpu in gpus)
+    prefix = f"{node}: "
+    notes = [note.removeprefix(prefix) for note in summary["notes"] if note.startswith(prefix)]
+    processes = [process for process in summary["processes"] if process["node"] == node]
+    return NodePart(
+        schema=formats.PART.version,
+        job=run,
+        node=node,
+        simulated=summary["simulated"],
+        final=node not in summary["nodes"]["partial"],
+        started_at=start,
+        measured_from=start,
+        updated_at=max(from_rfc3339(gpu["measured_to"]) for gpu in gpus),
+        clock_step_s=None,
+        outlived_job=None,
+        gpus=[_gpu_part(gpu, start, processes) for gpu in gpus],
+        notes=list(dict.fromkeys([*notes, NOTE])),
+    )
+
+
+def _gpu_part(gpu: Gpu, start: float, processes: list[JobProcess]) -> GpuPart:
+    own = [process for process in processes if process["uuid"] == gpu["uuid"]]
+    return GpuPart(
+        figures=cast(GpuFigures, _fields_of(GpuFigures, gpu)),
+        timeline=None,
+        processes=[cast(Process, _fields_of(Process, process)) for process in own],
+        first_reading_s=from_rfc3339(gpu["measured_from"]) - start,
+        last_reading_s=from_rfc3339(gpu["measured_to"]) - start,
+    )
+
+
+def _fields_of(kind: type, record: Any) -> dict[str, object]:
+    return {name: record[name] for name in kind.__annotations__}
