@@ -67,6 +67,7 @@ def _part(summary: JobSummary, run: JobRun, node: str, gpus: list[Gpu]) -> NodeP
         updated_at=max(from_rfc3339(gpu["measured_to"]) for gpu in gpus),
         clock_step_s=None,
         outlived_job=None,
+        overran_s=None,
         gpus=[_gpu_part(gpu, start, processes) for gpu in gpus],
         notes=list(dict.fromkeys([*notes, NOTE])),
     )
