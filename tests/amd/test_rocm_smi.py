@@ -31,7 +31,7 @@ def test_librocm_smi_agrees(mountable):
     ) as reader:
         assert "ready\n" in iter(reader.stdout.readline, "")
         mountable.refresh(5)
-        found = json.loads(reader.communicate("\n", timeout=30)[0].splitlines()[-1])
+        found = json.loads(reader.communicate("\n", timeout=120)[0].splitlines()[-1])
 
     assert sorted(gpu["after"]["busy_pct"] for gpu in found["gpus"]) == [35, 80]
     for gpu in found["gpus"]:

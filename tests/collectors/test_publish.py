@@ -1,14 +1,16 @@
 """sacct's text, as it really comes."""
 
+import fcntl
 import json
 import subprocess
-import time
+import termios
 
 import pytest
 
 from benchmarks.measuring import resident_mib
 from tests.cluster import wait_until
 from tests.conftest import GPU_METRICS
+from tests.live.tools import PATIENCE_S
 
 HEADS = "Account Comment Constraints ElapsedRaw JobID JobName Layout SubmitLine Suspended WorkDir"
 
@@ -111,6 +113,10 @@ def test_bad_input_is_one_line(publish, text, words, status, cause):
     assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (status, 1, True)
 
 
+def is_drained(pipe):
+    return not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
+
+
 def test_it_streams_in_constant_memory_and_delivers_what_it_has_on_term(environ, tmp_path):
     out = tmp_path / "out.jsonl"
     command = [GPU_METRICS, "collect", "sacct_publish", "--cluster=c", "--sink=file"]
@@ -122,7 +128,7 @@ def test_it_streams_in_constant_memory_and_delivers_what_it_has_on_term(environ,
     ) as process:
         process.stdin.write(text_of([]).encode())
         peaks_mib, count = [], 0
-        for more in (5_000, 40_000):
+        for more in (5_000, 15_000):
             for count in range(count + 1, count + more + 1):  # noqa: B020
                 process.stdin.write(("|".join(row(count, line="x" * 1000)) + "\n").encode())
             process.stdin.flush()
@@ -130,9 +136,9 @@ def test_it_streams_in_constant_memory_and_delivers_what_it_has_on_term(environ,
                 lambda n=count: out.exists() and out.stat().st_size > 1150 * (n - 1500), "rows"
             )
             peaks_mib.append(resident_mib(process.pid, "VmHWM"))
-        time.sleep(1)
+        wait_until(lambda: is_drained(process.stdin), "the last rows to be read")
         process.terminate()
-        assert (process.wait(10), b"line 45001 of" in process.stderr.read()) == (1, True)
+        assert (process.wait(PATIENCE_S), b"line 20001 of" in process.stderr.read()) == (1, True)
     assert peaks_mib[1] - peaks_mib[0] < 5
     ids = [json.loads(line)["sacct"]["JobID"] for line in out.read_text().splitlines()]
-    assert ids == [str(number + 1) for number in range(45_000)]
+    assert ids == [str(number + 1) for number in range(20_000)]

@@ -11,8 +11,9 @@ import pytest
 from gpu_metrics.collectors.api import Payload
 from gpu_metrics.collectors.builtin.queue import NodeData, QueuedJob
 from gpu_metrics.collectors.sinks.lines import FileSink
-from tests.cluster import REPOSITORY
+from tests.cluster import REPOSITORY, wait_until
 from tests.collectors.receiver import Receiver
+from tests.live.tools import PATIENCE_S
 
 THREE = "JobID|JobName\n1|a\n2|b\n3|c\n"
 MONITOR = ("collect", "nvml_monitor", "--log-level=WARNING")
@@ -41,19 +42,20 @@ def test_a_full_disk_is_retried_with_backoff_and_leaves_no_half_line(publish, st
     )
     words = "collect sacct_publish in.txt --cluster=c --retries=0 --chunk-size=150 --sink=file"
     process = start(*words.split(), "-ofile_path=out", prefix=("prlimit", "--fsize=300"))
-    assert process.wait(30) == 1
+    assert process.wait(PATIENCE_S) == 1
     assert [json.loads(line)["cluster"] for line in (tmp_path / "out").open()] == ["c", "c"]
 
 
 def test_otel_gets_every_attribute_once_although_it_first_refuses(publish):
     heads = ["JobID", *(f"Column{n}" for n in range(200))]
     text = "".join("|".join(cells) + "\n" for cells in (heads, ["1"] * 201, ["2"] * 201))
+    began_s = int(time.time())
     with Receiver(200, 500) as receiver:
         options = (*receiver.options, "-o", "log_resource_attributes.site.floor=3")
         done = publish(text, *options, "--chunk-size=1k")
     assert (done.returncode, "500" in done.stderr) == (0, True)
     assert [entry["sacct.Column199"] for entry in receiver.logs] == ["1", "2"]
-    assert receiver.logs[0]["time"] == pytest.approx(time.time(), abs=30)
+    assert began_s <= receiver.logs[0]["time"] <= time.time()
     assert receiver.resources["logs"].items() >= {
         ("site.floor", 3),
         ("service.name", "gpu-metrics"),
@@ -92,13 +94,21 @@ def test_nvml_monitor_keeps_gpus_apart_and_counts_the_idle_ones(busy, gpu_metric
 
 def test_nvml_monitor_sends_the_highest_reading_so_far_on_term(gpus, start):
     gpus.set_traits(1, "lost")
-    process = start(*MONITOR, "--collect-interval=100ms", "--push-interval=1h")
+    process = start(
+        *MONITOR, "--collect-interval=100ms", "--push-interval=1h", NVML_STANDIN_TRACE="1"
+    )
     assert "GPU 3" in process.stderr.readline()
-    gpus.set_load(2, 80, 0.001)
-    gpus.set_load(2, 0, start=time.time() + 1)
-    time.sleep(1.5)
+
+    def readings():
+        return gpus.calls("nvmlDeviceGetUtilizationRates", 2)
+
+    for util_pct, age_s in ((80, 60), (0, 30)):
+        gpus.set_load(2, util_pct, 0.001, start=time.time() - age_s)
+        # The first of these may have begun before the load did, and the last not have ended.
+        enough = readings() + 3
+        wait_until(lambda enough=enough: readings() >= enough, "readings")
     process.terminate()
-    records = [json.loads(line) for line in process.communicate(timeout=10)[0].splitlines()]
+    records = [json.loads(line) for line in process.communicate(timeout=PATIENCE_S)[0].splitlines()]
     assert (process.returncode, len(records), records[0]["gpu_util"]) == (0, 9, 80)
 
 

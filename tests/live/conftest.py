@@ -18,7 +18,10 @@ def busy(gpus):
 
 @pytest.fixture
 def amd(mountable):  # noqa: F811
-    """An MI210 at 30%, and an MI300 in two partitions at 60% and 10%."""
+    """An MI210 at 30%, and an MI300 in two partitions at 60% and 10%.
+
+    The tree stands still, so a reading is the same whenever it is taken.
+    """
     mi210 = mountable.add_mi210(Load(30))
     mi300 = mountable.add_mi300([Load(60), Load(10)])
     mi210.files = {
@@ -30,8 +33,8 @@ def amd(mountable):  # noqa: F811
         f"{mi210.hwmon}/pwm1": 102,
     }
     mi300.fields = {"xgmi_read": (2**64 - 1, 100, 200, 0, 0, 0, 0, 0), "xgmi_write": (5,) * 8}
-    with mountable.running():
-        yield mountable
+    mountable.refresh(0)
+    return mountable
 
 
 @pytest.fixture

@@ -7,12 +7,13 @@ import signal
 import subprocess
 import time
 from ctypes import c_int64, c_uint8, c_uint32, c_uint64
+from typing import NamedTuple
 
 import pytest
 
 from tests.amd.tables import of, structure
 from tests.cluster import wait_until
-from tests.live.tools import program
+from tests.live.tools import LEAPING, PATIENCE_S, program
 
 MIB = 1 << 20
 LAYOUTS = {
@@ -66,6 +67,15 @@ def bridge(start, pins):
     return started
 
 
+class Since(NamedTuple):
+    """Equals any time from then until it is compared."""
+
+    began_ns: int
+
+    def __eq__(self, stamp_ns):
+        return self.began_ns <= stamp_ns <= time.time_ns()
+
+
 def bpftool(verb, pin):
     return json.loads(
         subprocess.check_output([program("bpftool"), "-j", "map", verb, "pinned", pin])
@@ -86,16 +96,17 @@ def test_the_maps_hold_the_gpus_and_processes_in_the_gadgets_layout(busy, bridge
     busy.set_traits(3, "fan=35", "compute-mode=3")
     busy.add_process(2, 4242, 30, 1000, period_s=0.001, start=time.time() - 60)
     busy.add_process(0, 4242, 10, 500, period_s=0.001, start=time.time() - 60)
-    process = bridge("--poll-interval", "500ms")
+    began_ns, began_boot_ns = time.time_ns(), time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    process = bridge("--poll-interval", "500ms", **LEAPING)
     shown = [bpftool("show", pins / name) for name in LAYOUTS]
     assert [(m["type"], m["bytes_key"], m["bytes_value"], m["max_entries"]) for m in shown] == [
         *(("array", 4, 32, 1), ("array", 4, 128, 16)),
         *(("lru_hash", 4, 32, 4096), ("lru_hash", 8, 40, 4096)),
     ]
-    now_ns = pytest.approx(time.time_ns(), abs=5e9)
+    now_ns = Since(began_ns)
     meta = dump(pins / "gpu_meta")[0]
     assert (meta["version"], meta["devices"], meta["pid"]) == (1, 4, process.pid)
-    assert meta["boot_ns"] / 1e9 == pytest.approx(time.clock_gettime(time.CLOCK_BOOTTIME), abs=5)
+    assert began_boot_ns <= meta["boot_ns"] <= time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     assert meta["boot_ns"] + meta["offset_ns"] == now_ns
     devices = dump(pins / "gpu_device")
     assert devices[1].pop("throttle") in (0, 1)
@@ -114,8 +125,8 @@ def test_the_maps_hold_the_gpus_and_processes_in_the_gadgets_layout(busy, bridge
         "mem_clock": 1593,
         "pcie_tx": pytest.approx(5e5, rel=0.01),
         "pcie_rx": pytest.approx(1e6, rel=0.01),
-        "nvlink_tx": pytest.approx(2e6, rel=0.3),
-        "nvlink_rx": pytest.approx(1e6, rel=0.3),
+        "nvlink_tx": pytest.approx(2e6, rel=0.01),
+        "nvlink_rx": pytest.approx(1e6, rel=0.01),
         "corrected": 17,
         "uncorrected": 17,
         "fan": 35,
@@ -145,7 +156,7 @@ def test_the_maps_hold_the_gpus_and_processes_in_the_gadgets_layout(busy, bridge
     wait_until(lambda: not dump(pins / "gpu_device")[1]["stamp_ns"], "the hung GPU to go")
     assert dump(pins / "gpu_per_pid") == {}
     process.terminate()
-    assert (process.wait(10), list(pins.glob("gpu_*"))) == (0, [])
+    assert (process.wait(PATIENCE_S), list(pins.glob("gpu_*"))) == (0, [])
 
 
 def test_top_reads_the_maps_or_says_how_to_start_the_bridge(busy, bridge, pins, gpu_metrics):
@@ -154,7 +165,9 @@ def test_top_reads_the_maps_or_says_how_to_start_the_bridge(busy, bridge, pins, 
         return gpu_metrics("top", *options, *words, LD_LIBRARY_PATH="")
 
     remedy = f"start `gpu-metrics bridge --pin-dir {pins}`\n"
-    assert (top().returncode, top().stderr.endswith(remedy)) == (1, True)
+    done = top()
+    assert done.returncode == 1
+    assert done.stderr.endswith(remedy)
     busy.add_process(2, os.getpid(), 30, 1000, period_s=0.001, start=time.time() - 60)
     process = bridge("--keep-pins")
     assert [row["sm_util_pct"] for row in json.loads(top().stdout)] == [70, 50, 20, 30]
@@ -164,9 +177,12 @@ def test_top_reads_the_maps_or_says_how_to_start_the_bridge(busy, bridge, pins, 
 
     map_id = bpftool("show", pins / "gpu_device")["id"]
     process.send_signal(signal.SIGINT)
-    assert process.wait(10) == 0
-    stale = wait_until(lambda: top().stderr, "the maps to go stale")
-    assert ("stale" in stale, stale.endswith(remedy)) == (True, True)
+    assert process.wait(PATIENCE_S) == 0
+    written_s = dump(pins / "gpu_meta")[0]["boot_ns"] / 1e9
+    wait_until(lambda: time.clock_gettime(time.CLOCK_BOOTTIME) > written_s + 5, "the maps to age")
+    stale = top().stderr
+    assert "stale" in stale
+    assert stale.endswith(remedy)
     bridge()
     assert (bpftool("show", pins / "gpu_device")["id"], top().returncode) == (map_id, 0)
 

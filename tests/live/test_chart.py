@@ -11,7 +11,7 @@ import pytest
 from gpu_metrics.cli.bridge import bridge
 from gpu_metrics.cli.exporter import exporter
 from tests.cluster import REPOSITORY, wait_until
-from tests.live.tools import free_port, program
+from tests.live.tools import PATIENCE_S, free_port, program
 
 CHART = REPOSITORY / "etc/helm/gpu-metrics"
 DAEMON_SETS = "/apis/apps/v1/namespaces/default/daemonsets"
@@ -81,7 +81,7 @@ class Kubernetes(ExitStack):
         request = urllib.request.Request(
             self._url + path, body and json.dumps(body).encode(), headers
         )
-        with urllib.request.build_opener(*handlers).open(request, timeout=30) as response:
+        with urllib.request.build_opener(*handlers).open(request, timeout=PATIENCE_S) as response:
             return json.load(response)
 
     def has(self, path):

@@ -5,15 +5,18 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.live.exporter.config import parse
 from tests.amd import sysfs
 from tests.cluster import REPOSITORY, wait_until
 from tests.live import kubelet
-from tests.live.tools import fetch, free_port, program
+from tests.live.tools import PATIENCE_S, fetch, free_port, program
 
 
 class Scrape:
@@ -92,7 +95,7 @@ def test_prometheus_scrapes_it_and_answers_every_query_of_the_dashboard(
 
 
 def test_an_nvidia_gpu_under_either_tools_names(busy, exporter):
-    busy.set_traits(3, "hopper", "memory-temp=44", f"xid={time.time() + 4}")
+    busy.set_traits(3, "hopper", "memory-temp=44")
     first, second = exporter(NODE_NAME="n1").port, exporter("--names=dcgm", NODE_NAME="n1").port
     scrape = Scrape(first)
     assert scrape.of("gpu_health", gpu_id="1")[0].labels == {
@@ -122,6 +125,7 @@ def test_an_nvidia_gpu_under_either_tools_names(busy, exporter):
     assert scrape.values("gpu_memory_temperature", gpu_id="0") == []
     assert scrape.values("gpu_nodes_total") == [4]
 
+    busy.set_traits(3, "hopper", "memory-temp=44", f"xid={time.time()}")
     wait_until(lambda: Scrape(second).values("DCGM_FI_DEV_XID_ERRORS", gpu="1") == [79], "the Xid")
     dcgm = Scrape(second)
     (sample,) = dcgm.of("DCGM_FI_PROF_SM_ACTIVE")
@@ -152,10 +156,10 @@ def test_amd_gpus_with_their_pods(amd, exporter, tmp_path):
         ["", "", "0", "dpx"],
         ["b", "", "1", "dpx"],
     ]
-    assert scrape.values("gpu_gfx_activity") == pytest.approx([30, 60, 10], abs=2)
+    assert scrape.values("gpu_gfx_activity") == [30, 60, 10]
     assert scrape.values("gpu_edge_temperature") == [sysfs.EDGE_C]
     assert scrape.values("gpu_power_usage") == [150, 160]
-    assert scrape.values("gpu_energy_consumed")[0] / 1e6 == pytest.approx(150 * 1000, rel=0.1)
+    assert scrape.values("gpu_energy_consumed")[0] / 1e6 == 150 * 1000
     assert scrape.values("pcie_bandwidth") == [pytest.approx(sysfs.PCIE_MBIT_PER_S)]
     assert scrape.values("gpu_xgmi_link_rx") + scrape.values("gpu_xgmi_link_tx") == [300, 40]
     assert scrape.values("gpu_process_cu_occupancy", process_id="4242") == [0]
@@ -187,18 +191,21 @@ def test_a_hung_gpu_hangs_no_scrape_and_may_come_back(busy, exporter):
     process = exporter()
     busy.set_traits(3, "stall")
     busy.set_traits(0, "lost")
-    for limit_s in (4, 1.9):
-        time.sleep(0.6)
-        began_s = time.monotonic()
+    wait_until(lambda: Scrape(process.port).values("gpu_health") == [1, 0, 0, 1], "the faults")
+
+    def without_waiting():
+        """A reading that waits for the hung GPU takes the whole 2 s."""
         scrape = Scrape(process.port)
-        assert time.monotonic() - began_s < limit_s
-        assert scrape.values("gpu_health") == scrape.values("gpu_metrics_gpu_up") == [1, 0, 0, 1]
-        assert scrape.values("gpu_gfx_activity") == [40, 30]
+        return scrape.values("gpu_metrics_exporter_read_duration_seconds")[0] < 1.9 and scrape
+
+    scrape = wait_until(without_waiting, "a reading that passes over it")
+    assert scrape.values("gpu_health") == scrape.values("gpu_metrics_gpu_up") == [1, 0, 0, 1]
+    assert scrape.values("gpu_gfx_activity") == [40, 30]
     assert fetch(process.port, "/healthz") == "ok\n"
     busy.set_traits(3)
     wait_until(lambda: Scrape(process.port).values("gpu_health") == [1, 1, 0, 1], "it to be back")
     process.terminate()
-    assert (process.wait(5), process.stderr.read().splitlines()) == (
+    assert (process.wait(PATIENCE_S), process.stderr.read().splitlines()) == (
         0,
         [
             "gpu-metrics: GPU 1: the driver does not answer",
@@ -261,8 +268,15 @@ def test_the_config_is_followed_and_a_bad_one_keeps_the_last_good(busy, exporter
         ('{"GPUConfig": {"Fields": "GPU_HEALTH"}}', "GPUConfig.Fields must be a list"),
         ('{"GPUConfig": {"Fields": ["GPU_HELTH"]}}', "names no metric"),
         ('{"GPUConfig": {"CustomLabels": {"a-b": "c"}}}', "a-b cannot be a label's name"),
-        ("{}", "Address already in use"),
     ],
+)
+def test_a_bad_config_is_refused_with_its_cause(text, cause):
+    with pytest.raises(Failure, match=cause):
+        parse(text.encode(), Path("config.json"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("[]", "must hold an object"), ("{}", "Address already in use")]
 )
 def test_a_bad_config_or_a_port_in_use_is_one_line(gpus, gpu_metrics, tmp_path, text, cause):
     (tmp_path / "config.json").write_text(text)

@@ -12,7 +12,7 @@ import pytest
 
 from gpu_metrics import __version__
 from tests.amd import sysfs
-from tests.live.tools import program
+from tests.live.tools import LEAPING, PATIENCE_S, program
 
 HOST = socket.gethostname()
 SLURM = {"SLURM_JOB_ID": "77", "SLURMD_NODENAME": "n1", "SLURM_PROCID": "3"}
@@ -28,11 +28,12 @@ def snapshot(gpu_metrics):
     return lambda *words, **more: json.loads(gpu_metrics("-format", "json", *words, **more).stdout)
 
 
-def test_a_gpu_has_that_tools_fields_in_its_order_and_nvlink_is_a_rate(busy, snapshot):
-    document = snapshot()
+def test_a_gpu_has_that_tools_fields_in_its_order_and_nvlink_is_a_rate(busy, start):
+    began_s = time.time()
+    document = json.loads(start("-format", "json", **LEAPING).communicate()[0])
     assert list(document) == ["environment", "driver_version", "collected_at", "devices", "schema"]
     taken = datetime.strptime(document["collected_at"], "%Y-%m-%dT%H:%M:%S.%f%z")
-    assert taken.timestamp() == pytest.approx(time.time(), abs=5)
+    assert began_s <= taken.timestamp() <= time.time()
     assert list(document["devices"][1].items()) == list(
         {
             "Index": 1,
@@ -48,8 +49,8 @@ def test_a_gpu_has_that_tools_fields_in_its_order_and_nvlink_is_a_rate(busy, sna
             "PCIeTxKBps": pytest.approx(500_000, rel=0.01),
             "PCIeRxKBps": pytest.approx(1_000_000, rel=0.01),
             # Half of the time, four links carry 10^6 KiB a second each.
-            "NVLinkTxMBps": pytest.approx(2e6 / 1024, rel=0.2),
-            "NVLinkRxMBps": pytest.approx(1e6 / 1024, rel=0.2),
+            "NVLinkTxMBps": pytest.approx(2e6 / 1024, rel=0.01),
+            "NVLinkRxMBps": pytest.approx(1e6 / 1024, rel=0.01),
             "IsMIGInstance": False,
             "ParentIndex": 0,
             "MigProfile": "",
@@ -162,7 +163,7 @@ def test_with_an_interval_it_streams_until_a_signal(busy, start, form, number):
     process = start("--format", form, "--interval", "200ms", "--device", 1)
     lines = [process.stdout.readline() for _ in range(4)]
     process.send_signal(number)
-    assert (process.wait(5), process.stderr.read()) == (0, "")
+    assert (process.wait(PATIENCE_S), process.stderr.read()) == (0, "")
     if form == "csv":
         assert [line.strip() == COLUMNS for line in lines] == [True, False, False, False]
         return
@@ -200,7 +201,7 @@ def test_amd_gpus_have_the_same_schema(amd, start):
         return json.loads(printed)["devices"]
 
     mi210, first, second = devices()
-    assert mi210["GPUUtilization"] == pytest.approx(30, abs=2)
+    assert mi210["GPUUtilization"] == 30
     assert (mi210["MemoryTotalMiB"], mi210["TemperatureCelsius"]) == (65536, sysfs.HOTSPOT_C)
     assert (mi210["PowerDrawWatts"], mi210["PCIeTxKBps"], mi210["NVLinkTxMBps"]) == (
         150,
@@ -213,7 +214,7 @@ def test_amd_gpus_have_the_same_schema(amd, start):
         None,
     )
     (own,) = devices(**SLURM, ROCR_VISIBLE_DEVICES="2")
-    assert (own["UUID"], own["GPUUtilization"]) == (amd.gpus[2].uuid, pytest.approx(10, abs=2))
+    assert (own["UUID"], own["GPUUtilization"]) == (amd.gpus[2].uuid, 10)
 
 
 def recorded(orchestrator, second, *utils_pct):

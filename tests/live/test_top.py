@@ -10,7 +10,7 @@ import pytest
 
 from tests.cluster import wait_until
 from tests.conftest import GPU_METRICS
-from tests.live.tools import program
+from tests.live.tools import PATIENCE_S, program
 
 MIB = 1 << 20
 HEADS = "DEVICE SM_UTIL_PCT MEM_UTIL_PCT MEM_USED MEM_TOTAL TEMP_C POWER_MW JOB USER"
@@ -22,13 +22,14 @@ def test_a_frame_has_gpu_tops_columns_and_json_has_the_hidden_ones(busy, gpu_met
     assert (lines[0], len(lines)) == (HEADS, 5)
     assert lines[2].startswith("1 50 20 4.2 GB 86 GB 50 2")
 
+    began_ns = time.time_ns()
     plain, row, *_ = json.loads(gpu_metrics("top", "--once", "-o", "json").stdout)
     sizes_mib = [row[f"mem_{kind}_raw"] / MIB for kind in ("used", "total", "reserved")]
     assert (sizes_mib, row["mem_reserved"]) == ([4000, 81920, 512], "537 MB")
     names = "fan_speed_pct compute_mode enc_util_pct dec_util_pct sm_clock_mhz ecc_corrected_total"
     assert [row[name] for name in names.split()] == [35, 3, 5, 10, 1410, 17]
     assert row["pcie_rx_kbps"] == pytest.approx(1500 * 1024, rel=0.02)
-    assert row["timestamp_ns"] / 1e9 == pytest.approx(time.time(), abs=5)
+    assert began_ns <= row["timestamp_ns"] <= time.time_ns()
     assert plain["fan_speed_pct"] is None
 
     for fields, expected in (
@@ -43,7 +44,7 @@ def test_processes_include_mps_clients_and_their_names_stay_text(
     gpus, gpu_metrics, start, tmp_path
 ):
     odd = shutil.copy(shutil.which("sleep"), tmp_path / "a\x1b[2Jb")
-    wide, client, server = (start(60, program=odd).pid for _ in range(3))
+    wide, client, server = (start(600, program=odd).pid for _ in range(3))
     long_ago = time.time() - 60
     gpus.add_process(2, wide, 30, 1000, period_s=0.001, start=long_ago)
     gpus.add_process(3, wide, 70, 500, period_s=0.001, start=long_ago)
@@ -73,7 +74,7 @@ def test_piped_it_prints_plain_frames_and_ends_quietly_with_its_reader(busy, sta
     assert [n for n, line in enumerate(lines) if " ".join(line.split()) == HEADS] == [0, 6]
     assert "\x1b" not in "".join(lines)
     process.stdout.close()
-    process.wait(5)
+    process.wait(PATIENCE_S)
     assert process.stderr.read() == ""
     process.stdout = None
 
@@ -87,9 +88,9 @@ def test_in_a_terminal_it_follows_the_window_and_leaves_it_clean(busy, environ, 
         def screen():
             return [" ".join(line.split()) for line in tmux("capture-pane", "-p").splitlines()]
 
-        return wait_until(lambda: text in "\n".join(lines := screen()) and lines, text, 15)
+        return wait_until(lambda: text in "\n".join(lines := screen()) and lines, text, PATIENCE_S)
 
-    script = f"trap : INT; echo before; {GPU_METRICS} top; echo status $?; sleep 60"
+    script = f"trap : INT; echo before; {GPU_METRICS} top; echo status $?; sleep 600"
     tmux("new-session", "-d", "-x", 120, "-y", 20, "sh", "-c", script)
     try:
         assert showing("\n3 30 12")[0] == HEADS

@@ -3,12 +3,17 @@
 import os
 import shutil
 import socket
+import sys
 import urllib.request
 
 import pytest
 
 from tests.cluster import REPOSITORY
 
+# For what must happen. It is spent only when a test fails.
+PATIENCE_S = 60
+# Keywords for `start`.
+LEAPING = {"prefix": [sys.executable], "program": REPOSITORY / "tests/live/leaping.py"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -23,5 +28,5 @@ def free_port():
 
 
 def fetch(port, path):
-    with _DIRECT.open(f"http://127.0.0.1:{port}{path}", timeout=20) as response:
+    with _DIRECT.open(f"http://127.0.0.1:{port}{path}", timeout=PATIENCE_S) as response:
         return response.read().decode()

@@ -1,8 +1,8 @@
 """The GPUs that this process may open, read side by side: a hung one holds up no other."""
 
 import threading
-import time
 
+from gpu_metrics.base import clock
 from gpu_metrics.base.errors import describe
 from gpu_metrics.devices.discovery import start_meters
 from gpu_metrics.devices.meter import GpuNow, LiveMeter
@@ -12,7 +12,7 @@ START_TIMEOUT_S = 10
 READ_TIMEOUT_S = 2
 HUNG = "the driver does not answer"
 # After a longer pause, rates are taken afresh over _BASELINE_S: a counter may have wrapped.
-_MAX_GAP_S = 25
+MAX_GAP_S = 25
 _BASELINE_S = 0.2
 
 
@@ -25,17 +25,17 @@ class GpuPoller:
 
     def read(self) -> list[GpuNow]:
         """The cards by index. One thread at a time may call it."""
-        if self._read_s is None or time.monotonic() - self._read_s > _MAX_GAP_S:
+        if self._read_s is None or clock.monotonic_s() - self._read_s > MAX_GAP_S:
             self._read_all(START_TIMEOUT_S if self._read_s is None else READ_TIMEOUT_S)
-            time.sleep(_BASELINE_S)
+            clock.sleep(_BASELINE_S)
         return self._read_all(READ_TIMEOUT_S)
 
     def _read_all(self, timeout_s: float) -> list[GpuNow]:
-        deadline_s = time.monotonic() + timeout_s
+        deadline_s = clock.monotonic_s() + timeout_s
         threads = [reader.start() for reader in self._readers]
         for thread in filter(None, threads):
-            thread.join(max(deadline_s - time.monotonic(), 0))
-        self._read_s = time.monotonic()
+            thread.join(max(deadline_s - clock.monotonic_s(), 0))
+        self._read_s = clock.monotonic_s()
         return [reader.result() for reader in self._readers]
 
 
@@ -60,7 +60,9 @@ class _Reader:
 
     def _read(self) -> None:
         try:
-            self._result = self._meter.read(time.monotonic(), with_processes=self._with_processes)
+            self._result = self._meter.read(
+                clock.monotonic_s(), with_processes=self._with_processes
+            )
         except Exception as error:
             self._result = GpuNow(self._meter.identity, fault=describe(error))
 
