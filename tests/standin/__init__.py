@@ -10,6 +10,7 @@ It leaves reader.<pid> there when a process first reads a GPU's energy.
 """
 
 import importlib.metadata
+import math
 import subprocess
 import threading
 import time
@@ -52,11 +53,14 @@ class StandIn:
     def __init__(self, folder, minors=(2, 3, 0, 1), host=0):
         self.folder = Path(folder)
         self.folder.mkdir(exist_ok=True)
-        self.cards = {
-            minor: Card(minor, 0x10 + index, f"GPU-a{host}b{minor}c0de-1111-2222-3333-{minor:012}")
-            for index, minor in enumerate(minors)
-        }
+        self.cards, self._host = {}, host
+        for minor in minors:
+            self.add_card(minor)
         self.reset()
+
+    def add_card(self, minor):
+        uuid = f"GPU-a{self._host}b{minor}c0de-1111-2222-3333-{minor:012}"
+        self.cards[minor] = Card(minor, 0x10 + len(self.cards), uuid)
 
     def reset(self):
         self.folder.chmod(0o777)
@@ -117,13 +121,14 @@ class StandIn:
         """Counted instant by instant, where the library uses a closed form."""
         lines = file.read_text().splitlines()
         loads = [[float(word) for word in line.split()] for line in lines]
-        steps = round((end - start) / TRUTH_STEP_S)
-        busy = 0
-        for step in range(steps):
-            instant = start + (step + 0.5) * TRUTH_STEP_S
-            if begun := [load for load in loads if load[0] <= instant]:
-                since, duty, period_s, _ = begun[-1]
-                busy += (instant - since) % period_s < duty * period_s
+        busy, until = 0, round((end - start) / TRUTH_STEP_S)
+        origin = start + TRUTH_STEP_S / 2
+        # Each load holds from its first instant until a later line's.
+        for since, duty, period_s, _ in reversed(loads):
+            first = min(max(math.ceil((since - origin) / TRUTH_STEP_S), 0), until)
+            age_s, on_s = origin - since, duty * period_s
+            busy += sum((age_s + n * TRUTH_STEP_S) % period_s < on_s for n in range(first, until))
+            until = first
         return busy * TRUTH_STEP_S
 
     def true_util_pct(self, minor, start, end, pid=None):

@@ -6,6 +6,7 @@
  */
 #define _GNU_SOURCE
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -74,7 +75,26 @@ static double true_clock_s(clockid_t clock)
     return t.tv_sec + t.tv_nsec / 1e9;
 }
 
-static double now(void) { return true_clock_s(CLOCK_REALTIME) + skipped_s; }
+/* Not NVML's: the epoch time of a test that runs the sampler in its own process. 0 is real time. */
+double standin_test_time;
+
+static double now(void)
+{
+    return standin_test_time ? standin_test_time : true_clock_s(CLOCK_REALTIME) + skipped_s;
+}
+
+static double uptime_s(void)
+{
+    return standin_test_time ? standin_test_time - DRIVER_LOADED_AT : true_clock_s(CLOCK_BOOTTIME);
+}
+
+static void take_time(double seconds)
+{
+    if (standin_test_time)
+        standin_test_time += seconds;
+    else
+        usleep(seconds * 1e6);
+}
 
 /* Not NVML's: lets a benchmark live through days in moments. */
 void standin_skip(double seconds) { skipped_s += seconds; }
@@ -85,6 +105,34 @@ static FILE *open_file(const char *name, const char *mode)
     char path[4096];
     snprintf(path, sizeof path, "%s/%s", folder ? folder : "/run/nvml-standin", name);
     return fopen(path, mode);
+}
+
+/* On a test's clock the files change only as time passes, so each is read once at an instant. */
+static FILE *open_input(const char *name)
+{
+    static struct {
+        char name[32], text[4096];
+        size_t size;
+    } kept[32];
+    static double instant;
+    static unsigned count;
+    if (instant != standin_test_time)
+        instant = standin_test_time, count = 0;
+    for (unsigned i = 0; instant && i < sizeof kept / sizeof *kept; i++) {
+        if (i == count) {
+            FILE *file = open_file(name, "r");
+            if (!file)
+                return NULL;
+            snprintf(kept[i].name, sizeof kept[i].name, "%s", name);
+            kept[i].size = fread(kept[i].text, 1, sizeof kept[i].text, file);
+            count++;
+            fclose(file);
+            assert(kept[i].size < sizeof kept[i].text);
+        }
+        if (!strcmp(kept[i].name, name))
+            return fmemopen(kept[i].text, kept[i].size, "r");
+    }
+    return open_file(name, "r");
 }
 
 /* NVML neither counts nor numbers a GPU that the device cgroup denies. */
@@ -105,7 +153,7 @@ static int read_gpus(void)
 {
     if (FROZEN && gpu_count)
         return 1;
-    FILE *file = open_file("gpus", "r");
+    FILE *file = open_input("gpus");
     if (!file)
         return 0;
     unsigned count = 0;
@@ -149,7 +197,7 @@ static double busy_in_process(nvmlDevice_t g, unsigned pid, double t, double *me
         current = *kept;
     } else {
         snprintf(name, sizeof name, pid ? "load.%u.%u" : "load.%u", g->minor, pid);
-        file = open_file(name, "r");
+        file = open_input(name);
     }
     while (file &&
            fscanf(file, "%lf %lf %lf %lf", &next.start, &next.duty, &next.period_s,
@@ -171,7 +219,7 @@ static unsigned read_processes(nvmlDevice_t g, struct process *found)
     static struct process frozen[MAX_GPUS];
     if (FROZEN && frozen[g->minor].pid)
         return *found = frozen[g->minor], 1;
-    FILE *file = open_file("processes", "r");
+    FILE *file = open_input("processes");
     unsigned count = 0;
     struct process p;
     while (file && count < MAX_PROCESSES &&
@@ -249,7 +297,7 @@ static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)
 {
-    boot_time = floor(now() - true_clock_s(CLOCK_BOOTTIME));
+    boot_time = floor(now() - uptime_s());
     if (!read_gpus())
         return NVML_ERROR_DRIVER_NOT_LOADED;
     while (gpu_count && trait(gpus, "stuck-at-init"))
@@ -631,7 +679,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t g, int count, nvmlFieldValue_
 nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t g, nvmlPcieUtilCounter_t c, unsigned *kb_s)
 {
     ENTER(g, g->parent);
-    usleep(20000);
+    take_time(0.02);
     *kb_s = lround(busy_share(g, now(), 0.02) * (c == NVML_PCIE_UTIL_TX_BYTES ? 1e6 : 2e6));
     return NVML_SUCCESS;
 }
@@ -663,7 +711,7 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     double raised = trait(set->gpu, "xid");
     if (raised <= set->seen_until || raised > now()) {
         if (timeout_ms)
-            usleep(timeout_ms * 1000);
+            take_time(timeout_ms / 1e3);
         return NVML_ERROR_TIMEOUT;
     }
     set->seen_until = raised;
@@ -681,7 +729,7 @@ static nvmlReturn_t list_processes(nvmlDevice_t g, const char *kinds, unsigned *
     unsigned room = *count, all = read_processes(g, processes);
     double mem_mib;
     if (trait(g, "slow-lists"))
-        usleep(15000);
+        take_time(0.015);
     *count = 0;
     for (struct process *p = processes; p < processes + all; p++) {
         busy_in_process(g, p->pid, now(), &mem_mib);

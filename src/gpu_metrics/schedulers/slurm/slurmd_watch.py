@@ -34,7 +34,7 @@ def slurmd_of(allocation: Allocation) -> Slurmd | None:
 
 def watch_for_job_end(allocation: Allocation) -> None:
     if slurmd := slurmd_of(allocation):
-        threading.Thread(target=_watch, args=[slurmd, allocation], daemon=True).start()
+        threading.Thread(target=watch_slurmd, args=[slurmd, allocation], daemon=True).start()
 
 
 def slurmd_process(pid_file: str) -> int | None:
@@ -67,7 +67,8 @@ def seems_revoked(cred_state: bytes, job_id: int, started_at: float) -> bool:
     return False
 
 
-def _watch(slurmd: Slurmd, allocation: Allocation) -> None:
+def watch_slurmd(slurmd: Slurmd, allocation: Allocation) -> None:
+    """It never returns."""
     # A hint is slurmd's pid and whether it has revoked the job. Each is followed up once.
     settled = previous = (slurmd["pid"], False)
     began_s, pause_s = clock.monotonic_s(), FIRST_PAUSE_S
