@@ -7,6 +7,7 @@ from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
 from gpu_metrics.base import units
+from gpu_metrics.devices.registry import is_unknown_to_runtime
 from gpu_metrics.model.metrics import METRICS, Trust, numbers_in
 from gpu_metrics.model.summary import Gpu, JobSummary
 
@@ -227,8 +228,7 @@ def _layout(gpus: list[RuleFigures]) -> dict[str, float | None]:
 
 def _used_uuids(gpus: list[RuleFigures]) -> str | None:
     uuids = [gpu.texts.get("uuid", "") for gpu in gpus if _is_used(gpu)]
-    # Our names for AMD GPUs mean nothing to their runtime.
-    if not uuids or any(uuid.startswith("AMD-") for uuid in uuids):
+    if not uuids or any(map(is_unknown_to_runtime, uuids)):
         return None
     return ",".join(map(units.short_uuid, uuids))
 
