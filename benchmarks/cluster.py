@@ -7,6 +7,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.measuring import PROGRAMS, Row, compared, medians
+from gpu_metrics.base.units import count as count_of
 from gpu_metrics.sampler.node import SHARPEN_END_UNDER_S
 from tests.cluster import STORE, Cluster, why_unavailable
 from tests.slurm.by_hand import HOOK_VARIABLES
@@ -16,6 +17,7 @@ from tests.standin import build_library
 # Nodes and seconds.
 SHAPES = ((1, 2), (3, 2), (3, 60))
 REPEATS = 5
+DRIVER_SAMPLE_MS = 1000 / 6  # the stand-in's, of utilization
 
 
 def rows(folder):
@@ -47,7 +49,7 @@ def _calls_and_files(cluster):
     for n, daemon in enumerate(("slurmctld", "slurmdbd")):
         texts = [
             " to ".join(map(str, sorted({min(count[n]), max(count[n])})))
-            + f" on {nodes} node{'s' * (nodes > 1)} for {length_s} s"
+            + f" on {count_of(nodes, 'node')} for {length_s} s"
             for (nodes, length_s), count in counts.items()
         ]
         fewest = [min(count[n]) for count in counts.values()]
@@ -78,9 +80,12 @@ def _hooks(cluster, folder):
     command = f"env {variables} /opt/gpu-metrics/bin/python3 /srv/time_hooks.py"
     printed, _ = cluster.spawn(command, host="wide1", stdout=subprocess.PIPE).communicate()
     ms = {name: median(times_ms) for name, times_ms in json.loads(printed).items()}
-    for what, name, at_most in (
-        ("Prolog's wall time", "prolog", 1),
-        ("Epilog's wall time, 8 GPUs", "epilog", 2),
-        (f"The same, for a job under {SHARPEN_END_UNDER_S} s", "young epilog", 2),
-    ):
-        yield compared(what, ms[name], ms["python"], "an empty Python", "ms", at_most)
+    yield compared("Prolog's wall time", ms["prolog"], ms["python"], "an empty Python", "ms", 1)
+    epilog = partial(compared, theirs=ms["python"], beside="an empty Python", unit="ms", at_most=2)
+    yield epilog("Epilog's wall time, 8 GPUs", ms["epilog"])
+    # It waits for the driver to finish the sample that straddles the job's end.
+    young = epilog(f"The same, for a job under {SHARPEN_END_UNDER_S} s", ms["young epilog"])
+    yield young._replace(
+        target=f"{young.target}, plus one sample of {DRIVER_SAMPLE_MS:.0f} ms",
+        is_met=ms["young epilog"] <= 2 * ms["python"] + DRIVER_SAMPLE_MS,
+    )

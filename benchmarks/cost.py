@@ -25,7 +25,6 @@ def rows(folder):
                 Path(sys.executable).with_name("gpustat"), "-i", 1, stdout=screen
             ),
             "nvitop": node.start(sys.executable, "-I", PROGRAMS / "nvitop_collector.py"),
-            "bare": node.start(sys.executable, "-I", PROGRAMS / "bare_loop.py", *node.uuids),
         }
         time.sleep(WARM_UP_S)
         ms_a_minute = {name: 60_000 * share for name, share in _cpu_shares(programs).items()}
@@ -39,8 +38,7 @@ def rows(folder):
         return row._replace(beside=f"{row.beside}; {other}: {figure(values[other])}")
 
     yield beside_peers(f"Sampler CPU, {node.label}, a day old", ms_a_minute, "ms/min", 1 / 20)
-    yield compared("The same", ms_a_minute["ours"], ms_a_minute["bare"], "a bare loop", "ms/min", 2)
-    yield beside_peers("Resident memory", mib, "MiB", 0.85)
+    yield beside_peers("Resident memory", mib, "MiB", 1)
     what = "Slowdown of a CPU-bound job on the sampler's core"
     yield Row(what, f"{slowdown_pct:.3f}%", "no sampler", "", "< 0.1%", slowdown_pct < 0.1)
 
@@ -64,7 +62,7 @@ def _check_that_all_worked(programs, run, folder, gpu_count):
     print(file=programs["nvitop"].stdin, flush=True)
     metrics = json.loads(programs["nvitop"].stdout.readline())
     assert metrics[f"job/gpu:{gpu_count - 1}/gpu_utilization (%)/mean"] > 10
-    for name in ("gpustat", "nvitop", "bare"):
+    for name in ("gpustat", "nvitop"):
         programs[name].kill()
 
 

@@ -8,15 +8,16 @@ from contextlib import ExitStack, suppress
 from benchmarks.measuring import PROGRAMS
 from gpu_metrics.config.settings import personal_store
 from gpu_metrics.devices.gpu import DriverError
+from gpu_metrics.devices.nvidia.vendor import VENDOR as NVIDIA
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.schedulers.standalone import list_cards_in_time, local_allocation
+from gpu_metrics.schedulers.standalone import local_allocation
 from tests.cluster import REPOSITORY
 from tests.standin import StandIn, build_library
 
 
 def real_uuids():
     with suppress(DriverError):
-        return [card.uuid for card in list_cards_in_time() if card and not card.slice_uuids]
+        return [card.uuid for card in NVIDIA.list_gpus() if card and not card.slice_uuids]
     return []
 
 
@@ -67,7 +68,7 @@ class Node(ExitStack):
         )
         (spool / "cred_state").write_bytes(bytes(500))
         (spool / "pid").write_text(str(os.getpid()))
-        allocation["job"]["id"] = "1"
+        allocation["job"] |= {"scheduler": "slurm", "id": "1"}
         allocation["spare_folder"] = str(self.folder / "state/runs/1")
         # With no step on the node, which is the most work for the thread that watches slurmd.
         allocation["slurmd"] = {"spool_dir": str(spool), "pid_file": str(spool / "pid")}

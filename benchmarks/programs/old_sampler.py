@@ -12,6 +12,7 @@ from pathlib import Path
 from gpu_metrics.sampler.__main__ import main
 from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
+from gpu_metrics.schedulers.slurm.sampler_link import SlurmLink
 
 # The longest interval, to halve the wait. No sample is lost at it.
 SKIP_S = 10.0
@@ -39,6 +40,8 @@ def skip(control, timeout_s):
 time.time = lambda: true_time() + skipped_s
 time.monotonic = lambda: true_monotonic() + skipped_s
 ControlPipe.sleep = skip
+# No Slurm started the processes on these GPUs.
+SlurmLink.whose = lambda _link, _pid: "job"
 profile = None
 if "PROFILE" in os.environ:
     import cProfile
