@@ -23,8 +23,8 @@ PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) $(PYTEST_OPTIONS) \
 	$(if $(REQUIRE_CLUSTER),--require-cluster)
 FAST_TESTS = $(wildcard tests/finish tests/promises tests/query tests/sampler tests/unit)
 SHELL_SCRIPTS = .ci/run hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
-	tests/cluster/site-hook tests/cluster/spy tests/amd/mount.sh tests/flux/gpu-load tests/flux/this-node \
-	tests/site/files/init.sh
+	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
+	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 PIP_OPTIONS ?= --quiet
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv

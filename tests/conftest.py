@@ -63,6 +63,13 @@ def _share_of_cores():
 
 
 @pytest.fixture(scope="session")
+def cluster_image(request, tmp_path_factory):
+    """One folder for all of a run's workers."""
+    folder = tmp_path_factory.getbasetemp()
+    return (folder.parent if hasattr(request.config, "workerinput") else folder) / "cluster-image"
+
+
+@pytest.fixture(scope="session")
 def real_flux():
     return Path(shutil.which("flux")).resolve()
 

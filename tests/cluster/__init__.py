@@ -4,30 +4,33 @@ Slurm, munge and MariaDB are the system's own. gpu-metrics is installed there fr
 Only the GPUs are stand-ins.
 """
 
-import importlib.util
 import os
 import re
 import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.cluster.cgroups import Cgroups
-from tests.cluster.slurm_user import SlurmUser, wait_until
-from tests.standin import StandIn, build_library
+from tests.cluster.image import HERE, PATH, build_once
+from tests.cluster.image import REPOSITORY as REPOSITORY
+from tests.cluster.slurm_user import OUR_PROCESSES, SlurmUser, wait_until
+from tests.standin import StandIn
 
-HERE = Path(__file__).parent
-REPOSITORY = HERE.parent.parent
-PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PROGRAMS = "slurmd slurmctld slurmdbd sbatch munged mariadbd cc ip strace unshare nsenter setpriv"
 STORE = "/srv/store"
+# For jobs of several users to wait for.
+GO = "/tmp/go"
 CONFIG = "/etc/gpu-metrics/config.yaml"
+_LEFT_ON_A_NODE = (
+    "/run/gpu-metrics/node/missed",
+    "/run/gpu-metrics/node/runs",
+    "/var/lib/gpu-metrics/state/runs",
+)
 _UNTIL_GONE = "while kill -0 $pid 2>/dev/null; do sleep 0.1; done"
 NVML_ORDER = {"cpu": (), "node1": (2, 3, 0, 1), "node2": (5, 4, 3, 2, 1, 0), "node3": (2, 1, 0)}
 NVML_ORDER["amd"] = ()
@@ -53,13 +56,15 @@ def why_unavailable():
 
 
 class Cluster(SlurmUser):
-    def __init__(self, *, may_constrain_devices=True):
+    def __init__(self, *, may_constrain_devices=True, image=None):
+        """Clusters that name the same `image`, a folder, build their software only once."""
         self.gpus = {}
         self._pids = {}
         self._keepers = []
         self._init = None
         self._syslog_seen = 0
         self._scratch = Path(tempfile.mkdtemp(prefix="gpu-metrics-cluster."))
+        self._image = image or self._scratch / "image"
         self._cgroups = Cgroups(self._scratch.name, ["devices", "freezer"])
         if not may_constrain_devices:
             self._cgroups.remove()
@@ -91,31 +96,25 @@ class Cluster(SlurmUser):
         shutil.rmtree(self._scratch)
 
     def _gather_files(self):
-        setup = self._scratch / "setup"
-        shutil.copytree(HERE, setup, ignore=shutil.ignore_patterns("__pycache__"))
+        build_once(self._image)
+        slurm = shutil.copytree(HERE / "slurm", self._scratch / "slurm")
         (self._scratch / "layers").mkdir()
-        build_library(setup)
-        # For squashing_fs.py. Not imported here, which would need libfuse.
-        shutil.copy(importlib.util.find_spec("fuse").origin, setup)
-        for package in ("aiosmtpd", "attr", "public"):
-            (folder,) = importlib.util.find_spec(package).submodule_search_locations
-            shutil.copytree(folder, setup / "mail" / package)
-        _build_wheels(setup / "wheels", REPOSITORY)
         release = subprocess.check_output(["slurmd", "-V"], env={"PATH": PATH}, text=True)
         self.release = tuple(int(n) for n in re.search(r"(\d+)\.(\d+)", release).groups())
         plugin = "disabled" if self.release >= (24, 5) else "cgroup/v1"
         cgroup_conf = f"CgroupPlugin={plugin}\n"
         if self.constrains_devices:
             cgroup_conf = "CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n"
-            conf = setup / "slurm/slurm.conf"
+            conf = slurm / "slurm.conf"
             conf.write_text(conf.read_text().replace("task/none", "task/cgroup"))
-        (setup / "slurm/cgroup.conf").write_text(cgroup_conf)
-        subprocess.run(["chmod", "-R", "a+rX", setup], check=True)
+        (slurm / "cgroup.conf").write_text(cgroup_conf)
+        subprocess.run(["chmod", "-R", "a+rX", slurm], check=True)
 
     def _boot(self):
         namespaces = ["--mount", "--net", "--pid", "--uts", "--ipc", "--mount-proc"]
+        boot = ["bash", HERE / "boot.sh", self._scratch, self._image]
         self._init = subprocess.Popen(
-            ["unshare", *namespaces, "--kill-child", "bash", HERE / "boot.sh", self._scratch],
+            ["unshare", *namespaces, "--kill-child", *boot],
             stdin=subprocess.PIPE,
             env={"PATH": PATH},
             start_new_session=True,
@@ -247,8 +246,29 @@ class Cluster(SlurmUser):
 
     def attempt(self, command, user="root", host="login"):
         process = self.spawn(command, user, host, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        stdout, stderr = process.communicate(timeout=120)
+        stdout, stderr = process.communicate(timeout=240)
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def _command_lines(self):
+        """By the cluster's own pids. Read from outside, which costs far less than a command."""
+        processes = self.path("/proc")
+        for pid in filter(str.isdecimal, os.listdir(processes)):
+            with suppress(OSError), open(f"{processes}/{pid}/cmdline", errors="replace") as file:
+                yield pid, file.read().replace("\0", " ").strip()
+
+    def our_processes(self):
+        lines = self._command_lines()
+        return "".join(f"{pid} {line}\n" for pid, line in lines if re.search(OUR_PROCESSES, line))
+
+    def wait_ended(self, job, timeout_s=None):
+        # While it has a step there is no need to ask the controller.
+        step = re.compile(rf"slurmstepd: \[({job.replace(',', '|')})[.]")
+        wait_until(
+            lambda: not any(step.match(line) for _, line in self._command_lines()),
+            f"job {job}'s steps to end",
+            timeout_s or self.patience_s,
+        )
+        super().wait_ended(job, timeout_s)
 
     def install(self):
         """Do as an administrator does: run `install`, and make the edits that it prints."""
@@ -259,37 +279,65 @@ class Cluster(SlurmUser):
         self.reconfigure()
         return printed
 
-    def install_extra(self, extra):
-        wheels = self.path("/srv/more-wheels")
-        draft = self._scratch / f"{extra}-wheels"
-        _build_wheels(draft, f"{REPOSITORY}[{extra}]")
-        shutil.copytree(draft, wheels, dirs_exist_ok=True)
-        options = "--quiet --no-index --no-compile --find-links /srv/more-wheels"
-        self.run(f"/opt/gpu-metrics/bin/pip install {options} 'gpu-metrics[{extra}]'")
+    def install_exporter(self):
+        options = "--quiet --no-index --no-compile --find-links /srv/setup/wheels"
+        self.run(f"/opt/gpu-metrics/bin/pip install {options} 'gpu-metrics[exporter]'")
 
     def reconfigure(self):
-        def daemons():
-            return [self.attempt("cat /run/slurmd.pid", host=node).stdout for node in NVML_ORDER]
+        def generation(node):
+            """From 23.11 a slurmd reloads by starting anew."""
+            if self.release >= (23, 11):
+                return self.attempt("cat /run/slurmd.pid", host=node).stdout
+            return self.path(f"/srv/log/{node}").read_bytes().count(b"got reconfigure request")
 
-        before = daemons()
+        before = {node: generation(node) for node in NVML_ORDER}
         self.run("scontrol reconfigure")
-        # The nodes reload in their own time. From 23.11 each does so by starting anew.
-        if self.release >= (23, 11):
-            wait_until(lambda: all(map(str.__ne__, before, daemons())), "new slurmds")
-        time.sleep(1)
+        wait_until(lambda: all(generation(n) != old for n, old in before.items()), "the slurmds")
+        for node in NVML_ORDER:
+            # It answers once it has reloaded.
+            self.attempt("scontrol show slurmd", host=node)
         wait_until(self.is_idle, "idle nodes")
+
+    def wait_for_processes_on_gpus(self, node, count):
+        listed = self.gpus[node].folder / "processes"
+        wait_until(lambda: len(listed.read_text().splitlines()) >= count, "the GPUs' processes")
+
+    def wait_for_loads(self, util_pct, count=1):
+        def begun():
+            files = [file for node in ("node1", "node2") for file in self._load_files(node)]
+            return sum(file.read_text().count(f" {util_pct}e-2 ") for file in files)
+
+        wait_until(lambda: begun() >= count, "the loads")
+
+    def _load_files(self, node):
+        return self.gpus[node].folder.glob("load.*")
 
     def configure(self, **keys):
         keys = {"store": STORE, **keys}
         self.path(CONFIG).write_text("".join(f"{key}: {value}\n" for key, value in keys.items()))
 
     def reset(self):
-        """Back to a fresh installation with no jobs. The store and accounting keep theirs."""
-        self.run("scancel --user alice; scancel --user bob")
-        wait_until(lambda: not self.run("squeue -h") and not self.our_processes(), "quiet")
+        """Back to a fresh installation with no jobs. The store and accounting keep ended ones."""
+        if jobs := self.run("squeue -h -o %F").split():
+            self.attempt(f"scancel {' '.join(set(jobs))}")
+            wait_until(lambda: not self.run("squeue -h"), "the jobs to end")
+        self.wait_for_our_processes()
         self.configure()
+        shutil.rmtree(self.path("/etc/gpu-metrics/templates"), ignore_errors=True)
+        self.path("/etc/gpu-metrics/advice.yaml").unlink(missing_ok=True)
+        self.path(GO).unlink(missing_ok=True)
+        # Homes hold personal stores, resume points, and the files that tell jobs to go on.
+        for folder in (self.path("/root"), *self.path("/home").iterdir()):
+            _empty(folder)
+        for folder in self.path(STORE).glob("*/*/open"):
+            _empty(folder)
         for node in NVML_ORDER:
-            shutil.rmtree(self.path("/run/gpu-metrics/node/missed", node), ignore_errors=True)
+            for folder in _LEFT_ON_A_NODE:
+                _empty(self.path(folder, node))
+            for hook_folder in self.path("/run/gpu-metrics", node).glob("[0-9]*"):
+                shutil.rmtree(hook_folder)
+            for file in self.path("/run/gpu-metrics/node", node).glob("warnings*"):
+                file.unlink()
         for gpus in self.gpus.values():
             gpus.reset()
         self.forget_syslog()
@@ -316,10 +364,12 @@ class Cluster(SlurmUser):
         )
 
 
-def _build_wheels(folder, requirement):
-    """For the system's Python, because users cannot read one under root's home."""
-    pip = [sys.executable, "-m", "pip", "--python", "/usr/bin/python3", "--quiet", "--quiet"]
-    subprocess.run([*pip, "wheel", "--wheel-dir", folder, requirement], check=True)
+def _empty(folder):
+    for path in folder.glob("*"):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _child_of(process):

@@ -1,13 +1,14 @@
 #!/bin/bash
 # Process 1 of the throw-away cluster: seals its namespaces and starts the shared services.
-# Usage: boot.sh SCRATCH, where SCRATCH/setup holds the files that the cluster needs.
+# Usage: boot.sh SCRATCH IMAGE, where image.py has filled IMAGE, and SCRATCH/slurm is /etc/slurm.
 set -eu
-scratch=$1
+scratch=$1 image=$2
 [ $$ = 1 ] || { echo "boot.sh must be process 1 of new namespaces" >&2; exit 1; }
 umask 022
 
 mount -t tmpfs -o mode=755 none "$scratch/layers"
-cp -a "$scratch/setup" "$scratch/layers/setup"
+cp -a "$image"/{setup,opt/gpu-metrics,mysql} "$scratch/layers"
+cp -a "$scratch/slurm" "$scratch/layers/setup"
 cd "$scratch/layers"
 for top in etc usr var; do
     mkdir "$top" "$top.work"
@@ -17,7 +18,8 @@ for top in home opt run srv root tmp; do
     mount -t tmpfs -o mode=755 none "/$top"
 done
 chmod 1777 /tmp
-cp -a setup /srv/setup
+mv setup mysql /srv
+mv gpu-metrics /opt
 cd /
 
 mount -t tmpfs -o mode=755 none /dev
@@ -63,7 +65,8 @@ usermod --append --groups helpdesk carol
 rm -rf /etc/slurm /etc/gpu-metrics /usr/local/lib/gpu-metrics /var/lib/gpu-metrics
 cp -r /srv/setup/slurm /etc/slurm
 chmod 600 /etc/slurm/slurmdbd.conf
-install /srv/setup/gpu-* /usr/local/bin/
+install /srv/setup/{gpu-*,until-told} /usr/local/bin/
+ln -sf /opt/gpu-metrics/bin/gpu-metrics /usr/local/bin/
 install /srv/setup/libnvidia-ml.so.1 /usr/local/lib/
 echo /usr/local/lib >/etc/ld.so.conf.d/000-standin.conf
 ldconfig
@@ -79,22 +82,15 @@ while True:
     print(log.recv(65536).decode(errors="backslashreplace").rstrip("\0"))
 ' >/srv/log/syslog &
 
-(python3 -m venv /opt/gpu-metrics &&
-    /opt/gpu-metrics/bin/pip install --quiet --no-index --find-links /srv/setup/wheels gpu-metrics &&
-    ln -sf /opt/gpu-metrics/bin/gpu-metrics /usr/local/bin/) &
-installer=$!
-
 head -c 1024 /dev/urandom >/srv/munge/key
 chmod 600 /srv/munge/key
 munged --force --key-file /srv/munge/key --log-file /srv/log/munged \
     --pid-file /srv/munge/pid --seed-file /srv/munge/seed
 
 database=(--no-defaults --user=root --datadir=/srv/mysql --innodb-log-file-size=8M)
-mariadb-install-db "${database[@]}" --skip-test-db >/srv/log/mariadb 2>&1
 mariadbd "${database[@]}" --skip-grant-tables --bind-address=127.0.0.1 >>/srv/log/mariadb 2>&1 &
 until mariadb --no-defaults -e 'create database slurm_acct_db' 2>/dev/null; do sleep 0.1; done
 
-wait "$installer"
 touch /srv/booted
 # Reap orphans until the tests close the pipe; the kernel then ends every process in here.
 read -r _

@@ -5,22 +5,28 @@ import re
 import shlex
 import time
 
+OUR_PROCESSES = "python.* -m gpu_metrics[.]|/gpu-metrics/detache[d] |^gpu-metrics-[w]riter"
+# Only a test that fails waits so long.
+PATIENCE_S = 120
+_UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
 
-def wait_until(condition, what, timeout_s=40):
-    deadline = time.monotonic() + timeout_s
+
+def wait_until(condition, what, timeout_s=PATIENCE_S):
+    began_at = time.monotonic()
     while True:
         asked_at = time.monotonic()
         if result := condition():
             return result
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        assert asked_at < began_at + timeout_s, f"gave up waiting for {what}"
         # Most conditions run a command, which must not take the cores from what is awaited.
-        time.sleep(min(max(4 * (time.monotonic() - asked_at), 0.1), 2))
+        cost_s, waited_s = time.monotonic() - asked_at, asked_at - began_at
+        time.sleep(min(max(0.05, min(waited_s / 8, 0.25), 8 * cost_s), 1.5))
 
 
 class SlurmUser:
     """A subclass has `attempt`, which types a command."""
 
-    patience_s = 40
+    patience_s = PATIENCE_S
 
     def run(self, command, user="root", host="login"):
         """Type a command that must succeed, and return its output."""
@@ -53,14 +59,36 @@ class SlurmUser:
             timeout_s or self.patience_s,
         )
 
+    def wait_accounted(self, job):
+        """Accounting hears of a job's end seconds after it. One that is down is not waited for."""
+
+        def is_accounted():
+            fields = "JobID,JobIDRaw,State,Partition,AllocTRES"
+            done = self.attempt(f"sacct -nPX -j {job} -o {fields}")
+            rows = [line.split("|") for line in done.stdout.splitlines()]
+            known = {name for row in rows for name in (*row[:2], re.split("[_+]", row[0])[0])}
+            # A row that was made from a job's steps alone has no partition.
+            are_final = all(
+                partition and state not in _UNFINISHED and (tres or "CANCELLED" in state)
+                for _, _, state, partition, tres in rows
+            )
+            return done.returncode or (are_final and known >= set(job.split(",")))
+
+        wait_until(is_accounted, f"job {job}'s end in accounting", self.patience_s)
+
     def our_processes(self):
-        names = "python.* -m gpu_metrics[.]|/gpu-metrics/detache[d] |^gpu-metrics-[w]riter"
-        return self.attempt(f"pgrep -af '{names}'").stdout
+        return self.attempt(f"pgrep -af '{OUR_PROCESSES}'").stdout
+
+    def wait_for_our_processes(self):
+        # Twice, because a process has no command line for a moment in each exec.
+        for _ in range(2):
+            wait_until(lambda: not self.our_processes(), "our processes to end", self.patience_s)
 
     def settle(self, job):
-        """Wait for a job to end, and for every sampler and finisher to be done."""
+        """Wait for a job to end, for every sampler and finisher to be done, and for its row."""
         self.wait_ended(job)
-        wait_until(lambda: not self.our_processes(), "the finishers", self.patience_s)
+        self.wait_for_our_processes()
+        self.wait_accounted(job)
 
     def finish(self, options, script, user="alice"):
         job = self.submit(options, script, user)

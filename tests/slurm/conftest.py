@@ -6,8 +6,8 @@ from tests.slurm.site import Site, SlurmCalls
 
 
 @pytest.fixture(scope="session")
-def installed_cluster():
-    with Cluster() as cluster:
+def installed_cluster(cluster_image):
+    with Cluster(image=cluster_image) as cluster:
         cluster.install()
         yield cluster
 
@@ -19,7 +19,7 @@ def cluster(installed_cluster):
     print(installed_cluster.logs())
     installed_cluster.reset()
     try:
-        wait_until(installed_cluster.is_idle, "every node to be idle, and none drained", 10)
+        wait_until(installed_cluster.is_idle, "every node to be idle, and none drained", 30)
     except AssertionError:
         # Or each later test would wait in vain for that node.
         for node in set(installed_cluster.run("sinfo -h -N -t drain -o %N").split()):

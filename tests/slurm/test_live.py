@@ -12,7 +12,7 @@ print(u("http://127.0.0.1:5000/metrics").read().decode())'"""
 
 
 def test_in_a_device_cgroup_the_snapshot_shows_the_jobs_own_gpus(cluster):
-    neighbour = cluster.submit("-w node1 --gres=gpu:2", "sleep 60", "bob")
+    neighbour = cluster.submit("-w node1 --gres=gpu:2", "sleep 999", "bob")
     cluster.wait_running(neighbour)
     script = "echo $SLURM_STEP_GPUS; gpu-metrics -format json"
     printed = cluster.run(f"srun -w node1 --gres=gpu:2 sh -c '{script}'", "alice")
@@ -26,12 +26,12 @@ def test_in_a_device_cgroup_the_snapshot_shows_the_jobs_own_gpus(cluster):
 
 @pytest.mark.usefixtures("with_shared_gpus")
 def test_jobs_that_share_a_gpu_each_have_their_labels_until_they_end(cluster):
-    cluster.install_extra("exporter")
+    cluster.install_exporter()
     server = cluster.spawn("exec gpu-metrics exporter 2>/dev/null", host="node2")
     shard = "-w node2 --gres=shard:1 --export=ALL,GPU=1"
-    idle = cluster.submit(shard, "sleep 99")
-    busy = cluster.submit(shard, "gpu-process 99 40 700", "bob")
-    unmeasured = cluster.submit(f"{shard} --gpu-metrics=off", "gpu-process 99 10 300")
+    idle = cluster.submit(shard, "sleep 999")
+    busy = cluster.submit(shard, "gpu-process 999 40 700", "bob")
+    unmeasured = cluster.submit(f"{shard} --gpu-metrics=off", "gpu-process 999 10 300")
 
     def labels():
         families = text_string_to_metric_families(cluster.attempt(SCRAPE, host="node2").stdout)
