@@ -23,8 +23,9 @@ def flux(running_instance):
     running_instance.run("flux cancel --all; flux queue idle")
     # One bad key in a memo would break this for every job.
     running_instance.run("flux jobs -a; flux jobs -a -o '{id} {user.gpu_metrics.util}'")
-    wait_until(lambda: not running_instance.our_processes(), "our processes to end", 15)
+    wait_until(lambda: not running_instance.our_processes(), "our processes to end")
     running_instance.user.configure()
+    (running_instance.user.home / "go").unlink(missing_ok=True)
     for gpus in running_instance.user.gpus.values():
         gpus.reset()
 

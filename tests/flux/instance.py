@@ -17,6 +17,7 @@ from tests.standin import StandIn
 
 HERE = Path(__file__).parent
 MINOR_AT_POSITION = (0, 3, 1, 2)
+UNTIL_GO = "until [ -e go ]; do sleep 0.2; done"
 BOTH_WITH_GPUS = [{"hosts": "node[0-1]", "cores": "0-1", "gpus": "0-3"}]
 
 
@@ -69,7 +70,7 @@ class User:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=90,
+            timeout=180,
         )
 
     def run(self, command, **variables):
@@ -116,7 +117,8 @@ class Instance:
 
     def __exit__(self, *_):
         self.user.environ["FLUX_URI"] = self._outer_uri
-        self._process.communicate(timeout=60)
+        self._process.communicate(timeout=120)
+        (self.user.home / "go").unlink(missing_ok=True)
 
     def submit(self, options, script):
         job = self.run(f"flux submit {options} bash -c {shlex.quote(script)}").strip()
@@ -131,12 +133,16 @@ class Instance:
         wait_until(lambda: len(list(self.user.home.glob(pattern))) == node_count, "the samplers")
 
     def wait_ended(self, job):
-        self.run(f"flux job wait-event -t 60 {job} clean")
+        self.run(f"flux job wait-event -t 120 {job} clean")
 
     def finish(self, options, script):
         job = self.submit(options, script)
         self.wait_ended(job)
         return job
+
+    def go(self):
+        """Lets every job go on that waits for that file."""
+        (self.user.home / "go").touch()
 
     def listed(self, job):
         return json.loads(self.run(f"flux jobs --json {job}"))

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from tests.cluster import wait_until
-from tests.flux.instance import Instance
+from tests.flux.instance import UNTIL_GO, Instance
+from tests.truth import assert_loads
 
 
 def bound(summary):
@@ -21,7 +22,7 @@ def test_a_nested_job_gets_its_own_gpus_and_counts_once(user):
     )
     with Instance(user) as flux:
         # So that the allocation has other GPUs on each node.
-        neighbour = flux.submit("-n1 -g2 --requires=host:node0 -o gpu-metrics=off", "sleep 60")
+        neighbour = flux.submit("-n1 -g2 --requires=host:node0 -o gpu-metrics=off", "sleep 999")
         flux.run(f"flux job wait-event {neighbour} start")
         flux.run(f"flux alloc -N2 -n2 -g2 {user.job_shell_option} sh -c '{inner}'")
         outer = flux.summary(flux.last())
@@ -32,7 +33,7 @@ def test_a_nested_job_gets_its_own_gpus_and_counts_once(user):
         for name in ("inner", "outer", "inside")
     )
     assert bound(summary) == [("node0", user.uuid("node0", 2)), ("node1", user.uuid("node1", 0))]
-    assert [gpu["util_p95_pct"] for gpu in summary["gpus"]] == pytest.approx([80, 80], abs=3)
+    assert_loads(summary, user.gpus, 80, 80)
     assert set(bound(summary)) < set(bound(outer))
     assert summary["job"]["parent_id"] == outer["job"]["id"] == from_inside["job"]["id"]
     assert summary["job"]["cluster"] != outer["job"]["cluster"]
@@ -60,10 +61,10 @@ def test_a_gpu_outside_the_instances_own_is_not_measured(user):
 def test_a_leader_without_gpus_runs_nothing_of_ours(user):
     resources = [{"hosts": "node[0-1]", "cores": "0"}, {"hosts": "node1", "gpus": "2"}]
     with Instance(user, resources=resources) as flux:
-        job = flux.submit("-N2 --gpu-metrics --output=mixed.txt", "sleep 3")
+        job = flux.submit("-N2 --gpu-metrics --output=mixed.txt", UNTIL_GO)
         flux.wait_measuring(job, node_count=1)
         assert len(flux.our_processes("^sh .*supervisor.sh")) == 1
-        flux.run(f"flux job status {job}")
+        flux.run(f"touch go; flux job status {job}")
         assert (flux.memo(job)["status"], flux.memo(job)["nodes"]) == ("complete", 1)
         summary = flux.summary(job)
     assert bound(summary) == [("node1", user.uuid("node1", 2))]
@@ -74,10 +75,10 @@ def test_a_late_node_completes_a_partial_result(user):
     with Instance(user) as flux:
         # With a file for each node, the leader does not wait for the others' output.
         options = "-N2 -n2 -g1 --gpu-metrics --output=late.{{node.id}} -o exit-timeout=none"
-        job = flux.submit(options, "sleep 2")
+        job = flux.submit(options, UNTIL_GO)
         flux.wait_measuring(job)
         (supervisor,) = flux.our_processes(f"^sh .*supervisor.sh .*{job[1:]} 1 ")
-        flux.run(f"kill -STOP {supervisor}")
+        flux.run(f"kill -STOP {supervisor}; touch go")
         try:
             wait_until(lambda: flux.memo(job)["status"] == "partial", "the partial memo")
         finally:

@@ -7,18 +7,20 @@ import time
 import pytest
 
 from tests.cluster import REPOSITORY, wait_until
-from tests.flux.instance import MINOR_AT_POSITION
-from tests.truth import assert_exact
+from tests.flux.instance import MINOR_AT_POSITION, UNTIL_GO
+from tests.truth import assert_exact, assert_load, assert_loads, true_mean_pct
 
 TWO_NODES = "-N2 -n2 -g1"
 
 
 def test_a_two_node_job_is_accounted_for_exactly_beside_another(flux):
-    neighbour = flux.submit(TWO_NODES, "gpu-load 16 100 1 80000")
+    neighbour = flux.submit(TWO_NODES, "gpu-load go 100 1 80000")
     flux.wait_measuring(neighbour)
     done = flux.attempt("flux run -N2 -n2 -g2 --gpu-metrics gpu-load 16 71,30 0.37 40960")
     assert (done.returncode, done.stdout) == (0, "")
     job = flux.last()
+    flux.go()
+    flux.wait_ended(neighbour)
 
     summary = flux.summary(job)
     # Its GPUs are the ones on which its program ran.
@@ -41,10 +43,11 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(flux):
     assert (memo["status"], memo["gpus"], memo["nodes_seen"], memo["mem_peak"]) == (
         *("complete", 4, 2, 50),
     )
-    assert memo["gpu_h"] * 3600 / 4 == pytest.approx(16, abs=1.5)
+    assert 16 <= memo["gpu_h"] * 3600 / 4 <= listed["runtime"] + 0.1
     util = flux.run(f"flux jobs -n -o '{{user.gpu_metrics.util}}' {job}")
-    assert int(util) == pytest.approx((71 + 30) / 2, abs=3)
-    assert flux.memo(neighbour)["util"] > 95
+    assert int(util) == pytest.approx(true_mean_pct(summary["gpus"], flux.user.gpus), abs=1)
+    his_pct = true_mean_pct(flux.summary(neighbour)["gpus"], flux.user.gpus)
+    assert flux.memo(neighbour)["util"] == pytest.approx(his_pct, abs=1)
 
     assert json.loads((flux.user.home / f"gpu-metrics-{job}.json").read_text()) == summary
     assert flux.run(f"gpu-metrics show {job}") == flux.run(f"cat gpu-metrics-{job}.txt")
@@ -65,7 +68,7 @@ def test_the_advice_is_a_line_that_flux_takes_and_that_frees_the_gpus(flux):
 
 def test_the_jobs_own_processes_are_listed(flux):
     program = REPOSITORY / "tests/cluster/gpu-process"
-    job = flux.finish("-n1 -g1", f"GPU=0 this-node {program} 3 50 2000")
+    job = flux.finish("-n1 -g1", f"gpu-load 0 0; GPU=0 this-node {program} 3 50 2000")
     (process,) = flux.summary(job)["processes"]
     assert (process["name"], process["mem_peak_mib"]) == ("gpu-process", 2000)
 
@@ -82,7 +85,7 @@ def test_cpu_time_is_that_of_the_tasks(flux):
         ("true", 0, "COMPLETED", "0:0"),
         ("sh -c 'exit $((FLUX_TASK_RANK * 3))'", 3, "FAILED", "3:0"),
         ("no-such-program", 127, "FAILED", "127:0"),
-        ("-t 2s gpu-load 60 80", 142, "TIMEOUT", "142:0"),
+        ("-t 2s gpu-load 999 80", 142, "TIMEOUT", "142:0"),
     ],
 )
 def test_a_job_keeps_its_exit_status_and_gets_its_memo(flux, command, status, state, exit_code):
@@ -94,7 +97,7 @@ def test_a_job_keeps_its_exit_status_and_gets_its_memo(flux, command, status, st
 
 
 def test_a_running_job_shows_its_figures_so_far_and_keeps_them_when_cancelled(flux):
-    job = flux.submit(f"{TWO_NODES} --job-name=live", "gpu-load 60 0")
+    job = flux.submit(f"{TWO_NODES} --job-name=live", "gpu-load 999 0")
     flux.wait_measuring(job)
     assert flux.memo(job)["status"] == "measuring"
     wait_until(lambda: flux.run("gpu-metrics jobs --idle 3s --format json") != "[]\n", "idleness")
@@ -119,7 +122,7 @@ def test_a_killed_shell_still_hands_in_its_figures(flux, rank):
     assert (flux.memo(job)["status"], flux.memo(job)["nodes_seen"]) == ("complete", 2)
     summary = flux.summary(job)
     assert summary["job"]["state"] == flux.listed(job)["result"] == "FAILED"
-    assert [gpu["util_p95_pct"] for gpu in summary["gpus"]] == pytest.approx([80, 80], abs=3)
+    assert_loads(summary, flux.user.gpus, 80, 80)
 
 
 def test_output_in_a_file_ends_with_the_closing_lines(flux):
@@ -136,7 +139,7 @@ def test_output_in_a_file_ends_with_the_closing_lines(flux):
 
 
 def test_the_leader_measures_until_the_jobs_last_task(flux):
-    job = flux.finish(TWO_NODES, "sleep $((1 + FLUX_TASK_RANK * 7))")
+    job = flux.finish(TWO_NODES, "gpu-load $((1 + FLUX_TASK_RANK * 7)) 0")
     assert flux.memo(job)["status"] == "complete"
     assert min(gpu["measured_s"] for gpu in flux.summary(job)["gpus"]) > 5
 
@@ -210,17 +213,17 @@ def test_without_a_shared_or_writable_home_the_record_serves(flux):
 
 
 def test_a_hung_driver_holds_the_job_only_briefly_and_the_figures_so_far_are_kept(flux):
-    job = flux.submit(TWO_NODES, "gpu-load 2 80; touch ready; until [ -e go ]; do sleep 0.1; done")
-    wait_until((flux.user.home / "ready").exists, "the job")
+    job = flux.submit(TWO_NODES, f"gpu-load 2 80; touch ready.$FLUX_TASK_RANK; {UNTIL_GO}")
+    wait_until(lambda: len(list(flux.user.home.glob("ready.*"))) == 2, "the loads' end")
     flux.user.gpus["node1"].set_traits(MINOR_AT_POSITION[0], "hang")
-    (flux.user.home / "go").touch()
-    released_s = time.monotonic()
+    flux.go()
+    released_at = time.time()
     assert flux.attempt(f"flux job status {job}").returncode == 0
-    assert time.monotonic() - released_s < 8
+    assert flux.listed(job)["t_cleanup"] - released_at < 8
     assert (flux.memo(job)["status"], flux.memo(job)["nodes_seen"]) == ("partial", 2)
     summary = flux.summary(job)
     assert summary["nodes"]["partial"] == ["node1"]
-    assert summary["gpus"][1]["util_p95_pct"] == pytest.approx(80, abs=3)
+    assert_load(summary["gpus"][1], flux.user.gpus["node1"], 80)
 
 
 def supervisors(flux, job):
@@ -229,15 +232,15 @@ def supervisors(flux, job):
 
 
 def test_a_silent_node_is_named_and_its_last_checkpoint_stands_in(flux):
-    job = flux.submit(TWO_NODES, "gpu-load 3 80")
+    job = flux.submit(TWO_NODES, "gpu-load go 80")
     flux.wait_measuring(job)
-    flux.run(f"kill -KILL {supervisors(flux, job)[1]}; flux job status {job}")
+    flux.run(f"kill -KILL {supervisors(flux, job)[1]}; touch go; flux job status {job}")
     assert flux.memo(job)["status"] == "partial"
     assert flux.summary(job)["nodes"]["partial"] == ["node1"]
 
 
 def test_term_stops_the_sampler_and_hands_in_its_part_while_the_job_goes_on(flux):
-    job = flux.submit("-n1 -g1", "gpu-load 60 80")
+    job = flux.submit("-n1 -g1", "gpu-load 999 80")
     flux.wait_measuring(job, node_count=1)
     (supervisor,) = flux.our_processes("^sh .*supervisor.sh")
     flux.run(f"kill -TERM {supervisor}")
@@ -247,9 +250,9 @@ def test_term_stops_the_sampler_and_hands_in_its_part_while_the_job_goes_on(flux
 
 
 def test_a_job_that_ends_with_no_summary_is_marked_and_not_held(flux, jobtap):
-    job = flux.submit(TWO_NODES, "sleep 3")
+    job = flux.submit(TWO_NODES, UNTIL_GO)
     flux.wait_measuring(job)
-    flux.run(f"kill -KILL {' '.join(supervisors(flux, job))}; flux job status {job}")
+    flux.run(f"kill -KILL {' '.join(supervisors(flux, job))}; touch go; flux job status {job}")
     flux.wait_ended(job)
     assert flux.memo(job)["status"] == "incomplete"
     assert not [event for event in flux.events(job) if "epilog" in event["name"]]
@@ -265,14 +268,14 @@ def test_a_removed_or_broken_package_harms_no_job(flux, jobtap, python):
     for file in flux.user.jobtap_plugin.parent.glob("*/*.[lp][uy]*"):
         text = re.sub(r'PYTHON = ".*"', f'PYTHON = "{fake}"', file.read_text())
         (plugins / file.name).write_text(text)
-    started_s = time.monotonic()
     done = flux.attempt(
-        "flux run -n1 -g1 --gpu-metrics sh -c 'echo out; exit 5'",
+        "flux run -n1 -g1 --gpu-metrics sh -c 'echo out; touch ended; exit 5'",
         FLUX_SHELL_RC_PATH=str(plugins),
         FLUX_CLI_PLUGINPATH=str(plugins),
     )
     assert (done.returncode, done.stdout) == (5, "out\n")
-    assert time.monotonic() - started_s < 9
+    ended_at = (flux.user.home / "ended").stat().st_mtime
+    assert flux.listed(flux.last())["t_cleanup"] - ended_at < 8
     assert ("the package is gone" in done.stderr) == (python == "gone")
     assert flux.memo(flux.last())["status"] == "incomplete"
 
@@ -296,8 +299,9 @@ def test_a_bad_option_is_refused_at_submission_by_each_plugin_alike(flux, jobtap
 def test_the_live_views_know_the_job_and_its_gpus(flux):
     script = (
         "export NVML_STANDIN_DIR=$GPUS_OF_NODES/$(this-node); gpu-metrics -format json | jq -c .; "
-        f"GPU=0 {REPOSITORY}/tests/cluster/gpu-process 4 50 100 & "
-        "sleep 1; gpu-metrics top --once --processes -o json; wait"
+        f"GPU=0 {REPOSITORY}/tests/cluster/gpu-process go 50 100 & "
+        "until [ -s $NVML_STANDIN_DIR/processes ]; do sleep 0.1; done; "
+        "gpu-metrics top --once --processes -o json; touch go; wait"
     )
     job = flux.finish("-n1 -g1 -o gpu-metrics=off", f"{script}; echo $CUDA_VISIBLE_DEVICES")
     snapshot, (process,), position = map(

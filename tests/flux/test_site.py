@@ -8,13 +8,14 @@ import pytest
 
 from tests.cluster import Cluster
 from tests.flux.instance import HERE
+from tests.truth import assert_load
 
 
 @pytest.fixture(scope="module")
-def cluster(real_flux):
+def cluster(real_flux, cluster_image):
     prefix = real_flux.parent.parent
     # In a device cgroup there would be no doubt which GPUs are meant.
-    with Cluster(may_constrain_devices=False) as cluster:
+    with Cluster(may_constrain_devices=False, image=cluster_image) as cluster:
         # The cluster has its own /opt and /home.
         if not cluster.path(str(real_flux)).exists():
             shutil.copytree(prefix, cluster.path(str(prefix)), symlinks=True)
@@ -27,12 +28,13 @@ def cluster(real_flux):
 @pytest.mark.parametrize(("gpu_ids", "bound"), [("1-2", [1, 2]), ("0-1", [None, 1])])
 def test_flux_inside_a_slurm_job_binds_its_gpus_or_says_that_it_cannot(cluster, gpu_ids, bound):
     """Slurm gives GPUs 1 and 2. Flux has been told those numbers, or counts its own from 0."""
+    cluster.reset()
     cluster.run("gpu-metrics install flux")
     gpus = cluster.gpus["node1"]
     for card in gpus.cards.values():
         card.bus = 0x10 + card.minor
     gpus.save()
-    neighbour = cluster.submit("-w node1 --gres=gpu:1", "sleep 60", "bob")
+    neighbour = cluster.submit("-w node1 --gres=gpu:1", "sleep 999", "bob")
     cluster.wait_running(neighbour)
     config = json.dumps([{"hosts": "node1", "cores": "0", "gpus": gpu_ids}])
     job = cluster.submit(
@@ -42,12 +44,12 @@ def test_flux_inside_a_slurm_job_binds_its_gpus_or_says_that_it_cannot(cluster, 
     )
     cluster.wait_ended(job)
     cluster.run(f"scancel {neighbour}")
-    cluster.settle(neighbour)
+    cluster.settle(f"{job},{neighbour}")
 
     output = cluster.run(f"cat slurm-{job}.out", "alice")
     inner = cluster.summary(re.search(r"gpu-metrics show (\w+)", output)[1])
     assert [gpu["uuid"] for gpu in inner["gpus"]] == [minor and gpus.uuid(minor) for minor in bound]
-    assert inner["gpus"][1]["util_p95_pct"] == pytest.approx(70, abs=3)
+    assert_load(inner["gpus"][1], gpus, 70)
     assert inner["job"]["parent_id"] == job
     rows = json.loads(cluster.run("gpu-metrics jobs --format json", "alice"))
     assert {row["scheduler"] for row in rows} == {"slurm"}

@@ -41,7 +41,7 @@ def site(request, installed_guest):
 
 def start(guest, options="--gres=gpu:1", user="alice", util_pct=50):
     """A job that runs until `end`, and whose sampler has read its GPUs."""
-    script = f"echo $SLURM_JOB_GPUS; gpu-load 900 {util_pct} & {UNTIL_TOLD}; srun echo fine"
+    script = f"echo $SLURM_JOB_GPUS; gpu-load 9999 {util_pct} & {UNTIL_TOLD}; srun echo fine"
     job = guest.submit(options, script, user)
     read = f"grep -s '\"measured_s\":[1-9]' /run/gpu-metrics/{job}.node1/state/checkpoint.json"
     wait_until(lambda: guest.attempt(read).stdout, "the first figures", guest.patience_s)
@@ -104,11 +104,11 @@ def test_no_socket_of_slurms_is_touched_by_our_slurmd_g(guest, site):
     assert ("sack.socket" in before) == (site == "auth-slurm")
 
 
+# Only there would a process that stayed drain the node.
+@pytest.mark.parametrize("site", ["run-in-job"], indirect=True)
 def test_where_systemd_does_not_answer_the_job_is_measured_and_nothing_stays_with_slurm(
     guest, site
 ):
-    if site != "run-in-job":
-        pytest.skip("only there would a process that stayed drain the node")
     bus = "$(systemctl show --value -p MainPID dbus)"
     pid = guest.run(f"echo {bus}").strip()
     guest.run(f"kill -STOP {pid}")

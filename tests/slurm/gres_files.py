@@ -55,7 +55,7 @@ def opened_minors(cluster, job, user="alice"):
 
 def assert_each_job_has_what_it_could_open(cluster, wanted, hosts=None):
     """`wanted` has a node and a --gres for each job. They all run at once."""
-    script = f"{OPENABLE}; until [ -e go ]; do sleep 0.5; done"
+    script = f"{OPENABLE}; until-told go"
     cluster.run("rm -f go", "alice")
     # Slurm denies only the files that it knows.
     without_gpus = {node: cluster.submit(f"-w {node} -p all", OPENABLE) for node, _ in wanted}

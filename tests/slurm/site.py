@@ -1,16 +1,44 @@
 """Breaks things on the test cluster, mends them, and checks what must hold through every fault."""
 
+import json
 import re
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pytest
 
-from tests.cluster import STORE, wait_until
+from tests.cluster import NVML_ORDER, STORE, wait_until
 from tests.truth import true_times_s
 
 STATE_DIR = "/var/lib/gpu-metrics/state"
 EXIT_STATUS = 7
+# Scripts for a job that is as short as it can be, and still sure to be measured.
+BRIEF = "gpu-await-sampler"
+BRIEF_ON_EACH_NODE = "srun gpu-await-sampler"
+
+
+def checkpoints(cluster, job, in_store=False):
+    """The part of each node where our Prolog has run for a job, or none if one has none yet."""
+    parts = []
+    for node in NVML_ORDER:
+        top = cluster.path("/run/gpu-metrics", node)
+        if not (top / f"{job}.{node}").exists():
+            continue
+        files = top.glob(f"node/runs/{job}.{node}.*/checkpoint.json")
+        if in_store:
+            files = cluster.path(STORE).glob(f"*/*/open/{job}.0/{node}.checkpoint")
+        if not (file := max(files, default=None)):
+            return []
+        parts.append(json.loads(file.read_text()))
+    return parts
+
+
+def figures_so_far(cluster, job):
+    return [gpu["figures"] for part in checkpoints(cluster, job) for gpu in part["gpus"]]
+
+
+def raw_id(cluster, display_id):
+    return cluster.run(f"squeue -h -j {display_id} -o %A").strip()
 
 
 class Site(ExitStack):
@@ -40,11 +68,8 @@ class Site(ExitStack):
         self.do(f"mkdir -p {folder}; {commands[how]}", f"umount -l {folder}", host)
 
     def start(self, options="-w node1 --gres=gpu:1", *, measured_s=1.0, in_store=False):
-        """A job at 50%, which runs until `end`. It has been measured for so long on node1."""
-        script = (
-            "srun gpu-load 100 50 & until [ -e end.$SLURM_JOB_ID ]; do sleep 0.1; done; "
-            f"exit {EXIT_STATUS}"
-        )
+        """A job at 50%, which runs until `end`. It has been measured for so long on each node."""
+        script = f"srun gpu-load 999 50 & until-told; exit {EXIT_STATUS}"
         job = self.cluster.submit(f"--no-requeue {options}", script)
         self.cluster.wait_running(job)
         if measured_s:
@@ -52,15 +77,12 @@ class Site(ExitStack):
         return job
 
     def wait_until_measured(self, job, measured_s=1.0, in_store=False):
-        files = f"/run/gpu-metrics/{job}.node1/state/checkpoint.json"
-        files = f"{STORE}/*/*/open/{job}.0/*.checkpoint" if in_store else files
-
         def is_measured():
-            printed = self.cluster.attempt(f"cat {files}", host="node1").stdout
-            times_s = re.findall(r'"measured_s":([\d.]+)', printed)
-            return times_s and min(map(float, times_s)) >= measured_s
+            parts = checkpoints(self.cluster, job, in_store)
+            times_s = [gpu["figures"]["measured_s"] for part in parts for gpu in part["gpus"]]
+            return parts and min(times_s, default=0) >= measured_s and parts
 
-        wait_until(is_measured, "the first figures")
+        return wait_until(is_measured, "the first figures")
 
     def end(self, job):
         self.cluster.run(f"touch end.{job}", "alice")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.amd.sysfs import FakeSysfs, Load
 from tests.slurm.by_hand import part_after_prolog
-from tests.slurm.site import Site
+from tests.slurm.site import BRIEF, Site
 from tests.truth import window
 
 
@@ -44,7 +44,7 @@ def test_a_doubtful_mapping_gives_a_reason_and_no_gpu(cluster, variables, reason
 
 def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
     # As at a real site: the cgroup plugin is on, and a job is running.
-    bystander = cluster.submit("-w node1", "sleep 60")
+    bystander = cluster.submit("-w node1", "sleep 999")
     cluster.wait_running(bystander)
     cluster.run(
         "rm -rf /tmp/site /tmp/calls.*; cp -r /etc/slurm /tmp/site; "
@@ -103,7 +103,7 @@ def test_whatever_slurmd_g_tries_it_can_change_no_file(cluster):
 
 def test_a_kernel_without_mount_setattr_gets_every_mount_read_only_too(cluster):
     program = (
-        "import os; from gpu_metrics import sealed; "
+        "import os; from gpu_metrics.base import sealed; "
         "assert sealed.leave_mount_namespace(); sealed.remount_each_read_only(); "
         "print([os.access(p, os.W_OK) for p in ('/', '/etc', '/run', '/srv', '/var/spool/slurmd')])"
     )
@@ -131,7 +131,7 @@ def test_an_amd_job_gets_the_render_nodes_that_gres_conf_gives_it(cluster):
     )
     try:
         with tree.running():
-            job = cluster.finish("-p amd --gres=gpu:2", "sleep 3")
+            job = cluster.finish("-p amd --gres=gpu:2", f"{BRIEF}; sleep 3")
     finally:
         cluster.run("umount -l /sys /srv/amd/fs", host="amd")
     die, card = cluster.summary(job)["gpus"]
@@ -153,7 +153,7 @@ def test_an_amd_gpu_by_its_card_with_or_without_its_render_node(cluster):
             "umount -l /sys /srv/amd-cards/fs",
             "amd",
         )
-        job = cluster.finish("-p amd --gres=gpu:2", "sleep 1")
+        job = cluster.finish("-p amd --gres=gpu:2", BRIEF)
     measured = [gpu["uuid"] for gpu in cluster.summary(job)["gpus"]]
     assert measured == [cards[2].gpus[0].uuid, cards[0].gpus[0].uuid]
 

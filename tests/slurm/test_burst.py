@@ -4,8 +4,12 @@ import time
 
 import pytest
 
-from tests.cluster import WIDE_MINORS
-from tests.slurm.site import start_array
+from tests.cluster import WIDE_MINORS, wait_until
+from tests.slurm.site import (
+    BRIEF,
+    Site,
+    start_array,
+)
 from tests.standin import TOTAL_MIB
 
 
@@ -20,19 +24,22 @@ def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
         for position, minor in enumerate(WIDE_MINORS):
             util_pct, mem_pct = loads[node, position] = base_pct + position % 2 * 20, position // 2
             cluster.gpus[node].set_load(minor, util_pct, mem_mib=TOTAL_MIB * mem_pct / 100)
+    # So that the finishers' calls are sure to overlap.
+    cluster.run("touch /srv/slow-accounting")
     script = "echo $SLURM_ARRAY_TASK_ID $SLURMD_NODENAME $SLURM_JOB_GPUS >>held.$SLURM_ARRAY_JOB_ID"
     options = f"-p wide --gres=gpu:1 -c{256 // tasks} -o /dev/null"
-    array = start_array(cluster, options, f"{script}; exec sleep 999", tasks)
-    time.sleep(2)
+    array = start_array(cluster, options, f"{BRIEF}; sleep 2; {script}; exec sleep 999", tasks)
+    held_file = cluster.path(f"/home/alice/held.{array}")
+    wait_until(lambda: held_file.exists() and held_file.read_text().count("\n") == tasks, "figures")
 
     cluster.run(f"scancel {array}")
-    slowest_s, deadline_s = 0, time.monotonic() + 60 + 2 * tasks
+    slowest_s, deadline_s = 0, time.monotonic() + 120 + 2 * tasks
     while cluster.run(f"squeue -h -j {array}") or cluster.our_processes():
         assert time.monotonic() < deadline_s
         asked_s = time.monotonic()
         cluster.run("/usr/libexec/sacctmgr -n list cluster")
         slowest_s = max(slowest_s, time.monotonic() - asked_s)
-        time.sleep(0.5)
+        time.sleep(1)
     for node in ("wide1", "wide2"):
         cluster.run("gpu-metrics sweep", host=node)
     print(f"slurmdbd's slowest answer took {slowest_s:.1f} s")
@@ -50,10 +57,10 @@ def test_an_arrays_tasks_that_end_together_each_get_their_own_record(
 
 
 def test_only_the_first_node_of_a_job_calls_slurm_and_only_once_it_has_ended(cluster, accounting):
-    job = cluster.submit("-p plain -N3 --gres=gpu:2", "sleep 7")
+    job = cluster.submit("-p plain -N3 --gres=gpu:2", "until-told")
     cluster.wait_running(job)
-    time.sleep(5)
+    Site(cluster).wait_until_measured(job, 5)
     assert accounting.of_ours() == (0, 0)
-    cluster.settle(job)
+    Site(cluster).end(job)
     assert cluster.token(job)["nodes_seen"] == "3"
     assert (accounting.of_ours()[0], accounting.written_jobs()) == (1, [job])

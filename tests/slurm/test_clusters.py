@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.cluster import wait_until
-from tests.slurm.site import Site
+from tests.slurm.site import BRIEF, Site
 
 OTHER = "SLURM_CONF=/srv/other/slurm.conf"
 
@@ -41,7 +41,7 @@ def with_other_cluster(installed_cluster):
 def finish_there(cluster, command):
     printed = cluster.run(f"{command} 2>&1", "alice")
     wait_until(lambda: not cluster.run("squeue -h -M other"), "the job")
-    wait_until(lambda: not cluster.our_processes(), "the finishers")
+    cluster.wait_for_our_processes()
     return printed
 
 
@@ -51,7 +51,7 @@ def shown(cluster, command):
 
 @pytest.mark.usefixtures("with_other_cluster")
 def test_a_job_on_another_cluster_is_asked_of_that_one(cluster):
-    cluster.finish("-w node1 --gres=gpu:1", "true")
+    cluster.finish("-w node1 --gres=gpu:1", BRIEF)
     printed = finish_there(cluster, "srun -M other --gres=gpu:2 --gpu-metrics gpu-load 2 50")
     assert "gpu-metrics: job 1 on far (1 of 1 node): 2 GPUs" in printed
     for command in ("gpu-metrics show -M other 1", "SLURM_CLUSTERS=other gpu-metrics show 1"):
@@ -62,7 +62,7 @@ def test_a_job_on_another_cluster_is_asked_of_that_one(cluster):
 
 @pytest.mark.usefixtures("with_other_cluster")
 def test_roots_own_choice_of_cluster_does_not_make_sweep_end_a_running_job(cluster):
-    job = cluster.submit("-w node1 --gres=gpu:1", "sleep 60")
+    job = cluster.submit("-w node1 --gres=gpu:1", "sleep 999")
     Site(cluster).wait_until_measured(job, in_store=True)
     cluster.configure(merge_wait=0)
     assert cluster.run("SLURM_CLUSTERS=other gpu-metrics sweep") == ""
@@ -79,7 +79,7 @@ def test_a_federations_job_is_found_where_it_ran_and_counts_once(cluster):
         site.callback(cluster.run, "scontrol update partition=gpu state=up")
         job = cluster.submit("--gres=gpu:1 --gpu-metrics", "gpu-load 2 50")
         wait_until(lambda: cluster.attempt(f"ls gpu-metrics-{job}.txt", "alice").stdout, "the job")
-        wait_until(lambda: not cluster.our_processes(), "the finishers")
+        cluster.wait_for_our_processes()
         assert cluster.summary(job)["job"]["cluster"] == "other"
         assert "gm1:gpus=1" in cluster.sacct(job, "AdminComment", "-M other")[0]
         listed = [shown(cluster, f"gpu-metrics jobs {where}") for where in ("", "-M other")]
@@ -93,7 +93,7 @@ def test_jobs_lists_a_week_where_a_user_may_ask_for_six_hours(cluster):
         cluster.start_slurmdbd()
 
     # Only accounting knows of it.
-    job = cluster.finish("-w node1 --gres=gpu:1 --gpu-metrics=off", "true")
+    job = cluster.finish("-w node1 --gres=gpu:1 --gpu-metrics=off", BRIEF)
     restart_slurmdbd("$a MaxQueryTimeRange=06:00:00")
     try:
         assert "Too wide" in cluster.attempt("sacct -S now-1days", "alice").stderr

@@ -1,12 +1,14 @@
 """Every Slurm collector, on the real cluster."""
 
 import json
+import math
 import shlex
 import subprocess
 import time
 from datetime import datetime
 
 from tests.cluster import STORE, wait_until
+from tests.slurm.site import BRIEF
 
 ODD_NAME = "a|#b|c\nd\udce9"
 ODD_TEXT = "a|#b|c\nd\\xe9"
@@ -65,7 +67,7 @@ def test_the_queue_the_load_and_a_nodes_gpus(cluster):
     cluster.run("sacctmgr -i add account lab; sacctmgr -i add user carol account=lab; true")
     cluster.finish(CPU, "false")
     options = f"-N2 --gres=gpu:3 --ntasks-per-node=2 -A lab -J {shlex.quote(ODD_NAME)}"
-    running = cluster.submit(options, "srun gpu-load 99 60")
+    running = cluster.submit(options, "srun gpu-load 999 60")
     cluster.wait_running(running)
     waiting = cluster.submit("-w node1 --gres=gpu:2", "true", "bob")
     cluster.run("scontrol update node=amd state=drain reason='fan | two'")
@@ -94,10 +96,9 @@ def test_the_queue_the_load_and_a_nodes_gpus(cluster):
     assert [jobs[running][name] for name in names] == [ODD_TEXT, ["node1", "node2"], 3, 6, "False"]
     assert (jobs[waiting]["STATE"], jobs[waiting]["NODELIST"]) == ("PENDING", None)
     started = datetime.fromisoformat(jobs[running]["START_TIME"])
-    assert (started.utcoffset().seconds, abs(started.timestamp() - time.time()) < 90) == (
-        9 * 3600,
-        True,
-    )
+    assert started.utcoffset().seconds == 9 * 3600
+    start_s = cluster.run(f"SLURM_TIME_FORMAT=%s sacct -nPX -j {running} -o Start")
+    assert started.timestamp() == int(start_s)
 
     assert (account["prefix"], account["total_gpus_alloc"]) == ("gcm.lab.", 6)
     expected = {
@@ -135,9 +136,13 @@ def test_the_queue_the_load_and_a_nodes_gpus(cluster):
 
 
 def test_the_wrapper_and_the_backfill_take_each_job_once_at_any_edge(cluster):
-    time.sleep(1)
-    jobs = [cluster.submit(f"{CPU} -J {shlex.quote(ODD_NAME)}", "srun true; sleep 3")]
-    jobs += [cluster.submit(CPU, f"sleep {seconds}; exit 3") for seconds in (6, 8)]
+    jobs = [cluster.submit(f"{CPU} -J {shlex.quote(ODD_NAME)}", "srun true; until-told")]
+    jobs += [cluster.submit(CPU, "until-told; exit 3") for _ in range(2)]
+    cluster.wait_running(",".join(jobs))
+    # Each ends at least two of Slurm's whole seconds after any job before it.
+    for job in jobs:
+        cluster.run(f"sleep 2; touch end.{job}", "alice")
+        cluster.wait_ended(job)
     cluster.settle(",".join(jobs))
     first_s, middle_s, last_s = (end_s(cluster, job) for job in jobs)
     ids = [f"{job}{step}" for job in jobs for step in ("", ".batch")]
@@ -205,7 +210,8 @@ def test_two_backfills_keep_in_step(cluster):
 
 
 def test_gpu_jobs_resumes_and_loses_nothing_to_an_outage(cluster):
-    words = f"gpu_jobs --once --retries=1 --retry-wait=0 --since=@{time.time():.0f} --sink=file"
+    since_s = math.ceil(time.time())
+    words = f"gpu_jobs --once --retries=1 --retry-wait=0 --since=@{since_s} --sink=file"
     words += " -o file_path=sent/jobs"
 
     def sent():
@@ -222,7 +228,7 @@ def test_gpu_jobs_resumes_and_loses_nothing_to_an_outage(cluster):
         assert record["summary"]["totals"] == cluster.summary(record["sacct"]["JobID"])["totals"]
         assert record["sacct"]["AdminComment"].startswith("gm1:gpus=2")
 
-    job = cluster.finish("--gres=gpu:1", "true", "bob")
+    job = cluster.finish("--gres=gpu:1", BRIEF, "bob")
     cluster.stop("slurmdbd")
     try:
         for failing in (
@@ -240,7 +246,7 @@ def test_gpu_jobs_resumes_and_loses_nothing_to_an_outage(cluster):
     assert [record["sacct"]["JobID"] for record in sent()[2:]] == [job]
     assert "may read every job" in cluster.attempt("gpu-metrics collect gpu_jobs", "alice").stderr
 
-    damaged = cluster.finish("--gres=gpu:1", "true")
+    damaged = cluster.finish("--gres=gpu:1", BRIEF)
     (file,) = cluster.run(f"ls {STORE}/*/*/{damaged}/*/summary.json").split()
     cluster.run(f"cp {file} whole; truncate -s 10 {file}")
     done = cluster.attempt(f"gpu-metrics collect {words}")

@@ -6,7 +6,11 @@ import time
 import pytest
 
 from tests.cluster import CONFIG, MINOR_AT_POSITION, STORE, wait_until
-from tests.slurm.site import STATE_DIR, Site
+from tests.slurm.site import (
+    BRIEF,
+    STATE_DIR,
+    Site,
+)
 
 SLURM_CONF = "/etc/slurm/slurm.conf"
 
@@ -98,7 +102,7 @@ def test_an_outage_fails_doctor_and_shows_the_queue_but_drains_no_node(cluster, 
     cluster.stop("slurmdbd")
     site.callback(cluster.run, "gpu-metrics sweep", host="node1")
     site.callback(cluster.start_slurmdbd)
-    job = cluster.finish("-w node1 --gres=gpu:1", "true")
+    job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
     found = doctor(cluster)
     assert failures(found) == {"slurmdbd"}
     assert f"1 run queued on this node ({job}): sacct failed" in found["note queue"]

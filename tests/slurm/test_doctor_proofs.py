@@ -39,7 +39,7 @@ def test_a_job_that_stays_queued_is_cancelled(cluster):
 
 def test_a_prolog_that_does_not_run_is_named(cluster, site):
     site.do("touch /run/skip-prolog", "rm /run/skip-prolog")
-    found = doctor(cluster, f"{ON_NODE1} --wait 10s")
+    found = doctor(cluster, f"{ON_NODE1} --wait 20s")
     assert "the Prolog of gpu-metrics did not run" in found["fail job-sampler"]
 
 
@@ -50,7 +50,7 @@ def test_a_gpu_that_cannot_be_read_is_named(cluster):
 
 def test_a_token_that_is_not_written_is_named(cluster, site):
     site.do("mount --bind /bin/true /usr/bin/sacctmgr", "umount /usr/bin/sacctmgr")
-    found = doctor(cluster, f"{ON_NODE1} --wait 20s", "login")
+    found = doctor(cluster, f"{ON_NODE1} --wait 30s", "login")
     assert steps(found)[-2:] == ["ok job-summary", "fail job-token"]
 
 

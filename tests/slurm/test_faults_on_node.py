@@ -5,7 +5,11 @@ import time
 import pytest
 
 from tests.cluster import CONFIG, wait_until
-from tests.slurm.site import STATE_DIR
+from tests.slurm.site import (
+    STATE_DIR,
+    figures_so_far,
+)
+from tests.truth import assert_load, assert_loads
 
 PYTHON = "/opt/gpu-metrics/bin/python3"
 
@@ -23,6 +27,7 @@ def test_without_a_usable_driver_the_job_is_recorded_as_unmeasured(cluster, site
     else:
         cluster.gpus["node1"].set_traits(2, fault)
     job = site.start("-w node1 --gres=gpu:2", measured_s=0)
+    site.wait_until_measured(job, 0)
     site.end(job)
     site.assert_unharmed(job, reason)
     token = cluster.token(job)
@@ -33,6 +38,7 @@ def test_without_a_usable_driver_the_job_is_recorded_as_unmeasured(cluster, site
 
 def test_a_gpu_that_is_lost_keeps_its_figures_and_the_others_go_on(cluster, site):
     job = site.start("-w node1 --gres=gpu:4", measured_s=1.5)
+    wait_until(lambda: figures_so_far(cluster, job)[1]["util_mean_pct"] > 10, "its load")
     cluster.gpus["node1"].set_traits(1, "lost")
     time.sleep(1.5)
     site.end(job)
@@ -40,7 +46,7 @@ def test_a_gpu_that_is_lost_keeps_its_figures_and_the_others_go_on(cluster, site
     summary = cluster.summary(job)
     kept, lost, *_ = summary["gpus"]
     assert 1 < lost["measured_s"] < kept["measured_s"] - 1
-    assert lost["util_p95_pct"] == pytest.approx(50, abs=3)
+    assert_load(lost, cluster.gpus["node1"], 50)
     assert "fell off the bus" in summary["notes"][0]
 
 
@@ -56,6 +62,8 @@ def test_a_driver_that_hangs_from_the_start_still_leaves_a_record(cluster, site)
     # node2 needs the driver to bind its GPUs.
     cluster.gpus["node2"].set_traits(5, "stuck-at-init")
     job = site.start("-w node2 --gres=gpu:1", measured_s=0)
+    runs = cluster.path("/run/gpu-metrics/node/runs", "node2")
+    wait_until(lambda: list(runs.glob(f"{job}.*/allocation.json")), "the launcher")
     site.end(job)
     site.assert_unharmed(job, "the sampler hung")
     assert [cluster.token(job)[key] for key in ("gpus", "cov")] == ["1", "0"]
@@ -108,7 +116,7 @@ def test_without_an_epilog_each_sampler_sees_that_its_job_has_gone(cluster, site
     cluster.settle(job)
     site.assert_unharmed(job, "no Epilog came", "no Epilog came")
     summary = cluster.summary(job)
-    assert [gpu["util_p95_pct"] for gpu in summary["gpus"]] == pytest.approx([20, 0], abs=3)
+    assert_loads(summary, cluster.gpus, 20, 0)
     assert "cut at the job's end" in summary["notes"][0]
     assert summary["totals"]["mem_peak_mib"] == pytest.approx(1000, abs=1)
     assert summary["job"]["held_s"] < int(cluster.sacct(job, "ElapsedRaw")[0]) + 2
@@ -124,7 +132,7 @@ def test_sweep_ends_a_stuck_sampler_whose_job_has_gone_and_spares_a_live_one(clu
     cluster.wait_ended(job)
     site.mend()
     live = cluster.run("salloc --no-shell -w node1 --gres=gpu:1 2>&1", "alice").split()[4]
-    wait_until(lambda: f"/{live}.node1" in cluster.our_processes(), "its sampler")
+    site.wait_until_measured(live, 0)
     site.assert_swept_once(job)
     assert [f"/{live}.node1" in line for line in cluster.our_processes().splitlines()] == [True]
     site.assert_unharmed(job, "no Epilog came")
@@ -174,6 +182,7 @@ def test_a_broken_installation_keeps_a_running_job_queued_and_a_new_one_unmeasur
 
     cluster.forget_syslog()
     new = site.start(measured_s=0)
+    wait_until(cluster.syslog, "the launcher to fail")
     site.end(new)
     site.assert_unharmed(new, f"is not measured: .*{cause}")
     site.mend()
@@ -224,10 +233,13 @@ def test_a_suspended_job_says_that_its_figures_include_that_time(cluster, site):
 
 
 def test_a_job_that_is_cancelled_during_its_prolog_leaves_nothing_behind(cluster, site):
-    site.do("touch /run/slow-prolog", "rm /run/slow-prolog")
-    job = cluster.submit("-w node1 --gres=gpu:1 --gpu-metrics", "sleep 60")
+    site.do("touch /run/hold-prolog /run/hold-epilog", "rm -f /run/hold-*")
+    job = cluster.submit("-w node1 --gres=gpu:1 --gpu-metrics", "sleep 999")
     wait_until(lambda: cluster.attempt("pgrep -f 'site-hoo[k]'").stdout, "the Prolog")
-    cluster.run(f"scancel {job}")
+    # Slurm's times are whole seconds.
+    cluster.run(f"scancel {job}; sleep 2; rm /run/hold-prolog", host="node1")
+    site.wait_until_measured(job, 0)
+    site.mend()
     cluster.settle(job)
     site.assert_unharmed(job, "ended during its Prolog", ending="CANCELLED")
     summary = cluster.summary(job)

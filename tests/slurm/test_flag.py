@@ -7,6 +7,7 @@ import pytest
 
 from tests.cluster import CONFIG, wait_until
 from tests.slurm.by_hand import part_after_prolog
+from tests.slurm.site import BRIEF, Site
 
 
 def has_files(cluster, job):
@@ -39,16 +40,18 @@ def test_a_bad_spec_that_goes_round_the_plugin_is_caught_on_the_node(cluster):
 
 
 def test_a_directive_sets_the_interval_and_nested_jobs_inherit_the_flag(cluster):
-    nested = "sbatch --parsable --gres=gpu:1 --wrap true"
-    script = f"#SBATCH --gpu-metrics=interval=1500ms\\n{nested}\\nsleep 2"
+    nested = f"sbatch --parsable --gres=gpu:1 --wrap {BRIEF}"
+    script = f"#SBATCH --gpu-metrics=interval=1500ms\\n{nested}\\nuntil-told"
     cluster.run(f"printf '#!/bin/sh\\n{script}\\n' >outer.sh", "alice")
     outer = cluster.run("sbatch --parsable -w node1 --gres=gpu:1 outer.sh", "alice").strip()
     read = f"cat /run/gpu-metrics/{outer}.node1/state/allocation.json"
     allocation = wait_until(lambda: cluster.attempt(read, host="node1").stdout, "the launcher")
     assert json.loads(allocation)["interval_s"] == 1.5
+    Site(cluster).wait_until_measured(outer)
+    cluster.run(f"touch end.{outer}", "alice")
     cluster.wait_ended(outer)
     inner, _, *closing = cluster.run(f"cat slurm-{outer}.out", "alice").splitlines()
-    cluster.settle(inner)
+    cluster.settle(f"{outer},{inner}")
     assert len(closing) == 3
     assert has_files(cluster, outer)
     assert has_files(cluster, inner)
@@ -67,7 +70,7 @@ def test_a_directive_sets_the_interval_and_nested_jobs_inherit_the_flag(cluster)
 def test_what_a_job_gets_without_the_flag_with_it_and_with_off(cluster, settings, outcomes):
     cluster.configure(**settings)
     flags = ("", "--gpu-metrics", "--gpu-metrics=off")
-    jobs = [cluster.submit(f"--gres=gpu:1 {flag}", "sleep 0.5") for flag in flags]
+    jobs = [cluster.submit(f"--gres=gpu:1 {flag}", BRIEF) for flag in flags]
     cluster.settle(",".join(jobs))
     names = {(False, False): "nothing", (True, False): "measured", (True, True): "reported"}
     got = [names[is_measured(cluster, job), has_files(cluster, job)] for job in jobs]
@@ -80,7 +83,7 @@ def test_what_a_job_gets_without_the_flag_with_it_and_with_off(cluster, settings
 
 def test_a_broken_config_is_one_line_in_the_log_and_the_job_runs_on(cluster):
     cluster.configure(interval="fast")
-    job = cluster.finish("--gres=gpu:1", "echo ran")
+    job = cluster.finish("--gres=gpu:1", BRIEF)
     assert cluster.sacct(job, "State,AdminComment") == ["COMPLETED|"]
     (line,) = cluster.syslog()
     assert f"{CONFIG}, line 2: interval must be a duration from 1s to 10s, not 'fast'" in line
@@ -90,7 +93,7 @@ def test_any_bytes_in_a_name_a_folder_and_a_flag_stay_text(cluster):
     text = "$(touch pwned) `id` '\"%s{{7*7}}<script>|,\x1b[31m\n\udcff é"
     forged = "\n   JOB_GRES=gpu:4\n     Nodes=node2 CPU_IDs=0 Mem=0 GRES=gpu:4(IDX:0-3)\n"
     quoted, name = shlex.quote(text), shlex.quote(text + forged)
-    submit = f"sbatch --parsable -w node1 --gres=gpu:1 -o /dev/null -J {name} --wrap 'sleep 1'"
+    submit = f"sbatch --parsable -w node1 --gres=gpu:1 -o /dev/null -J {name} --wrap {BRIEF}"
     job = cluster.run(
         f"mkdir {quoted}; cd {quoted}; {submit} --gpu-metrics=report={quoted}", "alice"
     )
@@ -110,12 +113,12 @@ def test_any_bytes_in_a_name_a_folder_and_a_flag_stay_text(cluster):
 
 def test_report_files_are_written_with_the_users_rights_only(cluster):
     cluster.run("mkdir -p /srv/rootonly; echo precious >/srv/rootonly/file")
-    denied = cluster.submit("--gres=gpu:1 --gpu-metrics=report=/srv/rootonly", "true")
+    denied = cluster.submit("--gres=gpu:1 --gpu-metrics=report=/srv/rootonly", BRIEF)
     stem = "gpu-metrics-$SLURM_JOB_ID"
-    traps = f"ln -s /srv/rootonly/file {stem}.txt; mkfifo {stem}.json"
+    traps = f"ln -s /srv/rootonly/file {stem}.txt; mkfifo {stem}.json; {BRIEF}"
     trapped = cluster.submit("--gres=gpu:1 --gpu-metrics", traps)
     at_home = cluster.submit(
-        "-D /tmp -o /dev/null --gres=gpu:1 --gpu-metrics=report=~/new/dir", "true"
+        "-D /tmp -o /dev/null --gres=gpu:1 --gpu-metrics=report=~/new/dir", BRIEF
     )
     cluster.settle(f"{denied},{trapped},{at_home}")
 

@@ -13,6 +13,7 @@ from tests.slurm.gres_files import (
     generated,
     gpu_count,
 )
+from tests.slurm.site import BRIEF
 
 pytestmark = pytest.mark.usefixtures("constrained")
 EVERY_NODE = "PartitionName=all Nodes=ALL"
@@ -61,7 +62,7 @@ def test_a_list_that_is_not_the_nodes_count_gives_a_reason_and_no_guess(cluster)
     before = conf.read_text()
     conf.write_text(before.replace("nvidia[0-3]", "nvidia[1-3]"))
     try:
-        job = cluster.finish("-w node1 --gres=gpu:1", "true")
+        job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
     finally:
         conf.write_text(before)
     (gpu,) = cluster.summary(job)["gpus"]
@@ -80,7 +81,7 @@ def test_a_list_that_is_not_the_nodes_count_gives_a_reason_and_no_guess(cluster)
 def test_a_slice_by_any_of_its_files(cluster, files):
     lines = [f"Name=gpu Type=slice{n} {named}" for n, named in enumerate(files)]
     with cluster.changed(gres={"node3": ("gpu:slice0:1,gpu:slice1:1", lines)}):
-        jobs = [cluster.submit(f"-p split --gres=gpu:slice{n}:1", "sleep 1") for n in (0, 1)]
+        jobs = [cluster.submit(f"-p split --gres=gpu:slice{n}:1", BRIEF) for n in (0, 1)]
         cluster.settle(",".join(jobs))
         measured = [[gpu["uuid"][:8] for gpu in cluster.summary(job)["gpus"]] for job in jobs]
     assert measured == [["MIG-03b1"], ["MIG-23b1"]]
@@ -93,7 +94,9 @@ def test_no_text_of_a_shard_job_changes_what_is_measured(cluster):
     )
     with cluster.changed("GresTypes=gpu,shard", gres=SHARDS):
         jobs = [
-            cluster.submit(f"-w node2 --gres=shard:1 {option}={shlex.quote(forged)}", "sleep 2")
+            cluster.submit(
+                f"-w node2 --gres=shard:1 {option}={shlex.quote(forged)}", f"{BRIEF}; sleep 2"
+            )
             for option in ("--job-name", "--comment")
         ]
         cluster.settle(",".join(jobs))

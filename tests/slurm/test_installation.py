@@ -1,11 +1,12 @@
 """install and uninstall, against the running cluster."""
 
 import re
-import subprocess
 
 import pytest
 
-from tests.cluster import CONFIG, REPOSITORY, STORE
+from tests.cluster import CONFIG, STORE, wait_until
+from tests.slurm.site import BRIEF
+from tests.truth import assert_loads
 
 SLURM_CONF = "/etc/slurm/slurm.conf"
 INSTALL = f"gpu-metrics install slurm --store {STORE}"
@@ -70,13 +71,13 @@ def test_a_sites_own_scripts_keep_their_place_and_their_power_to_drain(cluster, 
     assert "still runs our hook" in cluster.attempt("gpu-metrics uninstall").stderr
     cluster.reconfigure()
 
-    job = cluster.finish("-w node1 --gres=gpu:1", "sleep 1")
+    job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
     assert cluster.token(job)["gpus"] == "1"
     assert cluster.run("cat /tmp/site.log").split() == ["prolog_slurmd", "epilog_slurmd"]
     assert cluster.is_idle()
     cluster.run("touch /tmp/unhealthy")
     cluster.attempt("srun -w node1 --gres=gpu:1 true", "alice")
-    assert "drain" in cluster.run("sinfo -h -n node1 -o %T")
+    wait_until(lambda: "drain" in cluster.run("sinfo -h -n node1 -o %T"), "the node to drain")
 
 
 @pytest.mark.usefixtures("without_our_lines")
@@ -93,28 +94,23 @@ def test_doctor_fails_a_trap_of_ours_that_the_sites_own_replaces(cluster):
     assert "GPU_METRICS_IN" in cluster.run(INSTALL)
 
 
-def test_the_hooks_of_the_last_release_still_work(cluster):
+def test_the_hooks_of_the_last_release_still_work(cluster, release):
     values = {"@PYTHON@": "/opt/gpu-metrics/bin/python3", "@SLURM_PATH@": "/usr/sbin:/usr/bin"}
     try:
         for hook in ("prolog", "epilog", "closing"):
-            git = ["git", "-C", REPOSITORY, "show", f"6eace6c:hooks/{hook}"]
-            text = subprocess.run(git, capture_output=True, text=True).stdout
-            if not text:
-                pytest.skip("this checkout lacks the history")
+            text = (release.checkout / "hooks" / hook).read_text()
             text = re.sub("@[A-Z_]+@", lambda name: values[name[0]], text)
             cluster.path(f"/etc/gpu-metrics/{hook}").write_text(text)
         job = cluster.finish("-w node1 --gres=gpu:2 --gpu-metrics", "gpu-load 2 50")
     finally:
         cluster.run(INSTALL)
-    assert [gpu["util_p95_pct"] for gpu in cluster.summary(job)["gpus"]] == pytest.approx(
-        [50, 50], abs=3
-    )
+    assert_loads(cluster.summary(job), cluster.gpus, 50, 50)
     assert "mean utilization" in cluster.run(f"cat slurm-{job}.out", "alice")
     assert (cluster.token(job)["gpus"], cluster.syslog()) == ("2", [])
 
 
 def test_uninstall_refuses_until_slurm_has_let_go_and_keeps_the_store(cluster, request):
-    job = cluster.finish("--gres=gpu:1", "true")
+    job = cluster.finish("--gres=gpu:1", BRIEF)
     before = cluster.run(FINGERPRINT)
     refused = cluster.attempt("gpu-metrics uninstall")
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
@@ -149,7 +145,9 @@ def test_a_login_node_with_only_a_plugin_built_on_its_own_points_to_the_report(c
     )
     try:
         done = cluster.attempt(
-            "srun --gres=gpu:1 --gpu-metrics printenv SLURM_JOB_ID", "alice", "cpu"
+            "srun --gres=gpu:1 --gpu-metrics sh -c 'gpu-await-sampler; echo $SLURM_JOB_ID'",
+            "alice",
+            "cpu",
         )
     finally:
         cluster.run("umount /usr/local/lib/gpu-metrics /etc/gpu-metrics/closing", host="cpu")

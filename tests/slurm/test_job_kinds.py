@@ -6,21 +6,8 @@ import subprocess
 import pytest
 
 from tests.cluster import STORE, wait_until
-from tests.truth import true_times_s
-
-
-def util(summary):
-    """The load's own level, which the idle moments before and after it do not move."""
-    levels = [gpu["util_p95_pct"] for gpu in summary["gpus"]]
-    assert max(levels) - min(levels) <= 3
-    return pytest.approx(levels[0], abs=3)
-
-
-def wait_for_load(cluster, util_pct):
-    wait_until(
-        lambda: cluster.attempt(f"grep -q ' {util_pct}e-2' /srv/gpus/*/load.*").returncode == 0,
-        "the load",
-    )
+from tests.slurm.site import BRIEF, BRIEF_ON_EACH_NODE, Site, raw_id
+from tests.truth import assert_load, assert_loads, true_times_s
 
 
 def true_unused_s(cluster, job):
@@ -57,7 +44,7 @@ def test_a_one_second_job_and_an_instant_one_get_reports(cluster):
     cluster.settle(f"{second},{instant}")
     (gpu,) = cluster.summary(second)["gpus"]
     assert gpu["mem_peak_mib"] == 2048
-    assert gpu["util_p95_pct"] == pytest.approx(80, abs=3)
+    assert_load(gpu, cluster.gpus[gpu["node"]], 80)
     assert cluster.sacct(instant, "State,ExitCode") == ["FAILED|3:0"]
     for job in (second, instant):
         assert cluster.token(job)["gpus"] == "1"
@@ -79,13 +66,16 @@ def test_srun_and_salloc_close_once_with_all_nodes(cluster, command):
     assert "on node1, node2 (2 of 2 nodes): 2 GPUs" in closing[0]
     job = re.search(r"gpu-metrics show (\d+)$", closing[2])[1]
     cluster.settle(job)
-    assert cluster.summary(job)["gpus"][0]["util_p95_pct"] == pytest.approx(60, abs=3)
+    assert_loads(cluster.summary(job), cluster.gpus, 60, 60)
     assert cluster.token(job)["nodes_seen"] == "2"
     cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
 
 
 def test_a_node_that_runs_no_step_is_measured_as_idle(cluster):
-    job = cluster.finish("-N2 --gres=gpu:1", "gpu-load 2 90")
+    job = cluster.submit("-N2 --gres=gpu:1", "gpu-load 2 90; until-told")
+    cluster.wait_running(job)
+    Site(cluster).wait_until_measured(job, 1.1)
+    Site(cluster).end(job)
     first, second = cluster.summary(job)["gpus"]
     assert (first["idle_s"], second["util_mean_pct"]) == (0, 0)
     assert second["idle_s"] == second["measured_s"] > 1
@@ -97,13 +87,13 @@ def test_array_tasks_get_a_record_each_and_one_report_together(cluster):
     )
     rows = [row.split("|") for row in cluster.sacct(array, "JobID,JobIDRaw,AdminComment")]
     assert len(rows) == 4
-    assert array in [raw_id for _, raw_id, _ in rows]
-    for display_id, raw_id, comment in rows:
+    assert array in [raw for _, raw, _ in rows]
+    for display_id, raw, comment in rows:
         summary = cluster.summary(display_id)
-        assert summary.items() <= cluster.summary(raw_id).items()
-        assert util(summary) == 20 * int(display_id[-1])
+        assert summary.items() <= cluster.summary(raw).items()
+        assert_loads(summary, cluster.gpus, 20 * int(display_id[-1]))
         assert [summary["job"][key] for key in ("id", "display_id", "array_id")] == [
-            *(raw_id, display_id, array)
+            *(raw, display_id, array)
         ]
         assert f",util={round(summary['totals']['util_mean_pct'])}," in comment
         cluster.run(f"test -O gpu-metrics-{array}/gpu-metrics-{display_id}.txt", "alice")
@@ -131,7 +121,7 @@ def test_heterogeneous_components_get_a_record_each(cluster):
     leader = cluster.run(f"sbatch --parsable {components} het.sh", "alice").strip()
     cluster.settle(leader)
     for offset, (gpus, load) in enumerate([("1", 20), ("2", 80)]):
-        assert util(cluster.summary(f"{leader}+{offset}")) == load
+        assert_loads(cluster.summary(f"{leader}+{offset}"), cluster.gpus, load)
         assert cluster.token(f"{leader}+{offset}")["gpus"] == gpus
         cluster.run(f"test -O gpu-metrics-{leader}+{offset}.txt", "alice")
     output = cluster.run(f"cat slurm-{leader}.out", "alice")
@@ -140,16 +130,18 @@ def test_heterogeneous_components_get_a_record_each(cluster):
 
 
 def test_a_requeued_job_has_two_runs_and_only_the_last_has_a_token(cluster):
-    script = 'if [ "$SLURM_RESTART_COUNT" ]; then gpu-load 2 10; else gpu-load 60 90; fi'
+    script = 'if [ "$SLURM_RESTART_COUNT" ]; then gpu-load 2 10; else gpu-load 999 90; fi'
     job = cluster.submit("--gres=gpu:1 --gpu-metrics --requeue", script)
     cluster.wait_running(job)
-    wait_for_load(cluster, 90)
+    cluster.wait_for_loads(90)
     cluster.run(f"sleep 2; scontrol requeue {job}")
     cluster.settle(job)
 
     first, last = cluster.summary(job, options="--restart 0"), cluster.summary(job)
-    assert (first["job"]["restart"], first["job"]["state"], util(first)) == (0, "REQUEUED", 90)
-    assert (last["job"]["restart"], last["job"]["state"], util(last)) == (1, "COMPLETED", 10)
+    assert (first["job"]["restart"], first["job"]["state"]) == (0, "REQUEUED")
+    assert (last["job"]["restart"], last["job"]["state"]) == (1, "COMPLETED")
+    assert_loads(first, cluster.gpus, 90)
+    assert_loads(last, cluster.gpus, 10)
     (elapsed_s,) = cluster.sacct(job, "ElapsedRaw")
     assert last["job"]["held_s"] == pytest.approx(int(elapsed_s), abs=2)
     first_row, last_row = cluster.sacct(job, "AdminComment", "--duplicates")
@@ -161,18 +153,20 @@ def test_a_requeued_job_has_two_runs_and_only_the_last_has_a_token(cluster):
 
 def test_cancelled_timed_out_and_suspended_jobs_keep_their_figures(cluster):
     cluster.configure(advice_after=0)
-    options = "--gres=gpu:1 --gpu-metrics --time=1"
-    cancelled, timed_out = (cluster.submit(options, "gpu-load 200 70") for _ in range(2))
-    suspended = cluster.submit(options, "sleep 5")
+    options = "--gres=gpu:1 --gpu-metrics --time=10"
+    cancelled, timed_out = (cluster.submit(options, "gpu-load 999 70") for _ in range(2))
+    suspended = cluster.submit(options, f"{BRIEF}; until-told")
     cluster.wait_running(f"{cancelled},{timed_out},{suspended}")
+    cluster.wait_for_loads(70, count=2)
     cluster.run(f"scontrol suspend {suspended}; sleep 3; scontrol resume {suspended}")
+    cluster.run(f"touch end.{suspended}", "alice")
     cluster.run(f"scancel {cancelled}; scontrol update job={timed_out} EndTime=now+1")
-    cluster.wait_ended(timed_out, timeout_s=100)
-    cluster.settle(suspended)
+    cluster.settle(f"{cancelled},{timed_out},{suspended}")
 
     for job, state in ((cancelled, "CANCELLED"), (timed_out, "TIMEOUT")):
         summary = cluster.summary(job)
-        assert (summary["job"]["state"], util(summary)) == (state, 70)
+        assert summary["job"]["state"] == state
+        assert_loads(summary, cluster.gpus, 70)
         assert cluster.token(job)["gpus"] == "1"
         assert cluster.run(f"tail -1 slurm-{job}.out", "alice").endswith(f"show {job}\n")
     summary = cluster.summary(suspended)
@@ -183,11 +177,15 @@ def test_cancelled_timed_out_and_suspended_jobs_keep_their_figures(cluster):
 
 def test_show_works_while_a_job_runs_and_from_inside_it(cluster):
     cluster.configure(interval="10s", array_reports="beside")
-    script = "gpu-load 12 40 & sleep 11; gpu-metrics show >inside.txt; sleep 60"
+    script = "gpu-load 999 40 & until-told look; gpu-metrics show >inside.txt; sleep 999"
     job = cluster.submit("--gres=gpu:1 --array=7-9%1 -J live --gpu-metrics", script)
+    cluster.wait_for_loads(40)
+    Site(cluster).wait_until_measured(raw_id(cluster, f"{job}_7"), 3, in_store=True)
+    cluster.run("touch look", "alice")
     wait_until(lambda: cluster.attempt("test -s inside.txt", "alice").returncode == 0, "the job")
     summary = cluster.summary(f"{job}_7")
-    assert (summary["final"], summary["job"]["end"], util(summary)) == (False, None, 40)
+    assert (summary["final"], summary["job"]["end"]) == (False, None)
+    assert_loads(summary, cluster.gpus, 40)
     assert (summary["job"]["name"], summary["job"]["state"]) == ("live", "RUNNING")
     assert f'job {job}_7 "live"' in cluster.run("cat inside.txt", "alice")
     whole = cluster.summary(job)["array"]
@@ -199,7 +197,7 @@ def test_show_works_while_a_job_runs_and_from_inside_it(cluster):
 
 
 def test_a_first_node_without_gpus_holds_nobody_up(cluster):
-    job = cluster.finish("-p mixed -w cpu,node1 --exclusive --gpu-metrics", "sleep 1")
+    job = cluster.finish("-p mixed -w cpu,node1 --exclusive --gpu-metrics", BRIEF_ON_EACH_NODE)
     assert cluster.sacct(job, "NodeList") == ["cpu,node1"]
     summary = cluster.summary(job)
     assert summary["nodes"] == {"expected": 1, "reported": 1, "missing": [], "partial": []}
@@ -225,10 +223,10 @@ def test_a_reused_id_neither_shows_nor_changes_the_old_job(cluster):
 
     assert new == old
     for job, old_row in zip(new, before, strict=True):
-        assert util(cluster.summary(job)) == 10
+        assert_loads(cluster.summary(job), cluster.gpus, 10)
         assert cluster.summary(job, "root") == cluster.summary(job)
         assert cluster.sacct(job, "AdminComment", "--duplicates")[:1] == old_row
         mean_pct = cluster.summary(job)["totals"]["util_mean_pct"]
         assert int(cluster.token(job)["util"]) == round(mean_pct)
-    assert util(cluster.summary(old[0], "bob")) == 90
+    assert_loads(cluster.summary(old[0], "bob"), cluster.gpus, 90)
     assert len(cluster.run(f"ls {STORE}/testing/$(id -u alice)/{old[1]}").split()) == 2

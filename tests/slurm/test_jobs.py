@@ -8,7 +8,8 @@ from datetime import datetime
 
 import pytest
 
-from tests.cluster import STORE, wait_until
+from tests.cluster import STORE
+from tests.slurm.site import BRIEF, Site, raw_id
 
 
 def listed(cluster, options, user="root"):
@@ -22,14 +23,15 @@ def now(cluster):
 
 def test_every_run_counts_once_and_periods_add_up(cluster):
     since = now(cluster)
-    script = 'if [ "$SLURM_RESTART_COUNT" ]; then gpu-load 1 10; else gpu-load 60 90; fi'
+    script = 'if [ "$SLURM_RESTART_COUNT" ]; then gpu-load 1 10; else gpu-load 999 90; fi'
     requeued = cluster.submit("--gres=gpu:1 --requeue -A vision", script)
-    shrink = "sleep 2; scontrol update job=$SLURM_JOB_ID NumNodes=1; sleep 3"
+    shrink = f"srun {BRIEF}; sleep 2; scontrol update job=$SLURM_JOB_ID NumNodes=1; sleep 3"
     resized = cluster.submit("-N2 --gres=gpu:1 -A vision", shrink)
     unmeasured = cluster.submit("--gres=gpu:2 --gpu-metrics=off -A speech", "sleep 2", "bob")
     measured = cluster.submit("--gres=gpu:1 -A speech", "gpu-load 2 50", "bob")
     without_gpus = cluster.submit("-A speech", "sleep 2", "bob")
     cluster.wait_ended(f"{unmeasured},{measured}")
+    cluster.wait_for_loads(90)
     cluster.run(f"scontrol requeue {requeued}")
     middle = now(cluster)
     jobs = f"{requeued},{resized},{unmeasured},{measured},{without_gpus}"
@@ -77,19 +79,14 @@ def test_every_run_counts_once_and_periods_add_up(cluster):
 
 
 def test_idle_lists_the_jobs_whose_every_gpu_is_idle_now(cluster):
-    idle = cluster.submit("-N2 --gres=gpu:1 --array=3", "sleep 60")
-    half_busy = cluster.submit("-N2 --gres=gpu:1", "gpu-load 60 80")
-    unmeasured = cluster.submit("--gres=gpu:1 --gpu-metrics=off", "sleep 60", "bob")
+    idle = cluster.submit("-N2 --gres=gpu:1 --array=3", "sleep 999")
+    half_busy = cluster.submit("-N2 --gres=gpu:1", "gpu-load 999 80")
+    unmeasured = cluster.submit("--gres=gpu:1 --gpu-metrics=off", "sleep 999", "bob")
     cluster.wait_running(f"{idle},{half_busy},{unmeasured}")
-    started_s = time.monotonic()
-
-    def has_figures():
-        rows = listed(cluster, "--all-users --running")
-        return sum(row["idle_now_s"] is not None for row in rows) == 2
-
-    time.sleep(5)
-    wait_until(has_figures, "the first figures")
-    assert time.monotonic() - started_s < 15
+    for job in (raw_id(cluster, f"{idle}_3"), half_busy):
+        parts = Site(cluster).wait_until_measured(job, 4, in_store=True)
+        # By the samplers' own time, the first such copies come long before the regular ones.
+        assert max(part["updated_at"] - part["measured_from"] for part in parts) < 15
     idle_now = {row["id"]: row["idle_now_s"] for row in listed(cluster, "--all-users --running")}
     assert (idle_now[half_busy], idle_now[unmeasured]) == (0, None)
     assert listed(cluster, "--all-users --running --idle 30m") == []

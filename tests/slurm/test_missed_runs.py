@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import warnings
 
 import pytest
 
 from tests.cluster import STORE, wait_until
-from tests.slurm.site import Site
+from tests.slurm.site import BRIEF, Site
+from tests.truth import assert_loads
 
 ONE_GPU = "-w node1 --gres=gpu:1"
 
@@ -20,31 +22,42 @@ def prolog_is_untold(site, node="node1"):
     site.do("touch /run/untold-prolog", "rm /run/untold-prolog", node)
 
 
-def test_jobs_that_start_just_after_the_controller_are_measured(cluster, site):
+def jobs_after_a_restart(cluster, site):
     # A node takes jobs before it has registered again only if it has spoken to the controller.
-    before = site.start("-w node1 --gres=gpu:4", measured_s=0)
+    before = site.start("-w node1 --gres=gpu:4")
     jobs = [cluster.submit(ONE_GPU, f"gpu-load 3 {pct}") for pct in (30, 80)]
     cluster.stop("slurmctld")
     cluster.run(f"touch end.{before}", "alice")
-    cluster.run("sleep 0.5; slurmctld")
+    wait_until(lambda: not cluster.attempt("pgrep -x until-told").stdout, "the first job's end")
+    cluster.run("slurmctld")
     cluster.settle(",".join(jobs))
-    told = cluster.path("/srv/log/told").read_text().splitlines()
-    if not {f"{job} prolog " for job in jobs} <= set(told):
-        pytest.skip("a node registered before the jobs started")
-    for job, pct in zip(jobs, (30, 80), strict=True):
-        (gpu,) = site.assert_true_figures(job)["gpus"]
-        assert gpu["util_p95_pct"] == pytest.approx(pct, abs=3)
+    return jobs
+
+
+def test_jobs_that_start_just_after_the_controller_are_measured(cluster, site):
+    """Whether they start before a node has registered is up to Slurm. Either way they must be."""
+    for _ in range(2):
+        jobs = jobs_after_a_restart(cluster, site)
+        for job, pct in zip(jobs, (30, 80), strict=True):
+            assert_loads(site.assert_true_figures(job), cluster.gpus, pct)
+        told = cluster.path("/srv/log/told").read_text().splitlines()
+        if {f"{job} prolog " for job in jobs} <= set(told):
+            return
+    warnings.warn("Slurm told each Prolog of its GPUs, so no real one was untold", stacklevel=1)
 
 
 def test_an_untold_prolog_finds_the_jobs_own_gpus(cluster, site):
     prolog_is_untold(site)
-    neighbour = cluster.submit(ONE_GPU, "gpu-load 4 90", "bob")
+    neighbour = cluster.submit(ONE_GPU, "gpu-load done 90", "bob")
     cluster.wait_running(neighbour)
-    job = cluster.finish("-w node1 --gres=gpu:2", "gpu-load 3 40")
+    job = cluster.submit("-w node1 --gres=gpu:2", "gpu-load 3 40")
+    cluster.wait_ended(job)
+    cluster.run("touch done", "bob")
+    cluster.settle(f"{job},{neighbour}")
     site.assert_unharmed(job, ending="COMPLETED")
-    gpus = cluster.summary(job)["gpus"]
-    assert [gpu["uuid"] for gpu in gpus] == list(map(cluster.gpus["node1"].uuid, (1, 2)))
-    assert [gpu["util_p95_pct"] for gpu in gpus] == pytest.approx([40, 40], abs=3)
+    summary, stand_in = cluster.summary(job), cluster.gpus["node1"]
+    assert [gpu["uuid"] for gpu in summary["gpus"]] == [stand_in.uuid(1), stand_in.uuid(2)]
+    assert_loads(summary, cluster.gpus, 40)
 
 
 def test_an_untold_prolog_finds_a_job_that_runs_no_step(cluster, site):
@@ -58,7 +71,14 @@ def test_an_untold_prolog_finds_a_job_that_runs_no_step(cluster, site):
 
 def test_an_untold_job_that_hides_its_variables_is_stored_with_the_reason(cluster, site):
     prolog_is_untold(site)
-    job = cluster.finish(ONE_GPU, "exec env -i SLURM_PROCID=0 sleep 1")
+    # Or the Prolog's watcher might see the task before it has hidden them.
+    site.do("touch /run/pause-after-prolog", "rm /run/pause-after-prolog")
+    job = cluster.submit(ONE_GPU, "exec env -i SLURM_PROCID=0 /usr/local/bin/until-told done")
+    wait_until(lambda: cluster.attempt("pgrep -x until-told").stdout, "the task")
+    cluster.run(f"kill -CONT -- -$(cat /run/gpu-metrics/{job}.node1/group)", host="node1")
+    cluster.wait_for_our_processes()
+    cluster.run("touch done", "alice")
+    cluster.settle(job)
     assert "Slurm did not tell the Prolog that it had GPUs" in shown(cluster, job)
     assert cluster.token(job)["cov"] == "0"
 
@@ -98,7 +118,7 @@ def test_either_run_of_a_requeued_job_can_miss_its_prolog(cluster, site, missed)
 
     site.callback(cluster.run, "rm -f /run/skip-prolog", host="node1")
     skip_prolog_if(0)
-    job = cluster.submit(ONE_GPU, "gpu-load $((SLURM_RESTART_COUNT ? 2 : 60)) 50")
+    job = cluster.submit(ONE_GPU, "gpu-load $((SLURM_RESTART_COUNT ? 2 : 999)) 50")
     wait_until(lambda: cluster.gpus["node1"].folder.joinpath("load.0").read_text(), "its load")
     skip_prolog_if(1)
     cluster.run(f"scontrol requeue {job}")
@@ -124,7 +144,7 @@ def test_an_epilog_that_finds_no_sampler_leaves_the_figures_that_were_stored(clu
 
 def test_a_run_that_began_under_a_broken_config_is_stored_once_that_is_mended(cluster):
     cluster.configure(interval="fast")
-    job, off = (cluster.finish(f"{ONE_GPU} {flag}", "true") for flag in ("", "--gpu-metrics=off"))
+    job, off = (cluster.finish(f"{ONE_GPU} {flag}", BRIEF) for flag in ("", "--gpu-metrics=off"))
     cluster.configure()
     assert cluster.run("gpu-metrics sweep", host="node1") == f"finished job {job}\n"
     assert "had a fault when it began" in shown(cluster, job)
@@ -132,7 +152,7 @@ def test_a_run_that_began_under_a_broken_config_is_stored_once_that_is_mended(cl
 
 
 def test_show_says_opted_out_of_a_directive_even_when_the_site_has_changed_its_mode(cluster):
-    cluster.run(r"printf '#!/bin/sh\n#SBATCH --gpu-metrics=off\n' >off.sh", "alice")
+    cluster.run(rf"printf '#!/bin/sh\n#SBATCH --gpu-metrics=off\n{BRIEF}\n' >off.sh", "alice")
     job = cluster.run(f"sbatch --parsable {ONE_GPU} off.sh", "alice").strip()
     cluster.settle(job)
     cluster.configure(mode="always")
@@ -147,7 +167,7 @@ def test_show_does_not_say_opted_out_of_a_job_that_the_hooks_lost(cluster, site)
 
 
 def test_retention_removes_the_note_of_an_opt_out(cluster):
-    job = cluster.finish(f"{ONE_GPU} --gpu-metrics=off", "true")
+    job = cluster.finish(f"{ONE_GPU} --gpu-metrics=off", BRIEF)
     (note,) = cluster.path(STORE).glob(f"*/*/{job}/declined-0.json")
     note.write_text(re.sub(r'"started_at":\d+', '"started_at":1', note.read_text()))
     cluster.configure(retention="300d")
@@ -157,7 +177,7 @@ def test_retention_removes_the_note_of_an_opt_out(cluster):
 
 def test_a_queued_run_goes_to_the_store_that_the_mended_config_names(cluster):
     cluster.configure(store="/srv/misspelt")
-    job = cluster.finish(ONE_GPU, "sleep 1")
+    job = cluster.finish(ONE_GPU, BRIEF)
     cluster.configure()
     assert cluster.run("gpu-metrics sweep", host="node1") == f"finished job {job}\n"
     assert cluster.summary(job)["source"] == "parts"
@@ -182,17 +202,16 @@ def test_an_epilog_on_a_node_that_the_job_gives_up_does_not_end_its_run(cluster,
     job = site.start("-N2 --gres=gpu:1", in_store=True)
     cluster.run(f"scontrol update job={job} NumNodes=1; rm -f slurm_job_*")
     wait_until(lambda: f"{job} epilog" in cluster.path("/srv/log/hooks").read_text(), "its Epilog")
-    wait_until(lambda: "finisher" not in cluster.our_processes(), "its finisher")
+    wait_until(lambda: "finish" not in cluster.our_processes(), "its finisher")
     assert not cluster.summary(job)["final"]
 
 
 def test_show_tells_of_a_last_run_that_left_nothing(cluster, site):
-    job = cluster.submit(ONE_GPU, "gpu-load $((SLURM_RESTART_COUNT ? 0 : 60)) 50")
+    job = cluster.submit(ONE_GPU, "gpu-load $((SLURM_RESTART_COUNT ? 0 : 999)) 50")
     site.wait_until_measured(job)
     cluster.run(f"scontrol requeuehold {job}")
-    wait_until(lambda: not cluster.our_processes(), "the first run's finisher")
+    cluster.wait_for_our_processes()
     site.do("touch /run/skip-prolog /run/skip-epilog", "rm /run/skip-*")
     cluster.run(f"scontrol release {job}; scontrol update job={job} StartTime=now+7")
     cluster.settle(job)
-    wait_until(lambda: cluster.sacct(job, "State") == ["COMPLETED"], "accounting")
     assert "last run has no figures: nothing has come from its nodes" in shown(cluster, job)

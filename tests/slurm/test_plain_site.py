@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests import recordings
+from tests.cluster import GO
+from tests.slurm.site import BRIEF
 from tests.slurm.test_doctor import doctor
 from tests.truth import window
 
@@ -22,7 +24,9 @@ def _without_device_cgroup(installed_cluster):
 
 
 def measured_by_job_and_by_run(cluster, work):
-    job = cluster.finish("-w node1 --gres=gpu:1", f"gpu-metrics run --output run -- {work}")
+    job = cluster.finish(
+        "-w node1 --gres=gpu:1", f"{BRIEF}; gpu-metrics run --output run -- {work}"
+    )
     summaries = cluster.summary(job), json.loads(cluster.run("cat run/summary.json", "alice"))
     for summary in summaries:
         assert "CUDA_VISIBLE_DEVICES leads to other GPUs" in summary["notes"][0]
@@ -41,8 +45,10 @@ def test_with_no_process_to_go_by_both_reports_have_slurms_gpu(cluster):
 
 
 def test_an_idle_job_does_not_get_the_load_of_a_neighbour_on_its_device_file(cluster):
-    neighbour = cluster.spawn(f"GPU={GIVEN} gpu-process 8 90 2000", "bob", "node1")
+    neighbour = cluster.spawn(f"GPU={GIVEN} gpu-process {GO} 90 2000", "bob", "node1")
+    cluster.wait_for_processes_on_gpus("node1", 1)
     assert measured_by_job_and_by_run(cluster, "sleep 2") == [[NUMBERED], [NUMBERED]]
+    cluster.run(f"touch {GO}")
     neighbour.wait()
 
 

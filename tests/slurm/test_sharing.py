@@ -1,26 +1,37 @@
 """Jobs that share a card: as shards, through MPS, and as MIG slices."""
 
+import time
+
 import pytest
 
-from tests.cluster import wait_until
+from tests.cluster import GO, wait_until
+from tests.slurm.site import BRIEF, Site
 from tests.truth import window
 
 pytestmark = pytest.mark.usefixtures("with_shared_gpus")
 SHARD = "-w node2 --gres=shard:1 --export=ALL,GPU=1"
 
 
+def assert_own_load(summary, stand_in, position):
+    """Of a GPU that is part of the card of minor 1, and has one process."""
+    gpu = summary["gpus"][position]
+    (process,) = (each for each in summary["processes"] if each["uuid"] == gpu["uuid"])
+    true_pct = stand_in.true_util_pct(1, *window(gpu), process["pid"])
+    assert true_pct > 5
+    assert gpu["util_mean_pct"] == pytest.approx(true_pct, abs=3)
+
+
 def test_each_shard_job_gets_its_own_part_and_the_parts_add_up_to_the_card(cluster):
     cluster.configure(advice_after=0)
     cluster.path("/etc/gpu-metrics/advice.yaml").write_text("min_coverage_pct: 50\n")
-    try:
-        jobs = [
-            cluster.submit(SHARD.replace(":1", ":2"), "sleep 3; srun gpu-process 7 60 3000"),
-            cluster.submit(SHARD, "gpu-process 10 15 700 & gpu-process 10 5 300; wait", "bob"),
-            cluster.submit(SHARD, "sleep 10"),
-        ]
-        cluster.settle(",".join(jobs))
-    finally:
-        cluster.run("rm /etc/gpu-metrics/advice.yaml")
+    jobs = [
+        cluster.submit(SHARD.replace(":1", ":2"), f"sleep 3; srun gpu-process {GO} 60 3000"),
+        cluster.submit(SHARD, f"gpu-process {GO} 15 700 & gpu-process {GO} 5 300; wait", "bob"),
+        cluster.submit(SHARD, f"{BRIEF}; until-told {GO}"),
+    ]
+    cluster.wait_for_processes_on_gpus("node2", 3)
+    cluster.run(f"sleep 7; touch {GO}")
+    cluster.settle(",".join(jobs))
     summaries = [cluster.summary(job, "root") for job in jobs]
     gpus, stand_in = [summary["gpus"][0] for summary in summaries], cluster.gpus["node2"]
 
@@ -50,35 +61,43 @@ def test_each_shard_job_gets_its_own_part_and_the_parts_add_up_to_the_card(clust
 
 
 def test_work_that_cannot_be_tied_to_a_job_is_not_called_idleness(cluster):
+    orphan = cluster.submit(SHARD, f"until-told {GO}")
+    neighbour = cluster.submit(SHARD, f"gpu-process {GO} 20 1000", "bob")
+    cluster.wait_for_processes_on_gpus("node2", 1)
+    Site(cluster).wait_until_measured(orphan, 0)
     # As from an ssh session: it is the user's, but in no job's cgroup or line of descent.
-    outside = cluster.spawn("GPU=1 gpu-process 7 60 3000", "alice", "node2")
-    orphan = cluster.submit(SHARD, "sleep 6")
-    neighbour = cluster.submit(SHARD, "gpu-process 6 20 1000", "bob")
+    outside = cluster.spawn("GPU=1 gpu-process logged-out 60 3000", "alice", "node2")
+    cluster.wait_for_processes_on_gpus("node2", 2)
+    untied_from = time.time()
+    cluster.run(f"sleep 6; touch {GO}")
     cluster.settle(f"{orphan},{neighbour}")
+    cluster.run("touch logged-out", "alice")
     outside.wait()
+
     summary = cluster.summary(orphan)
-    assert summary["gpus"][0]["measured_s"] < 2.5
+    (gpu,) = summary["gpus"]
+    assert gpu["measured_s"] < untied_from - window(gpu)[0] + 2.5
     assert "could not be tied to a job" in " ".join(summary["notes"])
-    # Unknown, or too low if a reading came before or after the process.
-    remarks = summary["gpus"][0]["unavailable"] | summary["gpus"][0]["estimated"]
-    assert "could not be tied to a job" in remarks["mem_peak_mib"]
-    assert cluster.summary(neighbour, "bob")["gpus"][0]["util_p95_pct"] == pytest.approx(20, abs=3)
+    assert "too low" in gpu["estimated"]["mem_peak_mib"]
+    assert_own_load(cluster.summary(neighbour, "bob"), cluster.gpus["node2"], 0)
 
 
 def test_mps_jobs_have_their_own_clients_and_only_the_cards_activity(cluster):
     server = cluster.spawn(
         "cp /usr/local/bin/gpu-process /tmp/nvidia-cuda-mps-server; "
-        "GPU=0 exec /tmp/nvidia-cuda-mps-server 9 0 34 s",
+        f"GPU=0 exec /tmp/nvidia-cuda-mps-server {GO} 0 34 s",
         host="node3",
     )
     options = "-p split --gres=mps:30 --export=ALL,GPU=0,CUDA_MPS_PINNED_DEVICE_MEM_LIMIT="
-    job = cluster.submit(f"{options}15Gi", "gpu-process 5 50 3220 m")
+    job = cluster.submit(f"{options}15Gi", f"gpu-process {GO} 50 3220 m")
     # The second job's environment cannot be read: it is a pipe that nobody writes to.
-    script = "echo $$ >pid; until [ -e go ]; do sleep 0.1; done; exec gpu-process 4 40 2000 m"
+    script = f"echo $$ >pid; until-told go; exec gpu-process {GO} 40 2000 m"
     other = cluster.submit(f"{options}0=15G", script, "bob")
     pid = wait_until(lambda: cluster.attempt("cat pid", "bob").stdout.strip(), "the job")
     cluster.run(f"mkfifo /run/never; mount --bind /run/never /proc/{pid}/environ", host="node3")
     cluster.run("touch go", "bob")
+    cluster.wait_for_processes_on_gpus("node3", 3)
+    cluster.run(f"sleep 4; touch {GO}")
     cluster.settle(f"{job},{other}")
     server.wait()
 
@@ -101,13 +120,15 @@ def test_slices_and_a_whole_card_on_one_node_at_once(cluster, is_hopper):
     cluster.configure(advice_after=0)
     gpus = cluster.gpus["node3"]
     gpus.set_traits(1, "mig", *["hopper"] * is_hopper)
-    first = cluster.submit("-p split --gres=gpu:3g.40gb:1", "GPU=1:0 gpu-process 4 70 3000")
+    first = cluster.submit("-p split --gres=gpu:3g.40gb:1", f"GPU=1:0 gpu-process {GO} 70 3000")
     cluster.wait_running(first)
     mixed = cluster.submit(
         "-p split --gres=gpu:a100:1,gpu:3g.40gb:1",
-        "GPU=0 gpu-process 4 90 500 & GPU=1:2 gpu-process 4 30 2000; wait",
+        f"GPU=0 gpu-process {GO} 90 500 & GPU=1:2 gpu-process {GO} 30 2000; wait",
         "bob",
     )
+    cluster.wait_for_processes_on_gpus("node3", 3)
+    cluster.run(f"sleep 4; touch {GO}")
     cluster.settle(f"{first},{mixed}")
 
     summary = cluster.summary(first)
@@ -118,7 +139,8 @@ def test_slices_and_a_whole_card_on_one_node_at_once(cluster, is_hopper):
         3 / 7 * summary["job"]["held_s"], rel=0.001
     )
     if is_hopper:
-        assert [gpu["util_p95_pct"] for gpu in (one, two)] == pytest.approx([70, 30], abs=8)
+        assert_own_load(summary, gpus, 0)
+        assert_own_load(cluster.summary(mixed, "bob"), gpus, 1)
     else:
         assert (one["util_mean_pct"], one["idle_s"], summary["advice"]) == (None, None, [])
         assert "MIG slice it needs GPM" in one["unavailable"]["util_mean_pct"]

@@ -4,6 +4,7 @@ import json
 from email import message_from_bytes, policy
 
 from tests.cluster import STORE, wait_until
+from tests.slurm.site import BRIEF_ON_EACH_NODE
 
 SITE_COMMAND = """#!/bin/sh
 if [ -e /srv/handed/refuse ]; then echo 'the queue is full' >&2; exit 3; fi
@@ -23,7 +24,7 @@ def test_the_sites_command_gets_each_summary_once_even_after_a_failure(cluster):
     command = '[/srv/site-command, "$(id); *"]'
     cluster.configure(store=store, store_user="gpustore", on_summary=command)
 
-    job = cluster.finish("-N2 --gres=gpu:1 --gpu-metrics", "true")
+    job = cluster.finish("-N2 --gres=gpu:1 --gpu-metrics", BRIEF_ON_EACH_NODE)
     assert cluster.token(job)["nodes_seen"] == "2"
     cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
     (line,) = cluster.syslog()
@@ -56,7 +57,7 @@ def test_the_mail_example_sends_the_report_despite_a_broken_template(cluster):
         healthy = cluster.submit("--gres=gpu:1", "gpu-load 2 90", "bob")
         cluster.settle(f"{wasteful},{healthy}")
     finally:
-        cluster.run("cd /etc/gpu-metrics; rm -r templates advice.yaml mail-report")
+        cluster.run("cd /etc/gpu-metrics; rm mail-report")
         cluster.run("pkill -f '^python3 -m aiosmtpd'")
         server.wait()
 

@@ -9,10 +9,12 @@ import time
 import pytest
 
 from tests.cluster import REPOSITORY, STORE, wait_until
-from tests.slurm.site import STATE_DIR
+from tests.slurm.site import (
+    BRIEF,
+    BRIEF_ON_EACH_NODE,
+    STATE_DIR,
+)
 
-# The last commit of the release before this one.
-RELEASED = "6eace6c"
 TWO_NODES = "-N2 --gres=gpu:1 --gpu-metrics"
 SLURM_CONF = "/etc/slurm/slurm.conf"
 
@@ -42,7 +44,7 @@ def test_configless_slurm_with_a_login_node_that_lacks_the_package(cluster, site
     before = cluster.run(cached, host="node1")
 
     submit = "SLURM_CONF_SERVER=login sbatch --parsable -w node1 --gres=gpu:1"
-    done = cluster.attempt(f"{submit} --wrap 'gpu-load 100 50'", "alice", "cpu")
+    done = cluster.attempt(f"{submit} --wrap 'gpu-load 999 50'", "alice", "cpu")
     assert (done.returncode, done.stderr) == (0, "")
     job = done.stdout.strip()
     site.wait_until_measured(job)
@@ -85,9 +87,10 @@ def test_without_a_shared_store_each_record_is_written_once_and_says_what_it_cov
     cluster.configure(store=local_store, merge_wait="1s")
     for node in ("node1", "node2"):
         site.do("true", f"rm -r {local_store}", node)
-    single = cluster.submit("-w node2 --gres=gpu:1", "sleep 1")
-    double = cluster.submit(TWO_NODES, "sleep 1")
+    single = cluster.submit("-w node2 --gres=gpu:1", BRIEF)
+    double = cluster.submit(TWO_NODES, BRIEF_ON_EACH_NODE)
     cluster.settle(f"{single},{double}")
+    # For the parts to be older than merge_wait.
     time.sleep(1)
     for node in ("node2", "node1"):
         cluster.run("gpu-metrics sweep", host=node)
@@ -103,13 +106,9 @@ def test_without_a_shared_store_each_record_is_written_once_and_says_what_it_cov
 
 
 @pytest.fixture
-def released_wheel(cluster, tmp_path):
-    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", RELEASED], capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the history")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+def released_wheel(cluster, release, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, tmp_path], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, release.checkout], check=True)
     (wheel,) = tmp_path.glob("*.whl")
     shutil.copy(wheel, cluster.path("/srv"))
     return f"/srv/{wheel.name}"
@@ -178,11 +177,11 @@ def test_the_timer_sweeps_a_node_each_time_and_the_store_once_for_all_hosts(clus
     assert cluster.run(command) == ""
 
     site.break_folder(STORE, "read-only")
-    job = cluster.finish("-w node1 --gres=gpu:1", "true")
+    job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
     site.mend()
     cluster.configure(readers="helpdesk")
     assert cluster.run(command, host="node1") == f"finished job {job}\n"
-    bobs = cluster.finish("--gres=gpu:1", "true", "bob")
+    bobs = cluster.finish("--gres=gpu:1", BRIEF, "bob")
     cluster.configure()
     cluster.run(command)
     cluster.run(f"gpu-metrics show {bobs}", "root")

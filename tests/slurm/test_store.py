@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cluster import CONFIG, STORE
+from tests.slurm.site import BRIEF, BRIEF_ON_EACH_NODE
 
 
 def can_show(cluster, job, user):
@@ -27,7 +28,7 @@ def assert_private_and_read_only(cluster, job, store):
 
 
 def test_users_read_their_own_jobs_unless_readers_says_more(cluster):
-    job = cluster.finish("-N2 --gres=gpu:1", "true")
+    job = cluster.finish("-N2 --gres=gpu:1", BRIEF_ON_EACH_NODE)
     assert_private_and_read_only(cluster, job, STORE)
     assert not can_show(cluster, job, "carol")
     assert cluster.attempt("ls /var/lib/gpu-metrics/state", "alice", "node1").returncode != 0
@@ -54,7 +55,7 @@ def test_the_store_works_where_root_is_squashed(cluster):
         assert "--store-user" in refused.stderr
 
         cluster.run("gpu-metrics install slurm --store /srv/nfs/store --store-user gpustore")
-        job = cluster.finish("-N2 --gres=gpu:1 --array=1 --gpu-metrics", "sleep 1")
+        job = cluster.finish("-N2 --gres=gpu:1 --array=1 --gpu-metrics", BRIEF_ON_EACH_NODE)
         assert cluster.token(job)["nodes_seen"] == "2"
         assert cluster.run("find /srv/export ! -user gpustore") == ""
         assert_private_and_read_only(cluster, job, "/srv/nfs/store")
@@ -72,7 +73,7 @@ def test_without_acls_the_store_stays_closed_and_show_uses_the_token(cluster):
     cluster.run(f"rm {CONFIG}")
     printed = cluster.run("gpu-metrics install slurm --store /srv/noacl", host="node1")
     assert "has no ACLs" in printed
-    job = cluster.finish("-w node1 --gres=gpu:1", "true")
+    job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
     assert cluster.attempt("find /srv/noacl -type f", "alice", "node1").stdout == ""
     assert "from its record" in cluster.run(f"gpu-metrics show {job}", "alice", "node1")
     assert "stays closed" in cluster.syslog()[0]
@@ -84,8 +85,10 @@ def test_show_falls_back_on_the_token(cluster):
     cluster.run(f"rm -r {STORE}/testing/*/{job}")
     recorded = cluster.summary(job)
     assert (recorded["source"], recorded["gpus"], recorded["job"]["name"]) == ("record", [], "gone")
-    for field in ("gpus", "gpu_hours", "util_mean_pct", "mem_peak_pct", "energy_j"):
-        assert recorded["totals"][field] == pytest.approx(stored["totals"][field], rel=0.02)
+    for field in ("gpus", "gpu_hours", "energy_j"):
+        assert recorded["totals"][field] == pytest.approx(stored["totals"][field], rel=0.001)
+    for field in ("util_mean_pct", "mem_peak_pct"):
+        assert recorded["totals"][field] == round(stored["totals"][field])
     assert "These totals come from its record" in cluster.run(f"gpu-metrics show {job}", "alice")
     assert not can_show(cluster, job, "bob")
 

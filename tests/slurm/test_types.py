@@ -3,6 +3,8 @@
 import pytest
 
 from tests.cluster import MINOR_AT_POSITION
+from tests.slurm.site import BRIEF
+from tests.truth import assert_loads
 
 pytestmark = pytest.mark.usefixtures("with_types")
 
@@ -12,8 +14,8 @@ def uuids(summary):
 
 
 def test_each_type_gets_the_device_files_that_gres_conf_gives_it(cluster):
-    a100 = cluster.submit("-w node2 --gres=gpu:a100:2", "sleep 1")
-    h100 = cluster.submit("-w node2 --gres=gpu:h100:2", "sleep 1")
+    a100 = cluster.submit("-w node2 --gres=gpu:a100:2", BRIEF)
+    h100 = cluster.submit("-w node2 --gres=gpu:h100:2", BRIEF)
     cluster.settle(f"{a100},{h100}")
     gpus = cluster.gpus["node2"]
     assert uuids(cluster.summary(a100)) == [gpus.uuid(1), gpus.uuid(4)]
@@ -37,9 +39,9 @@ def test_a_job_with_two_types_gets_all_its_gpus(cluster):
     # The last task has the array's id, for which scontrol prints every task.
     options = "-w node2 --array=1-2 --gres=gpu:a100:1,gpu:h100:2"
     job = cluster.finish(options, "gpu-load 2 50")
-    gpus = cluster.summary(job)["gpus"]
-    assert sorted(gpu["name"].split()[1][:4] for gpu in gpus) == ["A100", "H100", "H100"]
-    assert [gpu["util_p95_pct"] for gpu in gpus] == pytest.approx([50] * 3, abs=3)
+    summary = cluster.summary(job)
+    assert sorted(gpu["name"].split()[1][:4] for gpu in summary["gpus"]) == ["A100", "H100", "H100"]
+    assert_loads(summary, cluster.gpus, 50)
 
 
 def test_a_job_with_two_types_that_ends_at_once_gets_them_all_or_a_note(cluster):
