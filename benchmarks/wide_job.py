@@ -3,13 +3,13 @@
 import os
 import random
 import sys
-import time
 
-from benchmarks.measuring import PROGRAMS, Row, compared
+from benchmarks.measuring import PROGRAMS, Row, figure
 from gpu_metrics.base.files import to_json
 from tests import scenes
 
-NODES = (410, 4096)
+NODES = 4096
+MAX_CPU_S, MAX_MIB = 20, 300
 # 254 of a timeline's 256 steps.
 HELD_S = 9 * scenes.HOUR
 
@@ -31,20 +31,24 @@ def write_parts(store, node_count):
         (open_run / f"n{number}.part").write_bytes(to_json(part))
 
 
+def merged(store, node_count):
+    """The CPU seconds and the peak MiB that it took."""
+    command = [sys.executable, str(PROGRAMS / "merge_wide.py"), str(store), str(node_count)]
+    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
+    assert status == 0
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
 def rows(folder):
-    seconds = []
-    for node_count in NODES:
-        store = folder / f"{node_count}/store"
-        write_parts(store, node_count)
-        command = [sys.executable, str(PROGRAMS / "merge_wide.py"), str(store), str(node_count)]
-        began_s = time.perf_counter()
-        _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
-        seconds.append(time.perf_counter() - began_s)
-        assert status == 0
-    what = f"Merging and rendering {NODES[1]:,} nodes of 8 GPUs"
-    yield compared(what, seconds[1], seconds[0], f"{NODES[0]} nodes", "s", 12)
-    peak_mib = usage.ru_maxrss / 1024
-    yield Row("Its peak memory", f"{peak_mib:,.0f} MiB", "", "", "< 1,024 MiB", peak_mib < 1024)
-    sizes = [file.stat().st_size for file in store.rglob("*") if file.is_file()]
+    store = folder / "store"
+    write_parts(store, NODES)
+    cpu_s, peak_mib = merged(store, NODES)
+    what = f"Merging, storing and rendering {NODES:,} nodes of 8 GPUs"
+    yield Row(what, f"{figure(cpu_s)} s of CPU", "", "", f"≤ {MAX_CPU_S} s", cpu_s <= MAX_CPU_S)
+    ours = f"{peak_mib:,.0f} MiB"
+    yield Row("Its peak memory", ours, "", "", f"≤ {MAX_MIB} MiB", peak_mib <= MAX_MIB)
+    sizes = [file.stat().st_size for file in (store / "c").rglob("*") if file.is_file()]
     ours = f"{len(sizes)}, of {sum(sizes) / 2**20:.0f} MiB"
     yield Row("Files that it leaves in the store", ours, "", "", "≤ 4", len(sizes) <= 4)
+    cpu_s, peak_mib = merged(store, NODES)
+    yield Row("Merging that run a second time", f"{figure(cpu_s)} s of CPU, {peak_mib:,.0f} MiB")

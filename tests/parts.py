@@ -49,6 +49,7 @@ def part_of(node, gpu_totals, held_s, nodes=None, final=True):
         "updated_at": START + held_s,
         "clock_step_s": None,
         "outlived_job": None,
+        "overran_s": None,
         "gpus": [
             gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals, (0, held_s))
             for n, totals in enumerate(gpu_totals)

@@ -3,7 +3,7 @@
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +14,15 @@ from gpu_metrics.base.libc import libc
 from gpu_metrics.base.nfs import despite_stale_handle
 
 DAMAGED = ".damaged"
+
+
+def _as_list(value: object) -> list[object]:
+    if not isinstance(value, Sequence):
+        raise TypeError(f"a {type(value).__name__} has no JSON form")
+    return list(value)
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_as_list)
 
 
 class Damaged(Failure):
@@ -117,4 +126,4 @@ def names_in(folder: Path) -> list[str]:
 
 
 def to_json(record: object) -> bytes:
-    return json.dumps(record, separators=(",", ":")).encode()
+    return _ENCODER.encode(record).encode()

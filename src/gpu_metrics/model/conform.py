@@ -3,24 +3,21 @@
 A format grows by fields that may be null or empty, so an older file is complete without them.
 """
 
-import math
 import sys
 import types
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from gpu_metrics.base.files import Damaged
 from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.series import PackedSeries
 from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339
 
 Record = TypeVar("Record")
 Check = Callable[[Any], Any]
-
-_MAX_SHARED_NUMBERS = 1 << 18
-_shared_numbers: dict[float | None, float | None] = {}
 
 
 class _Misfit(Exception):
@@ -53,11 +50,13 @@ def _check_for(kind: Any) -> Check:
     if origin in (Union, types.UnionType):
         check = _check_for(arguments[0])
         return lambda value: None if value is None else check(value)
-    if kind == list[float | None]:
+    if kind in (list[float | None], Sequence[float | None]):
         return _series
     if origin is list:
         check = _check_for(arguments[0])
         return lambda value: [] if value is None else [check(item) for item in _as(list, value)]
+    if kind == dict[str, str]:
+        return _reasons
     if origin is dict:
         check = _check_for(arguments[1])
         return lambda value: {
@@ -66,7 +65,7 @@ def _check_for(kind: Any) -> Check:
     if origin is Literal:
         return lambda value: _if(value in arguments, value)
     if kind is float:
-        return lambda value: _if(type(value) in (int, float) and abs(value) < math.inf, value)
+        return _number
     if kind is Timestamp:
         return _timestamp
     if kind is str:
@@ -91,16 +90,37 @@ def _fields_check(checks: dict[str, Check]) -> Check:
 
 
 def _series(value: Any) -> Any:
-    """Equal steps share one number. A wide job has tens of millions, with few distinct values."""
+    if isinstance(value, PackedSeries):
+        return value
     steps = [] if value is None else _as(list, value)
-    _if(set(map(type, steps)) <= {float, int, type(None)}, steps)
     try:
-        _if(math.isfinite(sum(filter(None, steps))), steps)
-    except OverflowError:
-        raise _Misfit from None
-    if len(_shared_numbers) > _MAX_SHARED_NUMBERS:
-        _shared_numbers.clear()
-    return list(map(_shared_numbers.setdefault, steps, steps))
+        return PackedSeries(steps)
+    except (TypeError, ValueError, OverflowError):
+        # No sampler writes finer than tenths, but the format allows it.
+        return [None if step is None else _number(step) for step in steps]
+
+
+def _reasons(value: Any) -> Any:
+    """Most GPUs of a job have the same ones. They share one copy, which nobody may change."""
+    _if(set(map(type, _as(dict, value).values())) <= {str}, value)
+    return _shared_dict(tuple(value.items()))
+
+
+@lru_cache(maxsize=64)
+def _shared_dict(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return {sys.intern(key): sys.intern(text) for key, text in items}
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in (float, int) or not abs(value) <= sys.float_info.max:
+        raise _Misfit
+    return _shared_number(value)
+
+
+@lru_cache(maxsize=1 << 12, typed=True)
+def _shared_number(number: float) -> float:
+    """The GPUs of a job have many figures in common."""
+    return number
 
 
 def _timestamp(value: Any) -> Any:
@@ -108,11 +128,13 @@ def _timestamp(value: Any) -> Any:
         from_rfc3339(_as(str, value))
     except ValueError:
         raise _Misfit from None
-    return value
+    return sys.intern(value)
 
 
 def _as(kind: type, value: Any) -> Any:
-    return _if(type(value) is kind, value)
+    if type(value) is not kind:
+        raise _Misfit
+    return value
 
 
 def _if(fits: bool, value: Any) -> Any:

@@ -76,9 +76,10 @@ def _upgrade_summary(summary: Any) -> None:
 
 
 def _upgrade_figures(figures: Any) -> None:
-    for field in _fill(figures, GpuFigures):
-        if isinstance(figures["unavailable"], dict):
-            figures["unavailable"].setdefault(field, "not read by the release that measured it")
+    lacking = _fill(figures, GpuFigures)
+    if lacking and isinstance(figures["unavailable"], dict):
+        reasons = dict.fromkeys(lacking, "not read by the release that measured it")
+        figures["unavailable"] = reasons | figures["unavailable"]
 
 
 def _fill(record: Any, kind: type) -> list[str]:

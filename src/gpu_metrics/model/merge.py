@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import cache
 
 from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.part import NodePart
@@ -43,7 +44,7 @@ def _rank(part: NodePart) -> tuple[bool, bool, float, str]:
 
 def _better(one: NodePart, other: NodePart) -> NodePart:
     if _rank(one) == _rank(other) and one != other:
-        return max(one, other, key=lambda part: json.dumps(part, sort_keys=True))
+        return max(one, other, key=lambda part: json.dumps(part, sort_keys=True, default=list))
     return max(one, other, key=_rank)
 
 
@@ -161,6 +162,7 @@ def accounts_for_all_gpus(parts: list[NodePart], gpu_count: int | None) -> bool:
 def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
     start, end = part["measured_from"], part["updated_at"]
 
+    @cache  # a node's GPUs then share their texts
     def time_of(reading_s: float | None, otherwise: float) -> Timestamp:
         return to_rfc3339(otherwise if reading_s is None else min(start + max(reading_s, 0), end))
 

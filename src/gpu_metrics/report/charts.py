@@ -8,8 +8,7 @@ from typing import Any
 
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobSummary, Step, from_rfc3339
-from gpu_metrics.report import grid
-from gpu_metrics.report.grid import Series, Strip
+from gpu_metrics.report.grid import Grid, Series, Strip
 
 # These keep the page under 2 MB, however wide the job.
 MAX_ROWS = 2048
@@ -37,19 +36,9 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
     mapped = sorted(list(dict.fromkeys(itertools.chain(odd_rows, evenly)))[:MAX_ROWS])
     leading = odd_rows[:_MOST_ODD_ROWS]
     rows = leading + mapped
-    curves, pixels = {}, []
-    # One series at a time, since each is millions of numbers for a wide job.
-    for series, top in tops.items():
-        strips = grid.strips(parts, summary["job"], series, cells)
-        curves[series] = _curve(strips, top)
-        if series == "util_pct":
-            pixels = [
-                bytes(
-                    _UNKNOWN if pct is None else min(max(round(pct), 0), 100) for pct in strips[row]
-                )
-                for row in rows
-            ]
-        del strips
+    grid = Grid(parts, summary["job"], cells)
+    curves = {series: _curve(grid, series, len(gpus), top) for series, top in tops.items()}
+    pixels = [bytes(map(_pixel, grid.strip("util_pct", row))) for row in rows]
 
     def panel(first: int, count: int) -> dict[str, Any]:
         lines = pixels[first : first + count]
@@ -71,6 +60,10 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
     }
 
 
+def _pixel(pct: float | None) -> int:
+    return _UNKNOWN if pct is None else min(max(round(pct), 0), 100)
+
+
 def _lanes(steps: list[Step]) -> list[list[int]]:
     """The steps' indexes, packed so that no two in a lane run at once while lanes last."""
     lanes: list[list[int]] = [[] for _ in range(_MOST_LANES)]
@@ -83,13 +76,14 @@ def _lanes(steps: list[Step]) -> list[list[int]]:
     return [lane for lane in lanes if lane]
 
 
-def _curve(strips: list[Strip], least_top: float) -> dict[str, Any] | None:
-    envelope = grid.envelope(strips)
+def _curve(grid: Grid, series: Series, gpu_count: int, least_top: float) -> dict[str, Any] | None:
+    envelope = grid.envelope(series)
     known = [value for value in envelope["high"] if value is not None]
     if not known:
         return None
     top = max(*known, least_top) or 1
-    has_own_lines = len(strips) <= _MOST_OWN_LINES
+    has_own_lines = gpu_count <= _MOST_OWN_LINES
+    strips = [grid.strip(series, index) for index in range(gpu_count)] if has_own_lines else []
     return {
         "top": top,
         "values": strips if has_own_lines else list(envelope.values()),

@@ -1,10 +1,10 @@
 """The GPUs' timelines on one grid of equal cells over the job's time."""
 
 import itertools
-import math
+import operator
+from collections.abc import Iterable
 from functools import lru_cache
-from statistics import fmean
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import Job
@@ -16,6 +16,12 @@ Strip = list[float | None]
 
 BLOCKS = "▁▂▃▄▅▆▇█"
 ASCII_BLOCKS = "_.:-=+*#"
+# The strips of a whole wide job would take over 100 MiB.
+_GPUS_AT_A_TIME = 256
+_NEGLIGIBLE_STEPS = 1e-6
+
+# The step that a cell's edge falls in, and the share of that step before it.
+_Edge = tuple[int, float]
 
 
 class Envelope(TypedDict):
@@ -24,27 +30,68 @@ class Envelope(TypedDict):
     high: Strip
 
 
-def strips(parts: list[NodePart], job: Job, series: Series, cells: int) -> list[Strip]:
-    """In the order of the summary's GPUs."""
-    resampled: list[Strip] = []
-    for part, from_s in zip(parts, offsets_s(parts, job), strict=True):
-        for timeline in (gpu["timeline"] for gpu in part["gpus"]):
-            if timeline is None or min(job["held_s"], timeline["step_s"]) <= 0:
-                resampled.append([None] * cells)
-                continue
-            values = timeline[series]
-            shares = _shares(from_s, timeline["step_s"], len(values), job["held_s"], cells)
-            resampled.append([_mean(values, cell) for cell in shares])
-    return resampled
+class Grid:
+    """GPUs are numbered as in the summary. A strip is computed when it is asked for."""
+
+    def __init__(self, parts: list[NodePart], job: Job, cells: int) -> None:
+        self._cells, self._held_s = cells, job["held_s"]
+        self._timelines = [
+            (gpu["timeline"], from_s)
+            for part, from_s in zip(parts, offsets_s(parts, job), strict=True)
+            for gpu in part["gpus"]
+        ]
+
+    def strip(self, series: Series, index: int) -> Strip:
+        return _rounded(self._means(series, index))
+
+    def envelope(self, series: Series) -> Envelope:
+        columns = [_Column() for _ in range(self._cells)]
+        for first in range(0, len(self._timelines), _GPUS_AT_A_TIME):
+            indexes = range(len(self._timelines))[first : first + _GPUS_AT_A_TIME]
+            strips = [self._means(series, index) for index in indexes]
+            for column, means in zip(columns, zip(*strips, strict=True), strict=True):
+                column.add([mean for mean in means if mean is not None])
+        return Envelope(
+            low=_rounded(min(column.lows, default=None) for column in columns),
+            mean=_rounded(column.mean() for column in columns),
+            high=_rounded(max(column.highs, default=None) for column in columns),
+        )
+
+    def _means(self, series: Series, index: int) -> Strip:
+        timeline, from_s = self._timelines[index]
+        if timeline is None or min(self._held_s, timeline["step_s"]) <= 0:
+            return [None] * self._cells
+        values: list[Any] = list(timeline[series])
+        edges, widths = _cells(from_s, timeline["step_s"], len(values), self._held_s, self._cells)
+        try:
+            areas = _areas(values, edges)
+        except TypeError:
+            # Steps with no reading add to neither a cell's area nor its width.
+            areas = _areas([value or 0 for value in values], edges)
+            widths = _areas([value is not None for value in values], edges)
+        return [
+            area / width if width > _NEGLIGIBLE_STEPS else None
+            for area, width in zip(areas, widths, strict=True)
+        ]
 
 
-def envelope(gpu_strips: list[Strip]) -> Envelope:
-    columns = [[v for v in column if v is not None] for column in zip(*gpu_strips, strict=True)]
-    return Envelope(
-        low=[min(column, default=None) for column in columns],
-        mean=[round(fmean(column), 1) if column else None for column in columns],
-        high=[max(column, default=None) for column in columns],
-    )
+class _Column:
+    """One cell of all the GPUs."""
+
+    def __init__(self) -> None:
+        self.lows: list[float] = []
+        self.highs: list[float] = []
+        self._total, self._count = 0.0, 0
+
+    def add(self, means: list[float]) -> None:
+        if means:
+            self.lows.append(min(means))
+            self.highs.append(max(means))
+            self._total += sum(means)
+            self._count += len(means)
+
+    def mean(self) -> float | None:
+        return self._total / self._count if self._count else None
 
 
 def sparkline(strip: Strip, blocks: str) -> str:
@@ -54,24 +101,24 @@ def sparkline(strip: Strip, blocks: str) -> str:
 
 
 @lru_cache(maxsize=4)
-def _shares(
+def _cells(
     from_s: float, step_s: float, step_count: int, held_s: float, cells: int
-) -> list[list[tuple[int, float]]]:
-    """For each cell, the timeline's steps in it and how much of each."""
-    edges = [(held_s * cell / cells - from_s) / step_s for cell in range(cells + 1)]
-    return [
-        [
-            (step, min(end, step + 1) - max(start, step))
-            for step in range(max(math.floor(start), 0), min(math.ceil(end), step_count))
-        ]
-        for start, end in itertools.pairwise(edges)
+) -> tuple[list[_Edge], list[float]]:
+    """Their edges on a timeline, and how many of its steps each covers."""
+    places = [
+        min(max((held_s * cell / cells - from_s) / step_s, 0), step_count)
+        for cell in range(cells + 1)
     ]
+    widths = [end - start for start, end in itertools.pairwise(places)]
+    return [(int(place), place % 1) for place in places], widths
 
 
-def _mean(values: Strip, shares: list[tuple[int, float]]) -> float | None:
-    total = weight = 0.0
-    for step, share in shares:
-        if (value := values[step]) is not None:
-            total += value * share
-            weight += share
-    return round(total / weight, 1) if weight else None
+def _areas(values: list[Any], edges: list[_Edge]) -> list[float]:
+    """Under the values, from each edge to the next."""
+    before, values = list(itertools.accumulate(values, initial=0.0)), [*values, 0]
+    up_to = [before[step] + share * values[step] for step, share in edges]
+    return list(map(operator.sub, up_to[1:], up_to))
+
+
+def _rounded(means: Iterable[float | None]) -> Strip:
+    return [None if mean is None else round(mean, 1) for mean in means]

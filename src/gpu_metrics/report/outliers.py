@@ -7,14 +7,13 @@ from gpu_metrics.model.summary import Gpu
 
 FAR_POINTS = 15
 HOT_SHARE = 0.05
-THIN_BELOW_PCT = 80
 
 
-def outliers(gpus: list[Gpu]) -> list[tuple[int, str]]:
+def outliers(gpus: list[Gpu], min_coverage_pct: float) -> list[tuple[int, str]]:
     """Each one's index and reasons, the oddest first. What most GPUs share is no outlier."""
     utils = [gpu["util_mean_pct"] for gpu in gpus if gpu["util_mean_pct"] is not None]
     median_pct = median(utils or [0])
-    reasons = [_reasons(gpu, median_pct) for gpu in gpus]
+    reasons = [_reasons(gpu, median_pct, min_coverage_pct) for gpu in gpus]
     for kind in {kind for of_gpu in reasons for kind in of_gpu}:
         if sum(kind in of_gpu for of_gpu in reasons) > len(gpus) / 2 and kind != "far":
             for of_gpu in reasons:
@@ -31,7 +30,7 @@ def error_count(gpu: Gpu) -> int | None:
     return (gpu["ecc_uncorrected"] or 0) + sum((gpu["xid_errors"] or {}).values())
 
 
-def _reasons(gpu: Gpu, median_pct: float) -> dict[str, tuple[float, str]]:
+def _reasons(gpu: Gpu, median_pct: float, min_coverage_pct: float) -> dict[str, tuple[float, str]]:
     """By kind: a weight, in points of utilization, and the words."""
     reasons: dict[str, tuple[float, str]] = {}
     if errors := error_count(gpu):
@@ -40,7 +39,7 @@ def _reasons(gpu: Gpu, median_pct: float) -> dict[str, tuple[float, str]]:
         reasons["stalled"] = 150, f"stalled for {units.duration(gpu['stalled_s'])}"
     if (gpu["throttled_thermal_s"] or 0) > HOT_SHARE * gpu["measured_s"]:
         reasons["hot"] = 40, f"slowed by heat for {units.duration(gpu['throttled_thermal_s'])}"
-    if gpu["coverage_pct"] < THIN_BELOW_PCT:
+    if gpu["coverage_pct"] < min_coverage_pct:
         reasons["thin"] = 10, f"only {units.percent(gpu['coverage_pct'])} measured"
     elif gpu["util_mean_pct"] is not None:
         lead = gpu["util_mean_pct"] - median_pct

@@ -1,11 +1,13 @@
 """Reports on a job or an array: what each template is given."""
 
-import io
+import itertools
 import json
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, cast
 
+from gpu_metrics.advice.rule_reader import site_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.array import ArraySummary
 from gpu_metrics.model.comparable import mean_sm_active_pct
@@ -18,6 +20,7 @@ from gpu_metrics.report.charts import charts
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.outliers import error_count, outliers
 from gpu_metrics.report.remarks import remarks
+from gpu_metrics.report.shown_gpu import ShownGpu
 from gpu_metrics.report.templating import fill
 
 FORMATS = ("text", "json", "markdown", "html", "csv")
@@ -41,30 +44,40 @@ def render(
         return _csv([summary], settings)
     ascii = ascii and form == "text"
     job = summary["job"]
-    is_wide = len(summary["gpus"]) > WIDE_ABOVE
-    odd = outliers(summary["gpus"]) if is_wide else []
-    context = printable_throughout({**summary, "remarks": remarks(summary)}, ascii=ascii)
-    gpus = context["gpus"]
-    for gpu in gpus:
-        gpu["errors"] = error_count(gpu)
+    gpus = summary["gpus"]
+    is_wide = len(gpus) > WIDE_ABOVE
+    odd = outliers(gpus, site_rules(settings).min_coverage_pct) if is_wide else []
+    without_gpus = {**summary, "gpus": [], "remarks": remarks(summary)}
+    context = printable_throughout(without_gpus, ascii=ascii)
     start = origin(parts, job)
     for step in context["steps"]:
         step["from_s"] = min(max(from_rfc3339(step["start"]) - start, 0), job["held_s"])
+    extras: dict[str, Callable[[int], Any]] = {"errors": lambda index: error_count(gpus[index])}
     if form == "html":
         context["charts"] = charts(summary, parts, [index for index, _ in odd]) if gpus else None
     else:
-        strips = grid.strips(parts, job, "util_pct", _STRIP_CELLS[form])
-        for gpu, strip in zip(gpus, strips, strict=True):
-            gpu["strip"] = strip
-        context["mean_strip"] = grid.envelope(strips)["mean"]
+        cells = grid.Grid(parts, job, _STRIP_CELLS[form])
+        extras["strip"] = partial(cells.strip, "util_pct")
+        context["mean_strip"] = cells.envelope("util_pct")["mean"] if gpus else []
+    shown = [ShownGpu(gpu, index, extras, ascii=ascii) for index, gpu in enumerate(gpus)]
     context |= {
+        "gpus": shown,
         "is_wide": is_wide,
         "sm_active_pct": mean_sm_active_pct(gpus),
-        "outliers": [{**gpus[index], "why": why} for index, why in odd],
+        "outliers": [ChainMap({"why": why}, cast(Any, shown[index])) for index, why in odd],
         "util_spread": spread_of(gpu["util_mean_pct"] for gpu in gpus),
-        "faulty_count": sum(bool(gpu["errors"]) for gpu in gpus),
+        "faulty_count": sum(bool(error_count(gpu)) for gpu in gpus),
     }
     return _fill("report", form, context, settings, ascii)
+
+
+def render_in_pieces(
+    form: str, summary: JobSummary, parts: list[NodePart], settings: Settings
+) -> Iterable[bytes]:
+    """For writing to a file. A wide job's JSON, of 100 MiB, is made only as it is taken."""
+    if form == "json":
+        return map(str.encode, _json_pieces(summary))
+    return [render(form, summary, parts, settings).encode()]
 
 
 def render_array(
@@ -99,10 +112,15 @@ def render_closing_lines(
 
 
 def as_json(record: Mapping[str, Any] | list[Any]) -> str:
-    # dumps would hold millions of small pieces at once for a wide job.
-    text = io.StringIO()
-    json.dump(record, text, indent=2)
-    return text.getvalue() + "\n"
+    return "".join(_json_pieces(record))
+
+
+def _json_pieces(record: object) -> Iterator[str]:
+    """json.dumps would hold millions of tokens at once for a wide job."""
+    tokens = json.JSONEncoder(indent=2).iterencode(record)
+    while piece := "".join(itertools.islice(tokens, 10_000)):
+        yield piece
+    yield "\n"
 
 
 def _csv(runs: list[JobSummary], settings: Settings) -> str:

@@ -87,6 +87,8 @@ def _environment(site_folder: Path | None) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    # So that `tojson` takes a ShownGpu.
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "default": dict}
     environment.filters.update({show.__name__: show for show in _FILTERS})
     phrases: dict[str, Callable[..., str]] = {}
     environment.globals["say"] = phrases

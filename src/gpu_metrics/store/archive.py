@@ -15,9 +15,9 @@ from gpu_metrics.base.files import (
     make_subfolder,
     names_in,
     remove_drafts,
-    to_json,
     write_atomically,
 )
+from gpu_metrics.base.json_stream import object_pieces
 from gpu_metrics.base.nfs import despite_stale_handle, revalidate
 from gpu_metrics.base.progress import tracked
 from gpu_metrics.model import formats
@@ -204,7 +204,12 @@ def _mend(user: UserFolder, folder: Path) -> None:
             _set_aside(user, damage)
         else:
             _set_aside(user, damage)
-            write_atomically(folder / _SUMMARY, to_json(summary))
+            _write_summary(folder, summary)
+
+
+def _write_summary(folder: Path, summary: JobSummary) -> None:
+    with atomic_file(folder / _SUMMARY) as file:
+        file.writelines(object_pieces(summary, "gpus"))
 
 
 def _set_aside(user: UserFolder, damage: Damaged) -> None:
@@ -265,7 +270,7 @@ def archive(
             write_bundle(file, parts, facts)
         write_atomically(folder / "report.txt", report_text.encode())
         # Last, because readers take it as the sign that the run is there.
-        write_atomically(folder / _SUMMARY, to_json(summary))
+        _write_summary(folder, summary)
         # Those who look for news open only the jobs whose folder is fresh.
         os.utime(folder.parent)
         if job["display_id"] != job["id"]:

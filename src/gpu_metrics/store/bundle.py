@@ -6,37 +6,55 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpu_metrics.base.files import Damaged, to_json
+from gpu_metrics.base.json_stream import object_of, object_pieces, read_object
 from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed, conformed_part
-from gpu_metrics.model.part import NodePart, Timeline
+from gpu_metrics.model.part import GpuPart, NodePart, Timeline
+from gpu_metrics.model.series import PackedSeries
 from gpu_metrics.model.summary import JobFacts
 
-# Higher ones take several times as long, to save a tenth.
-_COMPRESSION_LEVEL = 4
+# Level 4 is slower, and saves only a tenth.
+_COMPRESSION_LEVEL = 1
 
 
 def write_bundle(file: BinaryIO, parts: list[NodePart], facts: JobFacts) -> None:
     """A part at a time: for a wide job the whole text would be hundreds of megabytes."""
+    bundle = {"schema": formats.PARTS_BUNDLE.version, "facts": facts._asdict(), "parts": parts}
     with gzip.GzipFile("", "wb", _COMPRESSION_LEVEL, file) as text:
-        version = formats.PARTS_BUNDLE.version
-        text.write(b'{"schema":%d,"facts":%s,"parts":[' % (version, to_json(facts._asdict())))
-        for number, part in enumerate(parts):
-            if number:
-                text.write(b",")
-            text.write(to_json(part))
-        text.write(b"]}")
+        text.writelines(object_pieces(bundle, "parts", _part_json))
 
 
 def read_bundle(file: Path) -> tuple[list[NodePart], JobFacts]:
-    def as_read(record: dict[str, Any]) -> Any:
-        # At once, while only this GPU's numbers take their full room.
-        return conformed(record, Timeline, file) if "step_s" in record else record
+    def as_part(record: object, bundle_so_far: dict[str, Any]) -> NodePart:
+        formats.PARTS_BUNDLE.accept(bundle_so_far, file)
+        return conformed_part(record, file)
 
     try:
-        text = gzip.decompress(file.read_bytes())
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        with gzip.open(file, "rt", encoding="utf-8") as text:
+            bundle = formats.PARTS_BUNDLE.accept(read_object(text, "parts", as_part), file)
+    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError) as error:
         raise Damaged(file, f"is damaged: {error}") from error
-    bundle = formats.PARTS_BUNDLE.parse(text, file, object_hook=as_read)
-    parts = [conformed_part(part, file) for part in bundle.get("parts") or [None]]
+    if not bundle.get("parts"):
+        raise Damaged(file, "is damaged: it holds no parts")
     facts: Any = conformed(bundle.get("facts"), JobFacts, file)
-    return parts, JobFacts(*map(facts.get, JobFacts._fields))
+    return bundle["parts"], JobFacts(*map(facts.get, JobFacts._fields))
+
+
+def _part_json(part: NodePart) -> bytes:
+    return b"".join(object_pieces(part, "gpus", _gpu_json))
+
+
+def _gpu_json(gpu: GpuPart) -> bytes:
+    return object_of(
+        (name, _timeline_json(gpu["timeline"]) if name == "timeline" else to_json(value))
+        for name, value in gpu.items()
+    )
+
+
+def _timeline_json(timeline: Timeline | None) -> bytes:
+    if timeline is None:
+        return to_json(None)
+    return object_of(
+        (name, value.to_json() if isinstance(value, PackedSeries) else to_json(value))
+        for name, value in timeline.items()
+    )
