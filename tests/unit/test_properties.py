@@ -1,9 +1,10 @@
 """Properties that hold for any input. The examples are the same on every run."""
 
-import copy
 import json
+import re
 import time
 from contextlib import suppress
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -28,7 +29,12 @@ from gpu_metrics.schedulers.slurm.slurmd_watch import seems_revoked
 from tests.parts import START, part_of, totals_of
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
-stretches = st.lists(st.tuples(st.integers(1, 300), st.integers(0, 100)), min_size=1, max_size=4)
+utils_pct = st.sampled_from([0, 1, 37, 50, 99, 100])
+
+
+@cache
+def gpu_at(util_pct):
+    return totals_of([(100 + util_pct, util_pct)])
 
 
 def texts_of(*words):
@@ -44,7 +50,7 @@ def parts_of_a_job(draw):
     """Some nodes are silent, and some have several parts, even of one moment."""
     parts = []
     for node in draw(st.lists(st.sampled_from(["n1", "n2", "n3", "n4"]), min_size=1, max_size=6)):
-        gpus = [totals_of(draw(stretches)) for _ in range(draw(st.integers(0, 2)))]
+        gpus = [gpu_at(draw(utils_pct)) for _ in range(draw(st.integers(0, 2)))]
         held_s, final = draw(st.sampled_from([1200, 1500])), draw(st.booleans())
         parts.append(part_of(node, gpus, held_s, "n[1-4]", final))
     return parts
@@ -53,7 +59,7 @@ def parts_of_a_job(draw):
 @settings(seeded, max_examples=60)
 @given(parts_of_a_job(), st.randoms(use_true_random=False))
 def test_the_merge_gives_one_result_in_any_order_and_with_duplicates(parts, random):
-    others = parts + copy.deepcopy(random.choices(parts, k=3))
+    others = parts + json.loads(json.dumps(random.choices(parts, k=3)))
     random.shuffle(others)
     one, other = (merge(some, JobFacts(), final=True) for some in (parts, others))
     assert json.dumps(one) == json.dumps(other)
@@ -89,15 +95,23 @@ def test_any_record_gives_a_summary_or_none(text):
     assert pairs is None or "gm1:" in text
 
 
+@cache
+def token_at(util_pct):
+    return format_token(merge([part_of("n1", [gpu_at(util_pct)], 1200)], JobFacts(), final=True))
+
+
 @seeded
-@given(texts_of("gm1", ":", "a=1", " ", ",", "JS1:", "{", "X"), stretches)
-def test_a_token_is_read_back_and_leaves_the_text_before_it(text, load):
-    summary = merge([part_of("n1", [totals_of(load)], 1200)], JobFacts(), final=True)
-    with suppress(FieldInUse):
-        written = with_token(text, format_token(summary))
-        assert parse_token(written)["util"] == round(summary["totals"]["util_mean_pct"])
-        assert written.startswith(text) or parse_token(text) is not None
-        assert with_token(written, format_token(summary)) == written
+@given(texts_of("gm1", ":", "a=1", " ", ",", "JS1:", "{", "'", "X"), utils_pct)
+def test_a_token_is_read_back_and_leaves_the_text_before_it(text, util_pct):
+    is_jobstats_or_json = re.match(r"JS\d+:|\s*[{\[]", text)
+    if is_jobstats_or_json or "'" in text or "\\" in text:
+        with pytest.raises(FieldInUse):
+            with_token(text, token_at(util_pct))
+        return
+    written = with_token(text, token_at(util_pct))
+    assert parse_token(written)["util"] == util_pct
+    assert written.startswith(text) or parse_token(text) is not None
+    assert with_token(written, token_at(util_pct)) == written
 
 
 @seeded

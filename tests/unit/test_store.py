@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import subprocess
 import time
-from contextlib import suppress
 
 import pytest
 
@@ -14,7 +13,6 @@ from gpu_metrics.config.settings import personal_store
 from gpu_metrics.store.claim import ClaimHeld, claimed
 from gpu_metrics.store.layout import UserFolder, clusters_in
 from gpu_metrics.store.open_runs import PART, OpenRun
-from tests.cluster import wait_until
 from tests.parts import part_of
 
 
@@ -27,14 +25,14 @@ def open_run(tmp_path):
     return open_run
 
 
-def hold_briefly(open_run, start, winners):
-    start.wait()
+def hold_until_all_have_tried(open_run, barrier, winners):
+    barrier.wait(60)
     try:
         with claimed(open_run):
             winners.put(os.getpid())
-            time.sleep(1.5)
+            barrier.wait(60)
     except ClaimHeld:
-        pass
+        barrier.wait(60)
 
 
 @pytest.mark.parametrize(("claim_age_s", "winner_count"), [(None, 1), (300, 0), (1000, 1)])
@@ -45,9 +43,10 @@ def test_one_of_many_gets_the_claim_and_only_a_stale_one_is_passed(
         (open_run.path / "claim-0").mkdir()
         os.utime(open_run.path / "claim-0", (time.time() - claim_age_s,) * 2)
     context = multiprocessing.get_context("fork")
-    start, winners = context.Barrier(8), context.Queue()
+    barrier, winners = context.Barrier(8), context.Queue()
     rivals = [
-        context.Process(target=hold_briefly, args=(open_run, start, winners)) for _ in range(8)
+        context.Process(target=hold_until_all_have_tried, args=(open_run, barrier, winners))
+        for _ in range(8)
     ]
     for rival in rivals:
         rival.start()
@@ -56,7 +55,7 @@ def test_one_of_many_gets_the_claim_and_only_a_stale_one_is_passed(
     assert winners.qsize() == winner_count
 
 
-def test_a_finished_inbox_goes_with_its_stale_claims(open_run):
+def test_a_finished_open_run_goes_with_its_stale_claims(open_run):
     (open_run.path / "claim-0").mkdir()
     os.utime(open_run.path / "claim-0", (0, 0))
     with claimed(open_run):
@@ -101,22 +100,19 @@ def test_a_store_that_is_not_mounted_is_not_created(open_run, tmp_path):
 
 def test_a_dead_holder_is_passed_at_once_on_its_own_host_but_not_its_children(open_run):
     def die_holding():
-        os.setsid()
+        os.setpgid(0, survivor.pid)
         with claimed(open_run):
-            subprocess.Popen(["sleep", "1"])
             os._exit(0)
 
-    holder = multiprocessing.get_context("fork").Process(target=die_holding)
-    holder.start()
-    holder.join()
-    with pytest.raises(ClaimHeld), claimed(open_run):
+    # It stands for a command that the holder began, and ends when its input is closed.
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, preexec_fn=os.setpgrp) as survivor:
+        holder = multiprocessing.get_context("fork").Process(target=die_holding)
+        holder.start()
+        holder.join()
+        with pytest.raises(ClaimHeld), claimed(open_run):
+            pass
+    with claimed(open_run):
         pass
-
-    def is_free():
-        with suppress(ClaimHeld), claimed(open_run):
-            return True
-
-    wait_until(is_free, "the child to end", 10)
     assert open_run.names() == {"n1.part"}
 
 

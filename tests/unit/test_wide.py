@@ -45,7 +45,7 @@ def test_a_series_is_read_and_stored_as_it_was_written(tmp_path, means):
     with (tmp_path / "bundle").open("wb") as file:
         write_bundle(file, [part, part], JobFacts())
     assert json.loads(gzip.decompress((tmp_path / "bundle").read_bytes()))["parts"] == [written] * 2
-    assert read_bundle(tmp_path / "bundle") == ([written] * 2, JobFacts(steps=[]))
+    assert read_bundle(tmp_path / "bundle") == ([written] * 2, JobFacts())
 
 
 @pytest.mark.parametrize("mean", ["50", [50], float("nan"), float("inf"), 10**400], ids=type)

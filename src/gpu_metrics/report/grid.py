@@ -45,7 +45,7 @@ class Grid:
         return _rounded(self._means(series, index))
 
     def envelope(self, series: Series) -> Envelope:
-        columns = [_Column() for _ in range(self._cells)]
+        columns = [_CellOverGpus() for _ in range(self._cells)]
         for first in range(0, len(self._timelines), _GPUS_AT_A_TIME):
             indexes = range(len(self._timelines))[first : first + _GPUS_AT_A_TIME]
             strips = [self._means(series, index) for index in indexes]
@@ -75,7 +75,7 @@ class Grid:
         ]
 
 
-class _Column:
+class _CellOverGpus:
     """One cell of all the GPUs."""
 
     def __init__(self) -> None:
