@@ -8,7 +8,7 @@ import time
 OUR_PROCESSES = "python.* -m gpu_metrics[.]|/gpu-metrics/detache[d] |^gpu-metrics-[w]riter"
 # Only a test that fails waits so long.
 PATIENCE_S = 120
-_UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
+_UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED")
 
 
 def wait_until(condition, what, timeout_s=PATIENCE_S):
@@ -66,6 +66,8 @@ class SlurmUser:
             fields = "JobID,JobIDRaw,State,Partition,AllocTRES"
             done = self.attempt(f"sacct -nPX -j {job} -o {fields}")
             rows = [line.split("|") for line in done.stdout.splitlines()]
+            # Each resize leaves a row behind, for good.
+            rows = [row for row in rows if row[2] != "RESIZING"]
             known = {name for row in rows for name in (*row[:2], re.split("[_+]", row[0])[0])}
             # A row that was made from a job's steps alone has no partition.
             are_final = all(
