@@ -13,7 +13,7 @@ from gpu_metrics.base.log import logger
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.schedulers.slurm.client import commands
 
-__all__ = ["Context", "Failure", "Payload", "ResumePoint", "Sink", "collector", "label"]
+__all__ = ["Context", "Failure", "Payload", "ResumePoint", "Sink", "collector", "label", "log"]
 
 log = logger.getChild("collect")
 

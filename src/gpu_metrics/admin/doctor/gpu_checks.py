@@ -15,7 +15,7 @@ from gpu_metrics.devices.survey import Ring, Survey
 from gpu_metrics.devices.vendor import FoundGpu, Vendor
 from gpu_metrics.model.part import GpuFigures
 from gpu_metrics.sampler.loop import open_gpus
-from gpu_metrics.sampler.node import NodeRecorder as Account
+from gpu_metrics.sampler.node import NodeRecorder
 from gpu_metrics.schedulers.standalone import DRIVER_TIMEOUT_S, local_allocation
 
 # Some products give one sample a second.
@@ -121,11 +121,11 @@ class Gpus:
 def _trial(uuids: list[str]) -> list[GpuFigures]:
     allocation = local_allocation(uuids, TRIAL_S, None)
     with ExitStack() as stack:
-        account = Account(allocation, open_gpus(allocation, stack))
-        account.read()
+        recorder = NodeRecorder(allocation, open_gpus(allocation, stack))
+        recorder.read()
         time.sleep(TRIAL_S)
-        account.read(is_last=True)
-        return [gpu["figures"] for gpu in account.part(final=True)["gpus"]]
+        recorder.read(is_last=True)
+        return [gpu["figures"] for gpu in recorder.part(final=True)["gpus"]]
 
 
 def _judge(figures: GpuFigures, remedy: str) -> Iterator[Finding]:
