@@ -35,6 +35,13 @@ def lines(done):
     return [line for _, line in edits(done)]
 
 
+def test_the_timer_gets_the_path_to_a_slurm_in_an_unusual_place(gpu_metrics, site, tmp_path):
+    gpu_metrics("install", "slurm", *site(""))
+    unit = (tmp_path / "image/etc/systemd/system/gpu-metrics-sweep.service").read_text()
+    assert f'Environment="PATH={tmp_path}/slurm/sbin:{tmp_path}/slurm/bin:' in unit
+    assert "SuccessExitStatus" not in unit
+
+
 def test_without_a_compiler_it_says_so_and_sets_up_the_rest(gpu_metrics, site, tmp_path):
     done = gpu_metrics("install", "slurm", "--store", "/a b/#x", *site(""), CC="no-such-cc")
     assert "there is no C compiler" in " ".join(done.stdout.split())

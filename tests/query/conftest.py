@@ -6,6 +6,7 @@ from gpu_metrics.base.files import to_json
 from gpu_metrics.cli.common import choose_cluster
 from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.finish.outcome import summarize
+from gpu_metrics.schedulers.slurm import bookings, inquiry
 from gpu_metrics.store.archive import archive
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.open_runs import CHECKPOINT, OpenRun
@@ -47,5 +48,23 @@ def stores(tmp_path, environ, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name, value in environ.items():
         monkeypatch.setenv(name, value)
+    yield Stores(tmp_path / "store")
     choose_cluster()
-    return Stores(tmp_path / "store")
+
+
+@pytest.fixture
+def accounting(monkeypatch):
+    """The rows that sacct has. The controller has forgotten them all."""
+    rows = []
+
+    def rows_of(job_id):
+        return [
+            row for row in rows if job_id in (row.raw_id, row.facts.display_id, row.facts.array_id)
+        ]
+
+    monkeypatch.setattr(bookings, "ask_accounting", lambda *_, **__: rows)
+    monkeypatch.setattr(bookings, "ask_controller", lambda *_: [])
+    monkeypatch.setattr(bookings, "accounting_rows", rows_of)
+    monkeypatch.setattr(inquiry, "accounting_rows", rows_of)
+    monkeypatch.setattr(inquiry, "controller_rows", lambda _: [])
+    return rows

@@ -6,51 +6,16 @@ import os
 import pytest
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.token import format_token
 from gpu_metrics.query.jobs import list_runs
 from gpu_metrics.query.show import find_job_or_array, find_one
-from gpu_metrics.schedulers.slurm import bookings, inquiry
-from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
+from gpu_metrics.schedulers.slurm import bookings
 from gpu_metrics.store.open_runs import OpenRun
+from tests.query.rows import at, row
 from tests.scenes import HOUR, JULY_1, gpu, outcome_of
 
 INSTANCE = "flux-n0-0123abcd"
 FLUX_JOB = str(1 << 33)
-
-
-@pytest.fixture
-def accounting(monkeypatch):
-    """The rows that sacct has. The controller has forgotten them all."""
-    rows = []
-
-    def rows_of(job_id):
-        return [row for row in rows if job_id in (row.raw_id, row.facts.array_id)]
-
-    monkeypatch.setattr(bookings, "ask_accounting", lambda *_, **__: rows)
-    monkeypatch.setattr(bookings, "ask_controller", lambda *_: [])
-    monkeypatch.setattr(bookings, "accounting_rows", rows_of)
-    monkeypatch.setattr(inquiry, "accounting_rows", rows_of)
-    return rows
-
-
-def at(hour):
-    return JULY_1 + hour * HOUR
-
-
-def row(raw_id, from_hour, to_hour, *, gpus=1, uid=None, token="", **facts):
-    known = {"submit": at(from_hour), "start": at(from_hour), "end": at(to_hour)}
-    facts = JobFacts(**{"state": "COMPLETED", "cpus": 1} | known | facts)
-    return JobRow(
-        raw_id,
-        os.getuid() if uid is None else uid,
-        facts,
-        cluster="c",
-        partition="p",
-        gpus=gpus,
-        elapsed_s=facts.end - facts.start,
-        comments={"AdminComment": token},
-    )
 
 
 def listed(stores, *fields):
@@ -101,6 +66,20 @@ def test_a_run_that_only_its_token_tells_of_has_the_tokens_figures(stores, accou
     accounting.append(row("5", 0, 1, token=format_token(outcome_of([gpu((HOUR, 37))]).summary)))
     assert listed(stores, "raw_id", "source", "util_mean_pct")[1:] == [("5", "record", 37)]
     assert find_one(stores.settings, "5").summary["totals"]["util_mean_pct"] == 37
+
+
+def test_a_token_from_an_earlier_run_does_not_hide_a_running_jobs_figures(stores, accounting):
+    accounting.append(row("5", 0, token=format_token(outcome_of([gpu((HOUR, 37))]).summary)))
+    stores.unfinished("slurm", "c", "5", util_pct=90)
+    assert listed(stores, "source", "util_mean_pct") == [("parts", 90)]
+
+
+def test_running_jobs_are_those_that_the_controller_names(stores, monkeypatch):
+    monkeypatch.setattr(bookings, "ask_controller", lambda *_: [row("5", 0), row("6", 0)])
+    stores.unfinished("slurm", "c", "5", util_pct=90)
+    stores.unfinished("slurm", "c", "4", util_pct=10)
+    rows, _ = list_runs(stores.settings, [os.getuid()], 0, math.inf, running=True)
+    assert {row["id"]: row["util_mean_pct"] for row in rows} == {"5": 90, "6": None}
 
 
 def test_a_job_without_gpus_is_left_out(stores, accounting):
