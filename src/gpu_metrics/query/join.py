@@ -42,13 +42,14 @@ def joined(
 
 def without_copies(personal: Iterable[JobSummary], of_site: list[JobSummary]) -> list[JobSummary]:
     """Of a run that is in both stores, the site's copy: its times are the scheduler's own."""
-    keys: dict[JobAddress, list[RunKey]] = defaultdict(list)
+    by_job: dict[JobAddress, list[JobSummary]] = defaultdict(list)
     for summary in of_site:
-        keys[summary["job"]["cluster"], summary["job"]["id"]].append(RunKey.of_summary(summary))
+        by_job[summary["job"]["cluster"], summary["job"]["id"]].append(summary)
 
     def is_copied(summary: JobSummary) -> bool:
         key = RunKey.of_summary(summary)
-        return any(same_run(key, other) for other in keys[summary["job"]["cluster"], key.id])
+        others = by_job[summary["job"]["cluster"], key.id]
+        return any(same_run(key, RunKey.of_summary(other)) for other in others)
 
     return [*(summary for summary in personal if not is_copied(summary)), *of_site]
 
