@@ -130,8 +130,26 @@ def test_a_damaged_file_is_named_and_the_other_jobs_still_list(
     done = gpu_metrics("jobs", *YEAR, "--format", "json")
     assert [row["id"] for row in json.loads(done.stdout)] == ["9", "11", "12_1"]
     assert (done.returncode, done.stderr.count(str(file))) == (0, 1)
+
+
+@pytest.mark.usefixtures("listed")
+def test_show_names_a_damaged_summary_and_makes_it_again_from_the_parts(gpu_metrics, tmp_path):
+    (file,) = tmp_path.glob("store/*/*/10/*/summary.json")
+    file.write_text("")
+    shown = gpu_metrics("show", 10, "--format", "json")
+    (line,) = shown.stderr.splitlines()
+    assert str(file) in line
+    assert json.loads(shown.stdout)["totals"]["gpu_hours"] == 2 * 2
+
+
+@pytest.mark.usefixtures("listed")
+def test_show_refuses_a_summary_of_a_newer_format(gpu_metrics, tmp_path):
+    (file,) = tmp_path.glob("store/*/*/10/*/summary.json")
+    file.write_text(file.read_text().replace('"schema":1', '"schema":2'))
     shown = gpu_metrics("show", 10)
-    assert (shown.returncode, shown.stderr.count("\n"), str(file) in shown.stderr) == (1, 1, True)
+    assert shown.returncode == 1
+    (line,) = shown.stderr.splitlines()
+    assert f"{file} has format 2" in line
 
 
 @pytest.mark.parametrize(
