@@ -9,9 +9,8 @@ from pathlib import Path
 
 from gpu_metrics.base import clock
 from gpu_metrics.config.settings import user_name
-from gpu_metrics.devices.discovery import gpus_by_vendor, visible_uuids
+from gpu_metrics.devices.discovery import visible_uuids
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.vendor import FoundGpu
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
@@ -30,10 +29,6 @@ def find_visible_gpus() -> list[str]:
     if not uuids:
         raise DriverError("no GPU is visible here")
     return uuids
-
-
-def list_cards_in_time() -> list[FoundGpu | None]:
-    return [gpu for gpus in gpus_by_vendor(DRIVER_TIMEOUT_S).values() for gpu in gpus]
 
 
 def local_allocation(

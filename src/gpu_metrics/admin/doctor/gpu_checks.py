@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.devices.discovery import gpus_of
@@ -35,13 +35,11 @@ _FIGURES = {
 class Gpus:
     """This host's GPUs. One without any, such as a login node, passes."""
 
-    amd_uuids = ()
-
     def __init__(self) -> None:
         self.cards: dict[Vendor, list[FoundGpu]] = {}  # of the vendors that have some here
         self.surveyed: Survey | None = None
 
-    def check_driver(self) -> Iterator[Finding]:
+    def check_driver(self) -> Iterator[CheckResult]:
         absent, has_remarks = [], False
         for vendor in vendors():
             try:
@@ -56,12 +54,12 @@ class Gpus:
                 self.cards[vendor] = cards
             for remark in vendor.remarks_on(listed):
                 has_remarks = True
-                yield Finding(*remark)
+                yield CheckResult(*remark)
         if not has_remarks:
             for reason in absent:
                 yield noted("driver", reason, "That is no fault on a host without GPUs.")
 
-    def check_figures(self) -> Iterator[Finding]:
+    def check_figures(self) -> Iterator[CheckResult]:
         """Reads each GPU as a sampler would."""
         remedies = {
             uuid: vendor.driver_remedy
@@ -76,16 +74,16 @@ class Gpus:
         except Failure as error:
             yield failed("figures", str(error), " ".join(dict.fromkeys(remedies.values())))
             return
-        alike: dict[Finding, list[str]] = defaultdict(list)
+        alike: dict[CheckResult, list[str]] = defaultdict(list)
         for figures in trial:
             uuid = str(figures["uuid"])
-            for finding in _judge(figures, remedies[uuid]):
-                alike[finding].append(uuid)
-        for finding, named in alike.items():
+            for result in _judge(figures, remedies[uuid]):
+                alike[result].append(uuid)
+        for result, named in alike.items():
             whom = "every GPU" if len(named) == len(trial) > 1 else ", ".join(named)
-            yield finding._replace(text=f"{whom}: {finding.text}")
+            yield result._replace(text=f"{whom}: {result.text}")
 
-    def check_hardware(self, interval_s: float) -> Iterator[Finding]:
+    def check_hardware(self, interval_s: float) -> Iterator[CheckResult]:
         able = [vendor for vendor in vendors() if vendor.can_survey]
         present = [vendor for vendor in able if vendor in self.cards]
         if not present:
@@ -94,7 +92,7 @@ class Gpus:
         for vendor in present:
             yield from self._check_survey(vendor, interval_s)
 
-    def _check_survey(self, vendor: Vendor, interval_s: float) -> Iterator[Finding]:
+    def _check_survey(self, vendor: Vendor, interval_s: float) -> Iterator[CheckResult]:
         try:
             found = in_time(vendor.survey, 4 * DRIVER_TIMEOUT_S, "the driver")
         except Failure as error:
@@ -128,7 +126,7 @@ def _trial(uuids: list[str]) -> list[GpuFigures]:
         return [gpu["figures"] for gpu in recorder.part(final=True)["gpus"]]
 
 
-def _judge(figures: GpuFigures, remedy: str) -> Iterator[Finding]:
+def _judge(figures: GpuFigures, remedy: str) -> Iterator[CheckResult]:
     readable = [name for field, name in _FIGURES.items() if field not in figures["unavailable"]]
     if not readable:
         reason = figures["unavailable"]["util_mean_pct"]
@@ -145,7 +143,7 @@ def _judge(figures: GpuFigures, remedy: str) -> Iterator[Finding]:
         yield noted("figures", f"no {', '.join(names)}: {reason}", None)
 
 
-def _judge_ring(ring: Ring, interval_s: float) -> Finding:
+def _judge_ring(ring: Ring, interval_s: float) -> CheckResult:
     label = f"{ring['uuid']}: {ring['kind']}"
     if ring["period_s"] is None or ring["depth_s"] is None:
         remedy = "Try again while the GPU is busy. Without samples, utilization is polled."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.waiting import in_time
@@ -16,17 +16,17 @@ TIMEOUT_S = 10
 _REMEDY = "Give each GPU its File= in gres.conf, or use AutoDetect, to fit the node's Gres=."
 
 
-def check_map(conf: SlurmConf, node: str) -> Iterator[Finding]:
+def check_map(conf: SlurmConf, node: str) -> Iterator[CheckResult]:
     try:
         make_folder(HOOK_ROOT, 0o700)
         make_folder(NODE_FOLDER, 0o700)
         listed = device_list(conf, node, keep=False)
-        yield from in_time(lambda: list(_findings(conf, node, listed)), TIMEOUT_S, "the driver")
+        yield from in_time(lambda: list(_results(conf, node, listed)), TIMEOUT_S, "the driver")
     except (Failure, OSError) as error:
         yield failed("map", describe(error), _REMEDY)
 
 
-def _findings(conf: SlurmConf, node: str, listed: DeviceList) -> Iterator[Finding]:
+def _results(conf: SlurmConf, node: str, listed: DeviceList) -> Iterator[CheckResult]:
     for position, gpu in enumerate(listed.gpus):
         text = f"Slurm's GPU {position} on {node} is {','.join(gpu['files'])}"
         for bound in gpus_behind(gpu["files"]):
