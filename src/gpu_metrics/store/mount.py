@@ -36,10 +36,10 @@ def check_not_lost(store: StoreSpec) -> None:
     with as_store_owner(store):
         if _is_marked(root):
             _remember(store)
-        elif _is_remembered(store) and not _holds_a_run(root):
-            raise StoreGone(f"the store {root} is not there: {MARKER} has gone; is it mounted?")
         elif not names_in(root) and (point := _unmounted_point_above(root)):
             raise StoreGone(f"the store {root} is not there: {point} is not mounted")
+        elif _is_remembered(store) and not _holds_a_run(root):
+            raise StoreGone(f"the store {root} is not there: {MARKER} has gone; is it mounted?")
 
 
 def check_there(store: StoreSpec) -> None:
