@@ -42,15 +42,21 @@ _TEXTS = _Memo(lambda code: json.dumps(_means_of([code])[0]))
 class PackedSeries(Sequence[float | None]):
     """Reads like the list that it was made from, in 2 or 4 bytes a step."""
 
-    __slots__ = ("_codes",)
+    __slots__ = ("_packed", "_typecode")
 
     def __init__(self, means: list[Any]) -> None:
         """Raises TypeError, ValueError or OverflowError unless each is None or whole tenths."""
         codes = list(map(_CODES.__getitem__, means))
         try:
-            self._codes = array("H", codes)
+            packed = array("H", codes)
         except OverflowError:
-            self._codes = array("I", codes)
+            packed = array("I", codes)
+        # Bytes take less room than the array itself.
+        self._packed, self._typecode = packed.tobytes(), packed.typecode
+
+    @property
+    def _codes(self) -> Sequence[int]:
+        return array(self._typecode, self._packed)
 
     def __len__(self) -> int:
         return len(self._codes)
