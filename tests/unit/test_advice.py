@@ -1,11 +1,13 @@
 """Each shipped rule, with a job that should trip it and a near miss that should not."""
 
+import copy
 import re
 import statistics
 
 import pytest
 
 from gpu_metrics.advice import figures
+from gpu_metrics.advice.job import add_advice
 from gpu_metrics.advice.rule_reader import read_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize_array
@@ -167,6 +169,14 @@ def test_no_rule_fires_on_the_whole_cards_figures(sharing):
 
 def test_the_load_during_a_suspension_may_be_another_jobs():
     assert not advice_on([UNUSED], suspended_s=600)
+
+
+def test_advice_changes_no_measurement():
+    summary = outcome_of([gpu(WORK, (400, 100, 150, 0))], name="JupyterLab").summary
+    summary["job"]["interactive"] = summary["gpus"][0]["stalled_s"] = None
+    before = copy.deepcopy(summary)
+    add_advice(summary, read_rules(None), 0)
+    assert {key for key in summary if summary[key] != before[key]} <= {"advice", "advice_basis"}
 
 
 def test_the_gravest_comes_first():

@@ -8,6 +8,7 @@ from gpu_metrics.advice.job import add_advice
 from gpu_metrics.advice.rule_reader import site_rules
 from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.finish.classify import classify
 from gpu_metrics.finish.overrun import within_job
 from gpu_metrics.model.array import ArraySummary, merge_array
 from gpu_metrics.model.merge import merge, newest_per_node
@@ -49,7 +50,8 @@ def summarize(
     parts = [within_job(part, facts.end) for part in newest_per_node(parts)]
     summary = merge(parts, facts, final=final)
     summary["footprint"] = footprint_of(summary["totals"], settings)
-    add_advice(summary, parts, site_rules(settings), settings.advice_after_s)
+    classify(summary, parts, site_rules(settings))
+    add_advice(summary, site_rules(settings), settings.advice_after_s)
     return Outcome(summary, parts)
 
 
