@@ -204,6 +204,31 @@ rules:
     evidence: That is {idle_between_pct} of the job, in pauses of a minute or more.
     remedy: Save checkpoints in the background, and move long CPU phases to jobs of their own.
 
+  # Where accounting does not say whether the job was a session. Each case is true either way.
+  little-used:
+    severity: info
+    unless: [low-utilization, idle-start, idle-tail, idle-spells]
+    job:
+      interactive: unknown
+    evidence: Accounting did not say whether this was an interactive session.
+    cases:
+      none-used:
+        job: {used_count: is 0}
+        headline: No GPU did any work in {held_s}
+        remedy: If the work needs no GPU, ask for none. If it does, check that the program finds them.
+      idle:
+        job: {idle_s: at least 5m, idle_pct: at least 25}
+        headline: The GPUs sat idle for {idle_s} of {held_s}
+        remedy: >-
+          End a session when you step away. In a batch job, move long CPU phases to jobs without
+          GPUs.
+      low:
+        job: {active_util_pct: below 25}
+        headline: The GPUs in use were busy only {active_util_pct} of the time
+        remedy: >-
+          That is usual in a session. In a batch job, look for slow data loading, work on the CPU,
+          or too small a batch.
+
   straggler:
     severity: warning
     job:

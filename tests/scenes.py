@@ -46,7 +46,7 @@ def run_of(*nodes, job=(), silent=0, final=True, **facts):
             )
         parts.append(part)
     known = {"name": "train.sh", "state": "COMPLETED" if final else "RUNNING", "submit": start}
-    known |= {"start": start, "end": start + held_s if final else None}
+    known |= {"start": start, "end": start + held_s if final else None, "interactive": False}
     if "steps" in facts:
         facts["steps"] = longest_steps(facts["steps"])
     return parts, JobFacts(**known | facts)

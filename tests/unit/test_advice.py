@@ -16,6 +16,7 @@ from tests.cluster import REPOSITORY
 from tests.scenes import HOUR, MIB, gpu, outcome_of
 
 BUSY, UNUSED = gpu((HOUR, 90)), gpu((HOUR, 0))
+NO_ACCOUNTING = {"interactive": None}
 WORK = (1800, 95, 500, 40)
 
 
@@ -83,6 +84,9 @@ TRIPS = [
         "--time=30",
     ),
     ("interactive-idle", [[UNUSED]], {"name": "JupyterLab"}, "session", "--time=30"),
+    ("little-used", [[UNUSED]], NO_ACCOUNTING, "did not say", None),
+    ("little-used", [[gpu((900, 0), (2700, 90))]], NO_ACCOUNTING, "did not say", None),
+    ("little-used", [[at(10, mem_mib=1000)]], NO_ACCOUNTING, "did not say", None),
 ]
 MISSES = {
     "healthy": ([[BUSY] * 4] * 2, cpus(32, 95)),
@@ -113,6 +117,8 @@ MISSES = {
     "throttled": ([[at(90, throttled_thermal_s=350, throttled_power_s=1700)]], {}),
     "hardware-errors": ([[at(90, ecc_corrected=9, xid_errors={"31": 1})]], {}),
     "interactive-idle": ([[gpu((2800, 5), (800, 0))]], {"interactive": True}),
+    "little-used": ([[at(25)]], NO_ACCOUNTING),
+    "little-used: a known session": ([[at(10)]], {"interactive": True}),
     "too short": ([[gpu((299, 0))]], {}),
 }
 
@@ -169,6 +175,34 @@ def test_no_rule_fires_on_the_whole_cards_figures(sharing):
 
 def test_the_load_during_a_suspension_may_be_another_jobs():
     assert not advice_on([UNUSED], suspended_s=600)
+
+
+@pytest.mark.parametrize(("rule", "nodes", "facts"), [trip[:3] for trip in TRIPS])
+def test_without_accounting_a_job_gets_only_what_holds_for_sessions_and_others(rule, nodes, facts):
+    session, batch, unknown = (
+        advice_on(*nodes, **facts | {"interactive": answer}).keys()
+        for answer in (True, False, None)
+    )
+    assert unknown - {"little-used"} == session & batch
+
+
+@pytest.mark.parametrize(
+    ("load", "facts", "basis"),
+    [
+        (at(10), NO_ACCOUNTING, "some"),
+        (with_sms(90, 10), NO_ACCOUNTING, "some"),
+        (at(40), {}, "some"),
+        (at(40), cpus(4, 50), "all"),
+        (BUSY, NO_ACCOUNTING, "all"),
+    ],
+)
+def test_the_basis_says_whether_a_rule_lacked_an_answer_from_accounting(load, facts, basis):
+    assert outcome_of([load], **facts).summary["advice_basis"] == basis
+
+
+def test_a_command_under_run_is_no_session():
+    advice = advice_on([at(24)], job={"scheduler": "standalone"}, **NO_ACCOUNTING)
+    assert list(advice) == ["low-utilization"]
 
 
 def test_advice_changes_no_measurement():

@@ -110,3 +110,16 @@ def test_the_manuals_example_does_what_it_says(tmp_path):
         ("low-utilization", None, "https://docs.example.org/gpus/data-loading"),
         ("short-job-on-h100", "--partition=debug", "https://docs.example.org/gpus"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("condition", "fires"),
+    [("is no", False), ("is not yes", False), ("unknown", True), ("any", True)],
+)
+def test_a_condition_on_what_accounting_did_not_tell(tmp_path, condition, fires):
+    rule = f"rules: {{low-utilization: {{job: {{interactive: {condition}}}}}}}"
+    (tmp_path / "advice.yaml").write_text(rule)
+    settings = Settings(file=tmp_path / "config.yaml")
+    summary, _ = outcome_of([gpu((HOUR, 10))], settings=settings, interactive=None)
+    expected = "low-utilization" if fires else "little-used"
+    assert [advice["rule"] for advice in summary["advice"]] == [expected]

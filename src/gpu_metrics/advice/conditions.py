@@ -28,9 +28,9 @@ class Condition(NamedTuple):
     bound: float | tuple[str, ...]
 
     def holds(self, value: Value) -> bool:
-        """Never for an unknown value."""
-        if value is None:
-            return False
+        """For an unknown value only `unknown` does."""
+        if value is None or self.comparison == "unknown":
+            return value is None and self.comparison == "unknown"
         if isinstance(self.bound, tuple):
             return matches(str(value), self.bound) == (self.comparison == "is")
         return bool(_COMPARISONS[self.comparison](float(value), self.bound))
@@ -48,6 +48,8 @@ def parse_conditions(figure: str, text: str, *, is_text: bool) -> list[Condition
     """ValueError if it is none of the forms above."""
     if text == "any":
         return []
+    if text == "unknown":
+        return [Condition(figure, "unknown", ())]
     conditions = []
     for clause in " ".join(text.split()).split(" and "):
         found = _CONDITION.fullmatch(clause)

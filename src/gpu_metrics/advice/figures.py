@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from gpu_metrics.base import units
 from gpu_metrics.devices.registry import is_unknown_to_runtime
 from gpu_metrics.model.metrics import METRICS, Trust, numbers_in
-from gpu_metrics.model.summary import Gpu, JobSummary
+from gpu_metrics.model.summary import Gpu, Job, JobSummary
 
 _Value = TypeVar("_Value")
 
@@ -39,6 +39,8 @@ JOB_NUMBERS = (
     *("cpus", "cpus_per_gpu", "twice_cpus_per_gpu", "cpu_util_pct", "host_mem_peak_pct"),
     *("slots", "used_per_slot", "twice_cpus_per_slot"),
 )
+# Only accounting knows these, so they can be unknown however well the GPUs were measured.
+FROM_ACCOUNTING = ("interactive", "cpu_util_pct", "host_mem_peak_pct")
 # Of the GPUs that met a rule's conditions. For its wording only.
 MATCH_NAMES = ("matched_count", "gpu_names", "node_names")
 
@@ -85,7 +87,7 @@ def job_figures(
         "qos": job["qos"],
         "state": job["state"],
         "scheduler": job["scheduler"],
-        "interactive": _word(bool(job["interactive"])),
+        "interactive": _interactive(job),
         "running": _word(not summary["final"]),
         "all_judged": _word(all_judged),
     }
@@ -231,6 +233,13 @@ def _used_uuids(gpus: list[RuleFigures]) -> str | None:
     if not uuids or any(map(is_unknown_to_runtime, uuids)):
         return None
     return ",".join(map(units.short_uuid, uuids))
+
+
+def _interactive(job: Job) -> str | None:
+    if job["interactive"] is None:
+        # `run` has no scheduler to ask: it measures one command, not a session.
+        return "no" if job["scheduler"] == "standalone" else None
+    return _word(job["interactive"])
 
 
 def _host(summary: JobSummary, gpu_count: int) -> dict[str, float | None]:

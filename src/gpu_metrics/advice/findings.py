@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.figures import RuleFigures, gpu_figures, job_figures
+from gpu_metrics.advice.figures import FROM_ACCOUNTING, RuleFigures, gpu_figures, job_figures
 from gpu_metrics.advice.rule_reader import PLACEHOLDER
 from gpu_metrics.advice.rules import Case, Rule, RuleBook
 from gpu_metrics.base import units
@@ -59,8 +59,21 @@ def findings(
                 )
         return None
 
+    unknown = {name for name in FROM_ACCOUNTING if job.get(name) is None}
+
+    def is_undecided(case: Case) -> bool:
+        """Whether it fails only for want of an answer from accounting."""
+        decidable = [test for test in case.job_conditions if test.figure not in unknown]
+        return (
+            meets(job, decidable)
+            and not meets(job, case.job_conditions)
+            and any(meets(gpu, case.gpu_conditions) for gpu in gpus)
+        )
+
     found = [finding for rule in book.rules if (finding := first_finding(rule))]
-    if job.texts["all_judged"] == "yes":
+    fired = {finding.rule.name for finding in found}
+    unmet_cases = (case for rule in book.rules if rule.name not in fired for case in rule.cases)
+    if job.texts["all_judged"] == "yes" and not any(map(is_undecided, unmet_cases)):
         return found, "all"
     return found, "some" if any("util_mean_pct" in gpu.numbers for gpu in gpus) else "none"
 
