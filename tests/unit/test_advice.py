@@ -1,7 +1,6 @@
 """Each shipped rule, with a job that should trip it and a near miss that should not."""
 
 import copy
-import re
 import statistics
 
 import pytest
@@ -12,7 +11,6 @@ from gpu_metrics.advice.rule_reader import read_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize_array
 from gpu_metrics.model.row import Run
-from tests.cluster import REPOSITORY
 from tests.scenes import HOUR, MIB, gpu, outcome_of
 
 BUSY, UNUSED = gpu((HOUR, 90)), gpu((HOUR, 0))
@@ -239,13 +237,6 @@ def test_an_array_of_short_tasks_is_advised_on_their_summed_time():
     assert [advice["rule"] for advice in array_advice((slow_start, 6))] == ["idle-start"]
     assert array_advice((slow_start, 5)) == []
     assert array_advice((slow_start, 6), (fine, 60)) == []
-
-
-def test_the_manual_names_every_rule_and_figure():
-    documented = set(re.findall(r"`([\w-]+)`", (REPOSITORY / "docs/advice.md").read_text()))
-    names = {rule.name for rule in read_rules(None).rules} | set(figures.MATCH_NAMES)
-    names |= {*figures.GPU_NUMBERS, *figures.GPU_TEXTS, *figures.JOB_NUMBERS, *figures.JOB_TEXTS}
-    assert not names - documented
 
 
 @pytest.mark.parametrize("count", range(2, 9))

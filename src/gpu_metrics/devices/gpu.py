@@ -1,50 +1,19 @@
 """The interface between a kind of GPU and the sampler."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.model.metrics import Count as Count
+from gpu_metrics.model.metrics import Level as Level
+from gpu_metrics.model.metrics import Peak as Peak
+from gpu_metrics.model.metrics import Quantity as Quantity
 
 MIB = 1 << 20
 # No GPU reaches these, so a figure above them is garbage.
 MAX_POWER_W = 10_000
 MAX_TEMP_C = 150
 MAX_CLOCK_MHZ = 50_000
-
-# Known over stretches of time. Throttling is a share of the time, from 0 to 1.
-Level = Literal[
-    "util_pct",
-    "mem_activity_pct",
-    "mem_used_mib",
-    "power_w",
-    "sm_clock_mhz",
-    "mem_clock_mhz",
-    "throttled",
-    "throttled_power",
-    "throttled_thermal",
-    "sm_active_pct",
-    "sm_occupancy_pct",
-    "tensor_active_pct",
-    "dram_active_pct",
-    "pcie_mib_per_s",  # both directions together
-    "pcie_tx_mib_per_s",
-    "pcie_rx_mib_per_s",
-    "nvlink_tx_mib_per_s",
-    "nvlink_rx_mib_per_s",
-]
-# Known at an instant; the highest is kept.
-Peak = Literal[
-    "mem_peak_mib",
-    "mem_total_mib",
-    "power_max_w",
-    "power_limit_w",
-    "temp_max_c",
-    "pcie_lanes",
-    "pcie_gt_per_s",
-]
-# Known as an increase since the reading before.
-Count = Literal["ecc_corrected", "ecc_uncorrected", "nvlink_tx_bytes", "nvlink_rx_bytes"]
-Quantity = Level | Peak | Count | Literal["xid_errors", "processes", "process_activity"]
 
 
 class DriverError(Failure):

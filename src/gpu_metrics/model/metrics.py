@@ -119,7 +119,8 @@ class Metric(NamedTuple):
     source: Reduction | WholeCard | None = None  # None for what is not made from readings
     on_shared: OnShared = OnShared.KEPT
     rules: Trust | None = None  # None if rules may not use it as a number
-    # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 56.
+    # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 56,
+    # so a new metric takes the next number from 57.
     csv_column: int | None = None
     why_not_on_slice: str | None = None
 

@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from gpu_metrics.base import log, units
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import describe
+from gpu_metrics.model.metrics import CSV_FIELDS
 from gpu_metrics.report import columns, escapes, grid
 
 BUILT_IN = DEPLOYABLES / "templates"
@@ -92,6 +93,7 @@ def _environment(site_folder: Path | None) -> jinja2.Environment:
     environment.filters.update({show.__name__: show for show in _FILTERS})
     phrases: dict[str, Callable[..., str]] = {}
     environment.globals["say"] = phrases
+    environment.globals["csv_fields"] = CSV_FIELDS
     for name in ("builtin/phrases.j2", "phrases.j2") if site_folder else ("phrases.j2",):
         module = vars(environment.get_template(name).module)
         phrases |= {key: _plain(item) for key, item in module.items() if isinstance(item, Macro)}
