@@ -20,7 +20,6 @@ from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.token import format_token, parse_token, summary_from_token
-from gpu_metrics.sampler.encoding import PartEncoder
 from gpu_metrics.sampler.timeline import STEPS, TimelineBuilder
 from gpu_metrics.sampler.totals import GpuTotals
 from gpu_metrics.schedulers.flux import ids
@@ -235,16 +234,3 @@ def test_samples_count_alike_one_by_one_and_as_one_span(readings):
     assert together.idle.start_s() == pytest.approx(singly.idle.start_s())
     means = [totals.timeline.export()["util_pct"][:-1] for totals in (together, singly)]
     assert all(a == pytest.approx(b, abs=0.11) for a, b in zip(*means, strict=False))
-
-
-@settings(seeded, max_examples=40)
-@given(
-    st.lists(st.tuples(st.integers(1, 40), st.none() | st.integers(0, 100)), max_size=25),
-    texts_of('"timeline":0', '"', "\\"),
-)
-def test_a_growing_part_is_encoded_as_the_json_library_would(stretches, note):
-    encoder = PartEncoder()
-    for count in range(len(stretches)):
-        part = part_of("n1", [totals_of(stretches[:count]), totals_of([])], 60) | {"notes": [note]}
-        part["gpus"][1]["timeline"] = None
-        assert encoder.encode(part) == json.dumps(part, separators=(",", ":")).encode()

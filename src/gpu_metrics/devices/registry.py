@@ -32,6 +32,11 @@ def is_unknown_to_runtime(uuid: str) -> bool:
     return vendor is not None and not vendor.runtime_takes_uuids
 
 
+def is_slice(uuid: str) -> bool:
+    vendor = vendor_of(uuid)
+    return vendor is not None and vendor.is_slice(uuid)
+
+
 class OpenedGpus(NamedTuple):
     """Each UUID is in one of the two."""
 

@@ -79,6 +79,10 @@ class Vendor(GpuOpener, Protocol):
         """Those of `gpus`, given in any order, that a program with this environment would use."""
         ...
 
+    def is_slice(self, uuid: str) -> bool:
+        """Whether it names a part of a card that shares the card's power and links."""
+        return False
+
     def card_files(self) -> list[Path]:
         """A device file for each GPU, if their names alone show them to be this vendor's."""
         return []

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
+from gpu_metrics.devices import registry
 from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.model import metrics
 from gpu_metrics.model.allocation import HeldGpu
@@ -45,7 +46,7 @@ def gpu_part(
         figures |= _jobs_share(share, readings_s, problems)
 
     timeline = totals.timeline.export() if gpu else None
-    is_slice = (held["uuid"] or "").startswith("MIG-")
+    is_slice = registry.is_slice(held["uuid"] or "")
     if is_slice and timeline:
         for metric in METRICS:
             if metric.why_not_on_slice:

@@ -39,6 +39,9 @@ class Nvidia(Vendor):
     def visible_uuids(self, gpus: FoundGpus, environ: Mapping[str, str]) -> list[str]:
         return visibility.visible_uuids(gpus, environ)
 
+    def is_slice(self, uuid: str) -> bool:
+        return uuid.startswith("MIG-")
+
     def card_files(self) -> list[Path]:
         return procfs.device_files()
 
