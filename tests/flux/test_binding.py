@@ -10,9 +10,10 @@ from tests.flux.instance import MINOR_AT_POSITION
 
 PROGRAM = """
 import json, pathlib, sys
+from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.schedulers.flux import binding
 *arguments, device_files = json.loads(sys.argv[1])
-binding.procfs.device_files = lambda: device_files
+procfs.device_files = lambda: device_files
 print(json.dumps(binding.bind(*arguments)))
 """
 

@@ -22,14 +22,6 @@ def tell(message: str) -> None:
     click.echo(f"gpu-metrics: {printable(message)}", err=True)
 
 
-def parsed_by(parse: Callable[[str], float]) -> Callable[..., Any]:
-    convert = option_type("value", parse)
-    return lambda context, option, text: convert(text, option, context)
-
-
-positive_duration: dict[str, Any] = {"type": POSITIVE_DURATION}
-
-
 def cluster_option(command: Command) -> Command:
     def choose(_context: click.Context, _option: click.Option, name: str | None) -> None:
         if name is not None and not _is_one_cluster(name):

@@ -6,7 +6,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.live.recording import Group, Groups, add_file
+from gpu_metrics.live.recording import SnapshotGroup, SnapshotGroups, add_file
 from gpu_metrics.model import formats
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
@@ -31,15 +31,17 @@ def compare(names: tuple[str, ...], form: str) -> None:
     What `gpu-metrics --format json` printed makes a column for each environment and node.
     """
     settings = load_settings()
-    groups: Groups = {}
-    columns: list[Record | Group] = []
+    groups: SnapshotGroups = {}
+    columns: list[Record | SnapshotGroup] = []
     for name in names:
         is_file = not _is_job_number(name) and Path(name).is_file()
         new_groups = add_file(Path(name), groups, tell) if is_file else None
         if new_groups is None and len(names) < 2:
             raise click.UsageError("Name at least two jobs or files.")
         columns += [compared(_summary(name, settings))] if new_groups is None else new_groups
-    records = [column.record() if isinstance(column, Group) else column for column in columns]
+    records = [
+        column.record() if isinstance(column, SnapshotGroup) else column for column in columns
+    ]
     fields = list(dict.fromkeys(field for record in records for field in record))
     records = [{field: record.get(field) for field in fields} for record in records]
     if form == "table":

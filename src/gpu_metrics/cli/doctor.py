@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from gpu_metrics.admin.doctor.gpu_checks import Gpus
+from gpu_metrics.admin.doctor.gpu_checks import GpuChecks
 from gpu_metrics.admin.doctor.result import CheckResult, failed
 from gpu_metrics.admin.doctor.schedulers import (
     TrialJob,
@@ -15,7 +15,7 @@ from gpu_metrics.admin.doctor.schedulers import (
 from gpu_metrics.admin.doctor.site_checks import check_config
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.text import printable
-from gpu_metrics.cli.common import positive_duration
+from gpu_metrics.cli.common import POSITIVE_DURATION
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
@@ -55,7 +55,10 @@ _FAIL_A_NODE = ("driver", "gpu")
     help="More options for that job, such as '-A staff -w gpu07'.",
 )
 @click.option(
-    "--wait", "wait_s", **positive_duration, help="How long that job may be queued.  [default: 5m]"
+    "--wait",
+    "wait_s",
+    type=POSITIVE_DURATION,
+    help="How long that job may be queued.  [default: 5m]",
 )
 @click.option(
     "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
@@ -86,7 +89,7 @@ def doctor(
     except ValueError as error:
         raise click.UsageError(f"--sbatch: {error}.") from None
     registry.use_installed()
-    gpus, results = Gpus(), []
+    gpus, results = GpuChecks(), []
     for result in _results(scheduler, gpus, is_node_check, hardware, trial):
         if is_node_check and result.status == "fail" and result.check not in _FAIL_A_NODE:
             result = result._replace(status="note")
@@ -109,7 +112,7 @@ def doctor(
 
 
 def _results(
-    named: str | None, gpus: Gpus, is_node_check: bool, hardware: bool, trial: TrialJob | None
+    named: str | None, gpus: GpuChecks, is_node_check: bool, hardware: bool, trial: TrialJob | None
 ) -> Iterator[CheckResult]:
     settings: Settings | None = None
     try:

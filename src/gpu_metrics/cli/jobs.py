@@ -7,8 +7,8 @@ import click
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.cli.common import cluster_option, parsed_by, tell
-from gpu_metrics.config.duration import parse_duration_s
+from gpu_metrics.base.options import option_type
+from gpu_metrics.cli.common import DURATION, cluster_option, tell
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.model import formats
@@ -65,19 +65,17 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
 )
 @click.option(
     "--since",
-    metavar="TIME",
-    callback=parsed_by(parse_moment),
+    type=option_type("time", parse_moment),
     help="Jobs that ended at or after this: 2026-07-01, or an age.  [default: 7d]",
 )
 @click.option(
-    "--until", metavar="TIME", callback=parsed_by(parse_moment), help="Jobs that ended before this."
+    "--until", type=option_type("time", parse_moment), help="Jobs that ended before this."
 )
 @click.option("--running", is_flag=True, help="Only jobs that run now.")
 @click.option(
     "--idle",
     "idle_s",
-    metavar="DURATION",
-    callback=parsed_by(parse_duration_s),
+    type=DURATION,
     help="Only running jobs whose GPUs have all been idle this long, and still are.",
 )
 @cluster_option

@@ -14,7 +14,8 @@ from click.core import ParameterSource
 from gpu_metrics import __version__
 from gpu_metrics.base import heap, log
 from gpu_metrics.base.errors import Failure, describe
-from gpu_metrics.cli.common import parsed_by, tell
+from gpu_metrics.base.options import option_type
+from gpu_metrics.cli.common import tell
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.schedulers import registry
 
@@ -111,9 +112,8 @@ def _interval_s(text: str) -> float:
 @click.option(
     "--interval",
     "interval_s",
-    metavar="DURATION",
     default="0",
-    callback=parsed_by(_interval_s),
+    type=option_type("duration", _interval_s),
     help="Repeat until stopped.",
 )
 @click.option(

@@ -8,8 +8,9 @@ import click
 
 from gpu_metrics.base.errors import failure_told
 from gpu_metrics.base.files import make_folder
+from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import readable
-from gpu_metrics.cli.common import absolute_path, parsed_by, tell
+from gpu_metrics.cli.common import absolute_path, tell
 from gpu_metrics.config.duration import parse_interval_s
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
@@ -46,8 +47,7 @@ MAX_NAME_LENGTH = 120
 @click.option(
     "--interval",
     "interval_s",
-    metavar="DURATION",
-    callback=parsed_by(parse_interval_s),
+    type=option_type("duration", parse_interval_s),
     help="How often the sampler wakes, from 1s to 10s.",
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)

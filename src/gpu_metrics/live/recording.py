@@ -25,7 +25,7 @@ _MEANS = {
 _PEAKS = {"mem_peak_mib": "MemoryUsedMiB", "temp_max_c": "TemperatureCelsius"}
 
 
-class Group:
+class SnapshotGroup:
     """The snapshots of one node in one environment."""
 
     def __init__(self, environment: str, node: str | None) -> None:
@@ -61,10 +61,12 @@ class Group:
         }
 
 
-Groups = dict[tuple[str, str | None], Group]
+SnapshotGroups = dict[tuple[str, str | None], SnapshotGroup]
 
 
-def add_file(file: Path, groups: Groups, tell: Callable[[str], None]) -> list[Group] | None:
+def add_file(
+    file: Path, groups: SnapshotGroups, tell: Callable[[str], None]
+) -> list[SnapshotGroup] | None:
     """Returns the groups that are new, or None if it does not start with a snapshot."""
     content = file.read_bytes()
     text = content.decode(json.detect_encoding(content), "replace")
@@ -78,7 +80,7 @@ def add_file(file: Path, groups: Groups, tell: Callable[[str], None]) -> list[Gr
             formats.SNAPSHOT.refuse_newer(snapshot.get("schema", 1), file)
             where = snapshot["environment"]
             key = str(where["orchestrator"]), where.get("node") and str(where["node"])
-            groups.setdefault(key, Group(*key)).add(snapshot)
+            groups.setdefault(key, SnapshotGroup(*key)).add(snapshot)
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
             line = text.count("\n", 0, position) + 1
             raise Failure(f"{file}, line {line}: this is not a snapshot") from None

@@ -32,7 +32,7 @@ _FIGURES = {
 }
 
 
-class Gpus:
+class GpuChecks:
     """This host's GPUs. One without any, such as a login node, passes."""
 
     def __init__(self) -> None:

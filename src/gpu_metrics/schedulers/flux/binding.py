@@ -8,7 +8,6 @@ import os
 
 from gpu_metrics.devices.discovery import gpus_by_vendor
 from gpu_metrics.devices.gpu import DriverError
-from gpu_metrics.devices.nvidia import procfs  # noqa: F401
 from gpu_metrics.model.allocation import HeldGpu, unidentified_gpu, whole_gpu
 
 
