@@ -40,7 +40,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.flux)
             if not shutil.which("flux"):
                 item.add_marker(pytest.mark.skip(reason="there is no `flux` on PATH"))
-    on_cluster = [item for item in items if {"cluster", "installed_cluster"} & {*item.fixturenames}]
+    on_cluster = [item for item in items if "cluster_image" in item.fixturenames]
     reason = why_unavailable() if on_cluster else None
     if reason and config.getoption("--require-cluster"):
         raise pytest.UsageError(reason)
