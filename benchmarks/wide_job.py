@@ -1,5 +1,6 @@
 """Merging, storing and rendering a job of thousands of nodes, each with eight full timelines."""
 
+import json
 import os
 import random
 import sys
@@ -31,9 +32,9 @@ def write_parts(store, node_count):
         (open_run / f"n{number}.part").write_bytes(to_json(part))
 
 
-def merged(store, node_count):
+def merged(store):
     """The CPU seconds and the peak MiB that it took."""
-    command = [sys.executable, str(PROGRAMS / "merge_wide.py"), str(store), str(node_count)]
+    command = [sys.executable, str(PROGRAMS / "merge_wide.py"), str(store)]
     _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
     assert status == 0
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
@@ -42,7 +43,9 @@ def merged(store, node_count):
 def rows(folder):
     store = folder / "store"
     write_parts(store, NODES)
-    cpu_s, peak_mib = merged(store, NODES)
+    late_file = store / f"c/{os.getuid()}/open/7.0/n1.part"
+    late_part = json.loads(late_file.read_bytes())
+    cpu_s, peak_mib = merged(store)
     what = f"Merging, storing and rendering {NODES:,} nodes of 8 GPUs"
     yield Row(what, f"{figure(cpu_s)} s of CPU", "", "", f"≤ {MAX_CPU_S} s", cpu_s <= MAX_CPU_S)
     ours = f"{peak_mib:,.0f} MiB"
@@ -50,5 +53,7 @@ def rows(folder):
     sizes = [file.stat().st_size for file in (store / "c").rglob("*") if file.is_file()]
     ours = f"{len(sizes)}, of {sum(sizes) / 2**20:.0f} MiB"
     yield Row("Files that it leaves in the store", ours, "", "", "≤ 4", len(sizes) <= 4)
-    cpu_s, peak_mib = merged(store, NODES)
-    yield Row("Merging that run a second time", f"{figure(cpu_s)} s of CPU, {peak_mib:,.0f} MiB")
+    late_file.parent.mkdir()
+    late_file.write_bytes(to_json(late_part | {"updated_at": late_part["updated_at"] + 1}))
+    cpu_s, peak_mib = merged(store)
+    yield Row("Merging it again, for a late part", f"{figure(cpu_s)} s of CPU, {peak_mib:,.0f} MiB")

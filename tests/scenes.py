@@ -5,9 +5,13 @@ import math
 import random
 
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.finish.outcome import conclude, summarize
+from gpu_metrics.finish.duties import StoreDuty
+from gpu_metrics.finish.earlier import with_earlier
+from gpu_metrics.finish.outcome import summarize
+from gpu_metrics.finish.pipeline import EndedRun, revise
 from gpu_metrics.model.steps import longest_steps
 from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.store.archive import archived_run_of
 from gpu_metrics.store.layout import UserFolder
 from tests.parts import part_of, totals_of
 
@@ -64,6 +68,15 @@ def store(root, *nodes, uid=0, **details):
     for part in parts:
         part["job"]["uid"] = uid
     return conclude(UserFolder(spec, "c", uid), parts, facts, Settings())
+
+
+def conclude(user, parts, facts, settings):
+    """Merges a run and stores it, with none of the other duties."""
+    earlier = archived_run_of(user, parts[0], facts.submit)
+    run = with_earlier(EndedRun(parts, facts), earlier)
+    outcome = revise(run, settings)
+    StoreDuty(user, run.facts, settings, earlier).deliver(outcome)
+    return outcome
 
 
 def training(seed, level=92, held_s=6 * HOUR, idle_start_s=0, noise=4, **figures):

@@ -9,7 +9,7 @@ import runpy
 import signal
 import sys
 
-import gpu_metrics.schedulers.slurm.merger  # noqa: F401
+import gpu_metrics.finish.queue  # noqa: F401
 
 ACTS = ("os.rename", "os.mkdir", "os.remove", "os.rmdir", "os.symlink", "subprocess.Popen")
 acts_left, own_pid = itertools.count(int(sys.argv.pop(1)), -1), os.getpid()

@@ -191,3 +191,29 @@ def test_a_sampler_that_hangs_in_the_driver_does_not_outlive_a_killed_run(
     samplers = ["pgrep", "-f", f"gpu_metrics.sampler {tmp_path}/"]
     assert subprocess.run(samplers, capture_output=True).stdout
     wait_until(lambda: not subprocess.run(samplers, capture_output=True).stdout, "its exit", 8)
+
+
+def test_the_command_gets_the_environment_that_run_was_given(gpus, environ):
+    """With no locale, Python adds LC_CTYPE to its own."""
+    del environ["LANG"]
+    environ["NOT_UTF8"] = "\udcff"
+    done = subprocess.run([GPU_METRICS, "run", "env", "-0"], env=environ, capture_output=True)
+    got = dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0")[:-1])
+    assert got.pop("GPU_METRICS_JOB_ID").startswith("run-")
+    assert got == environ
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "run.find_visible_gpus = lambda: 1 / 0",
+        "run.finish_as_owner = lambda *_: 1 / 0",
+        "run.finish_as_owner = lambda *_: sys.exit(0)",
+        "run.REPORT_TIMEOUT_S = 0.1; run.finish_as_owner = lambda *_: time.sleep(999)",
+        "os.dup2(os.open('/dev/full', os.O_WRONLY), 2)",
+    ],
+)
+def test_no_fault_of_ours_changes_the_commands_exit_status(gpus, environ, fault):
+    program = f"import os, sys, time; from gpu_metrics.cli import main, run; {fault}; main.main()"
+    command = [sys.executable, "-c", program, "run", "sh", "-c", "exit 7"]
+    assert subprocess.run(command, env=environ, capture_output=True).returncode == 7

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpu_metrics.admin.install.flux import plan
-from gpu_metrics.admin.install.flux.site import Site, own_places
+from gpu_metrics.admin.install.flux.site import FluxSite, own_places
 
 pytestmark = pytest.mark.skipif(not shutil.which("lua5.1"), reason="there is no lua5.1")
 
@@ -33,7 +33,7 @@ AWKWARD = "a 'b' \"c\" \\ $(d) é"
 def job_shell(tmp_path, monkeypatch):
     python = tmp_path / AWKWARD
     monkeypatch.setattr(plan.sys, "executable", str(python))
-    site = Site(Path("/nowhere/bin/flux"), (0, 88), tmp_path, own_places())
+    site = FluxSite(Path("/nowhere/bin/flux"), (0, 88), tmp_path, own_places())
     shell_plugin, cli_plugin = plan.plugin_files(site, site.places, Path("/"))
     (tmp_path / "plugin.lua").write_bytes(shell_plugin.content)
     assert repr(str(python)) in ast.dump(ast.parse(cli_plugin.content, feature_version=(3, 7)))

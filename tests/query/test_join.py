@@ -10,6 +10,7 @@ from gpu_metrics.model.token import format_token
 from gpu_metrics.query.jobs import list_runs
 from gpu_metrics.query.show import find_job_or_array, find_one
 from gpu_metrics.schedulers.slurm import bookings
+from gpu_metrics.store.ledger import Ledger, LedgerFile
 from gpu_metrics.store.open_runs import OpenRun
 from tests.query.rows import at, row
 from tests.scenes import HOUR, JULY_1, gpu, outcome_of
@@ -109,7 +110,7 @@ def test_an_array_leaves_out_the_tasks_of_an_older_one_with_its_id(stores):
 def owe_a_duty(stores):
     open_run = OpenRun(stores.folder("c"), "5", 0)
     open_run.prepare()
-    open_run.mark("owed")
+    LedgerFile(open_run).write(Ledger())
 
 
 def leave_a_part(stores):

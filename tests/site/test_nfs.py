@@ -15,12 +15,12 @@ def scene(request, booted_guest):
     guest.run("umount /mnt/one /mnt/two; rm -r /export/scenes /export/project")
 
 
-def test_a_mark_is_seen_though_it_was_looked_for_too_early(scene):
-    assert scene("mark_made_elsewhere") == "(False, True)\n"
+def test_a_ledger_is_seen_though_it_was_looked_for_too_early(scene):
+    assert scene("ledger_made_elsewhere") == "(None, 'new')\n"
 
 
-def test_a_late_part_arrives_though_another_host_has_removed_the_inbox(scene):
-    assert scene("part_after_the_inbox_has_gone") == "['late.part']\n"
+def test_a_late_part_arrives_though_another_host_has_removed_the_open_run(scene):
+    assert scene("part_after_the_open_run_has_gone") == "['late.part']\n"
 
 
 def test_a_file_is_read_though_another_host_replaces_it_meanwhile(scene):

@@ -126,7 +126,7 @@ class Site(ExitStack):
         assert self.cluster.run("gpu-metrics sweep", host=host) == finished
         assert self.cluster.run("gpu-metrics sweep", host=host) == ""
         for job in jobs:
-            left = f"find /run/gpu-metrics {STATE_DIR} {STORE}/*/*/open -name '{job}.*'"
+            left = f"find /run/gpu-metrics {STATE_DIR} {STORE}/*/*/{{open,owed}} -name '{job}.*'"
             assert self.cluster.attempt(left, host=host).stdout == ""
 
     @contextmanager

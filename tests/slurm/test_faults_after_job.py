@@ -1,7 +1,7 @@
 """A node, the store, accounting, the finisher or the user's folder fails the finished run."""
 
+import json
 import re
-import time
 
 import pytest
 
@@ -16,6 +16,10 @@ def handed_jobs(cluster):
     return re.findall(r"/(\d+)/0-", cluster.run("cat /srv/log/handed"))
 
 
+def report_of(cluster, job):
+    return json.loads(cluster.run(f"cat gpu-metrics-{job}.json", "alice"))
+
+
 @pytest.mark.parametrize("dead", ["node1", "node2"])
 def test_a_dead_nodes_copy_in_the_store_stands_in_until_it_comes_back(cluster, site, dead):
     cluster.configure(merge_wait="1s")
@@ -24,7 +28,7 @@ def test_a_dead_nodes_copy_in_the_store_stands_in_until_it_comes_back(cluster, s
     with site.node_down(dead):
         cluster.settle(job)
         if dead == "node1":
-            time.sleep(1)
+            cluster.configure(merge_wait=0)
             site.assert_swept_once(job, host="login")
         site.assert_unharmed(job, f"without the last figures of {dead}", ending="NODE_FAIL")
         summary = site.assert_true_figures(job, ["node1", "node2"])
@@ -60,7 +64,7 @@ def test_a_silent_node_is_named_and_its_late_part_is_merged(cluster, site):
         ("full", "No space left"),
         ("read-only", "Read-only file system"),
         ("missing", "is it mounted"),
-        ("unmounted", f"{STORE} is not mounted"),
+        ("unmounted", "has gone; is it mounted"),
         ("hung", "did not answer in 10 s"),
     ],
 )
@@ -70,8 +74,8 @@ def test_while_the_store_fails_the_run_stays_queued(cluster, site, how, cause):
         site.do(f"mv {STORE} {STORE}.away", f"mv {STORE}.away {STORE}")
     elif how == "unmounted":
         site.do(
-            f"mv {STORE} {STORE}.away; mkdir {STORE}; echo 'nas:/gm {STORE} nfs' >>/etc/fstab",
-            f"rmdir {STORE}; mv {STORE}.away {STORE}; sed -i /^nas:/d /etc/fstab",
+            f"mv {STORE} {STORE}.away; mkdir {STORE}",
+            f"rmdir {STORE}; mv {STORE}.away {STORE}",
         )
     else:
         site.break_folder(STORE, how)
@@ -92,26 +96,37 @@ def test_while_the_store_fails_the_run_stays_queued(cluster, site, how, cause):
     cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
 
 
-def test_while_accounting_is_down_reports_come_and_the_record_waits(cluster, site):
+def test_while_accounting_is_down_reports_come_and_are_corrected_when_it_is_back(cluster, site):
+    cluster.configure(on_summary=COUNTING)
+    cluster.run("install -m 666 /dev/null /srv/log/handed")
     cluster.stop("slurmdbd")
     site.callback(cluster.start_slurmdbd)
-    swept = site.start("-w node1 --gres=gpu:1 --gpu-metrics")
-    site.end(swept)
-    logged = cluster.syslog()
-    retried = cluster.finish("-w node2 --gres=gpu:1", "true")
-    assert cluster.summary(swept)["job"]["state"] == "FAILED"
-    cluster.run(f"rm gpu-metrics-{swept}.txt", "alice")
+    job = site.start("-w node1 --gres=gpu:1 --gpu-metrics")
+    site.end(job)
+    early = report_of(cluster, job)
+    assert (early["job"]["state"], early["steps"], handed_jobs(cluster)) == ("FAILED", [], [job])
     assert cluster.attempt("gpu-metrics sweep", host="node1").returncode == 1
     site.mend()
 
-    cluster.finish("-w node2 --gres=gpu:1", "true")
-    assert cluster.token(retried)["gpus"] == "1"
-    site.assert_swept_once(swept)
-    site.assert_true_figures(swept)
-    assert [f"job {swept} stays queued: sacct failed" in line for line in logged] == [True]
-    cluster.forget_syslog()
-    site.assert_unharmed(swept)
-    assert cluster.attempt(f"ls gpu-metrics-{swept}.txt", "alice").returncode != 0
+    cluster.wait_accounted(job)
+    site.assert_swept_once(job)
+    site.assert_unharmed(job, "stays queued: sacct failed")
+    corrected = site.assert_true_figures(job)
+    assert (len(corrected["steps"]), report_of(cluster, job)) == (1, corrected)
+    assert handed_jobs(cluster) == [job, job]
+
+
+def test_while_slurmdbd_hangs_four_of_our_processes_wait_and_then_finish_every_run(cluster, site):
+    array = start_array(cluster, "-p wide -w wide1 --gres=gpu:1", "until-told", 8)
+    site.do("pkill -STOP -x slurmdbd", "pkill -CONT -x slurmdbd", "login")
+    cluster.run(f"scancel {array}")
+    cluster.wait_ended(array)
+    wait_until(lambda: len(cluster.our_processes().splitlines()) <= 4, "all but four to exit")
+    assert len(cluster.run("ls /run/gpu-metrics/node/runs", host="wide1").split()) == 8
+    site.mend()
+    cluster.settle(array)
+    cluster.run("gpu-metrics sweep", host="wide1")
+    assert [row.count("gm1:") for row in cluster.sacct(array, "AdminComment")] == [1] * 8
 
 
 def test_a_finisher_that_is_killed_is_logged_and_swept_at_once(cluster, site, accounting):
@@ -133,7 +148,8 @@ def test_a_finisher_that_is_killed_is_logged_and_swept_at_once(cluster, site, ac
 
 @pytest.mark.scales
 def test_a_finisher_can_be_killed_at_any_moment(cluster, accounting, is_thorough):
-    moments = range(0, 64, 1 if is_thorough else 9)
+    """tests/finish tries every moment, on the fake Slurm."""
+    moments = range(0, 80, 1 if is_thorough else 19)
     # Or a sweep would merge the runs that we set aside, from their checkpoints.
     cluster.configure(on_summary=COUNTING, merge_wait="1h")
     array = start_array(
@@ -168,10 +184,11 @@ def test_a_finisher_can_be_killed_at_any_moment(cluster, accounting, is_thorough
     # Only a kill between the site's command and the note of its success repeats it.
     handed = handed_jobs(cluster)
     for job, death in zip(jobs, deaths, strict=True):
-        is_repeated = bool(re.match(r"os.remove \S+/unsent$", death.stdout))
+        is_repeated = bool(re.match(r"os.remove \S+/owed/\S+$", death.stdout))
         assert handed.count(job) == 1 + is_repeated, death.stdout
         assert len(cluster.run(f"find {STORE}/*/*/{job}/ -type f").split()) == 3
-    left = cluster.run(f"find {runs} {STATE_DIR}/runs {STORE}/*/*/open -type f", host="wide1")
+    places = f"{runs} {STATE_DIR}/runs {STORE}/*/*/open {STORE}/*/*/owed"
+    left = cluster.run(f"find {places} -type f", host="wide1")
     assert [file for file in left.split() if "/.draft-" not in file] == []
     cluster.run(f"rm -rf {STORE}/*/*/open/*")
 
@@ -223,8 +240,11 @@ def test_one_host_writes_where_every_flock_succeeds_and_listings_are_stale(
     for sweeper in [cluster.spawn(sweeping, host=host) for host in hosts]:
         sweeper.wait()
     cluster.settle(job)
-    time.sleep(2)
-    cluster.run("gpu-metrics sweep", host="node1")
+
+    def is_swept():
+        cluster.run("gpu-metrics sweep", host="node1")
+        return cluster.run("find /srv/lustre.export -path '*/open/*'") == ""
+
+    wait_until(is_swept, "the stale listings to lapse")
     assert (accounting.written_jobs(), handed_jobs(cluster)) == ([job], [job])
     site.assert_true_figures(job, ["node1", "node2"])
-    assert cluster.run("find /srv/lustre.export -path '*/open/*'") == ""

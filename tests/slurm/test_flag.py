@@ -82,11 +82,19 @@ def test_what_a_job_gets_without_the_flag_with_it_and_with_off(cluster, settings
 
 
 def test_a_broken_config_is_one_line_in_the_log_and_the_job_runs_on(cluster):
-    cluster.configure(interval="fast")
+    cluster.configure(mode="fast")
     job = cluster.finish("--gres=gpu:1", BRIEF)
     assert cluster.sacct(job, "State,AdminComment") == ["COMPLETED|"]
     (line,) = cluster.syslog()
-    assert f"{CONFIG}, line 2: interval must be a duration from 1s to 10s, not 'fast'" in line
+    assert f"{CONFIG}, line 2: mode must be" in line
+
+
+def test_a_typo_in_a_price_costs_a_line_and_a_failing_doctor_but_no_measurement(cluster):
+    cluster.configure(price_per_kwh="cheap")
+    job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
+    assert cluster.token(job)["gpus"] == "1"
+    assert "price_per_kwh must be" in cluster.syslog()[0]
+    assert "fail  config" in cluster.attempt("gpu-metrics doctor", host="node1").stdout
 
 
 def test_any_bytes_in_a_name_a_folder_and_a_flag_stay_text(cluster):

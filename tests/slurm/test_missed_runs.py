@@ -143,7 +143,7 @@ def test_an_epilog_that_finds_no_sampler_leaves_the_figures_that_were_stored(clu
 
 
 def test_a_run_that_began_under_a_broken_config_is_stored_once_that_is_mended(cluster):
-    cluster.configure(interval="fast")
+    cluster.configure(mode="fast")
     job, off = (cluster.finish(f"{ONE_GPU} {flag}", BRIEF) for flag in ("", "--gpu-metrics=off"))
     cluster.configure()
     assert cluster.run("gpu-metrics sweep", host="node1") == f"finished job {job}\n"

@@ -186,7 +186,7 @@ def test_the_timer_sweeps_a_node_each_time_and_the_store_once_for_all_hosts(clus
     cluster.run(command)
     cluster.run(f"gpu-metrics show {bobs}", "root")
     cluster.run(f"ls {STORE}/testing/$(id -u bob)", "carol")
-    cluster.run(f"touch -d '-5 minutes' {STORE}/testing/.turns/swept; {command}")
+    cluster.run(f"touch -d '-5 minutes' {STORE}/testing/.turns/swept*; {command}")
     assert cluster.attempt(f"ls {STORE}/testing/$(id -u bob)", "carol").returncode != 0
 
 

@@ -74,7 +74,12 @@ def test_without_acls_the_store_stays_closed_and_show_uses_the_token(cluster):
     printed = cluster.run("gpu-metrics install slurm --store /srv/noacl", host="node1")
     assert "has no ACLs" in printed
     job = cluster.finish("-w node1 --gres=gpu:1", BRIEF)
-    assert cluster.attempt("find /srv/noacl -type f", "alice", "node1").stdout == ""
+    assert (
+        cluster.attempt(
+            "find /srv/noacl -type f ! -name .gpu-metrics-store", "alice", "node1"
+        ).stdout
+        == ""
+    )
     assert "from its record" in cluster.run(f"gpu-metrics show {job}", "alice", "node1")
     assert "stays closed" in cluster.syslog()[0]
 

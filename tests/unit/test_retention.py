@@ -9,12 +9,12 @@ import pytest
 
 from gpu_metrics.config.reader import parse_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.finish.outcome import conclude
 from gpu_metrics.finish.sweep import apply_retention
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.open_runs import OpenRun
 from tests.parts import START, part_of, totals_of
+from tests.scenes import conclude
 
 DAY_S = 86400
 

@@ -1,21 +1,25 @@
 import os
 import shlex
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
 
-from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base import log, proc
+from gpu_metrics.base.errors import describe
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import readable
+from gpu_metrics.base.waiting import in_time
 from gpu_metrics.cli.common import absolute_path, tell
 from gpu_metrics.config.duration import parse_interval_s
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
-from gpu_metrics.finish.delivery import write_reports
-from gpu_metrics.finish.outcome import conclude, summarize
+from gpu_metrics.finish.duties import OwnFilesDuty
+from gpu_metrics.finish.personal_store import finish_as_owner
+from gpu_metrics.finish.pipeline import EndedRun
 from gpu_metrics.model.allocation import StoreSpec, whole_gpu
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
@@ -35,6 +39,8 @@ from gpu_metrics.store.open_runs import OpenRun
 
 OUTPUT_NAMES = {"json": "summary.json", "text": "report.txt", "html": "report.html"}
 MAX_NAME_LENGTH = 120
+# Signals are blocked by then, so a hung home folder would hold the caller for good.
+REPORT_TIMEOUT_S = 60
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -56,8 +62,9 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
 
     The command keeps its streams, signals and exit status. The report goes to standard error.
     """
-    # Copied now, since opening the driver takes a variable out of ours.
-    environ = dict(os.environ)
+    # As we were given it. Python adds LC_CTYPE to its own, and opening the driver takes one out.
+    environ = proc.environ_of("self")
+    log.divert_to(_tell_if_possible)
     settings, store, sampler = Settings(), None, None
     with _told_and_passed("using the default settings"):
         settings = load_settings()
@@ -79,12 +86,12 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
         status, usage = run_to_end(command, {**environ, JOB_ID_VARIABLE: allocation["job"]["id"]})
     except (OSError, ValueError) as error:
         if sampler:
-            _clear_inbox(sampler.stop(), store)
-        tell(f"cannot run '{command[0]}': {getattr(error, 'strerror', error)}")
+            with _told_and_passed("its checkpoint is left"):
+                _discard(sampler.stop(), store)
+        _tell_if_possible(f"cannot run '{command[0]}': {getattr(error, 'strerror', error)}")
         sys.exit(126 if isinstance(error, PermissionError) else 127)
 
-    # Even a closed standard error must not change the command's exit status.
-    with suppress(OSError), _told_and_passed("no report"):
+    def report() -> None:
         facts = JobFacts(
             name=readable(shlex.join(command))[:MAX_NAME_LENGTH],
             state="FAILED" if status else "COMPLETED",
@@ -95,8 +102,13 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
             cpu_used_s=round(usage.ru_utime + usage.ru_stime, 3),
             host_mem_peak_mib=round(usage.ru_maxrss / 1024, 1),
         )
-        _report(sampler.stop(), facts, settings, store, output)
-    exit_like(status)
+        _report(EndedRun([sampler.stop()], facts), settings, store, output)
+
+    try:
+        with _told_and_passed("no report"):
+            in_time(report, REPORT_TIMEOUT_S, "a file system")
+    finally:
+        exit_like(status)
 
 
 def _enclosing_job(environ: dict[str, str]) -> str | None:
@@ -105,31 +117,30 @@ def _enclosing_job(environ: dict[str, str]) -> str | None:
 
 
 def _report(
-    part: NodePart,
-    facts: JobFacts,
-    settings: Settings,
-    store: StoreSpec | None,
-    output: Path | None,
+    run: EndedRun, settings: Settings, store: StoreSpec | None, output: Path | None
 ) -> None:
-    outcome = summarize([part], facts, settings, final=True)
-    if store:
-        with _told_and_passed("this run is not kept"):
-            conclude(OpenRun.of(part["job"], store).user, [part], facts, settings)
-            _clear_inbox(part, store)
-    if output:
-        with _told_and_passed("no report files"):
-            write_reports(outcome, settings, output, OUTPUT_NAMES)
+    duties = [OwnFilesDuty(output, settings, OUTPUT_NAMES)] if output else []
+    outcome = finish_as_owner(run, store, duties, settings)
     report = render("text", *outcome, settings, ascii=terminal_is_ascii())
     click.echo("\n" + report, nl=False, err=True)
 
 
-def _clear_inbox(part: NodePart, store: StoreSpec | None) -> None:
+def _discard(part: NodePart, store: StoreSpec | None) -> None:
     if store:
         open_run = OpenRun.of(part["job"], store)
         open_run.remove(list(open_run.names()))
         open_run.remove_if_empty()
 
 
-def _told_and_passed(consequence: str) -> AbstractContextManager[None]:
-    """Nothing that goes wrong with measuring may stop the command."""
-    return failure_told(lambda line: tell(f"{line}; {consequence}"))
+@contextmanager
+def _told_and_passed(consequence: str) -> Iterator[None]:
+    """Nothing that goes wrong with measuring may stop the command, not even a bug of ours."""
+    try:
+        yield
+    except Exception as error:
+        _tell_if_possible(f"{describe(error)}; {consequence}")
+
+
+def _tell_if_possible(line: str) -> None:
+    with suppress(OSError):
+        tell(line)

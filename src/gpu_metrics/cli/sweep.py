@@ -1,20 +1,20 @@
-import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import click
 
-from gpu_metrics.admin.install.slurm.site import local_cluster, use_installed_slurm
-from gpu_metrics.base.errors import failure_told
 from gpu_metrics.base.units import count
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.cli.common import require_root, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.finish.sweep import Attempt, apply_retention
-from gpu_metrics.schedulers.flux import sweep as flux
-from gpu_metrics.schedulers.slurm import sweep as slurm
-from gpu_metrics.store.layout import STORE_TIMEOUT_S, clusters_in, is_flux_instance
+from gpu_metrics.finish.queue import slot, sweep_node
+from gpu_metrics.finish.site_store import SiteFinisher
+from gpu_metrics.finish.sweep import Attempt, apply_retention, sweep_store
+from gpu_metrics.schedulers import registry
+from gpu_metrics.schedulers.ending import ending_for
+from gpu_metrics.store.layout import STORE_TIMEOUT_S
+from gpu_metrics.store.mount import check_there
 from gpu_metrics.store.turns import is_due
 
 # For --timer: how often one host, of all that run it, does each chore.
@@ -33,44 +33,47 @@ def sweep(is_timer: bool) -> None:
     """Finish what a fault left queued, and apply the site's retention.
 
     That is this node's queue and any sampler whose job has gone, then the runs in the store whose
-    first node died or whose parts came late. It also retries on_summary, and applies a change of
-    `readers` to every user's folder. It exits 1 if work remains.
+    first node died or whose parts came late, and whatever stored runs still owe. It also applies a
+    change of `readers` to every user's folder. It exits 1 if work remains.
     """
     require_root("sweep")
-    use_installed_slurm()
-    settings = load_settings()
-    has_slurm = bool(shutil.which("scontrol") or not shutil.which("flux"))
-    failed: set[str] = set()
+    registry.use_installed()
+    with slot() as is_held:
+        # The finishers are busy, as in an outage, and the timer must not add one more that waits.
+        if is_timer and not is_held:
+            return
+        is_all_done = sweep_all(load_settings(), is_timer)
+    sys.exit(0 if is_all_done else 1)
 
-    def complain(line: str) -> None:
-        tell(line)
-        failed.add(line)
 
-    def report(attempts: Iterable[Attempt]) -> None:
-        with failure_told(complain):
-            for job_id, problem in attempts:
-                if problem:
-                    tell(f"job {job_id} stays queued: {problem}")
-                    failed.add(job_id)
-                else:
-                    click.echo(f"finished job {job_id}")
-
-    if has_slurm:
-        report(slurm.sweep_node(settings))
+def sweep_all(settings: Settings, is_timer: bool) -> bool:
+    failed = _reported(sweep_node(), str)
     store = settings.store_spec()
-    stored = in_time(lambda: clusters_in(store), STORE_TIMEOUT_S, f"the store {settings.store}")
-    own = [local_cluster()] if has_slurm else []
-    for cluster in (*own, *filter(is_flux_instance, stored)):
-        if not is_timer or is_due(store, cluster, "swept", STORE_EVERY_S):
-            report(_sweep_store(settings, cluster, failed))
-        is_wanted = not is_timer or is_due(store, cluster, "pruned", RETENTION_EVERY_S)
-        if is_wanted and (removed := apply_retention(settings, cluster)):
-            click.echo(f"removed {count(removed, 'run')} of {cluster}, past retention")
-    sys.exit(int(bool(failed)))
+    in_time(lambda: check_there(store), STORE_TIMEOUT_S, f"the store {settings.store}")
+    for scheduler in reversed(registry.every()):
+        for cluster in scheduler.swept_clusters(store):
+            if not is_timer or is_due(store, cluster, _sweeping_chore(settings), STORE_EVERY_S):
+                finisher = SiteFinisher(settings, ending_for(scheduler.name, store, cluster))
+                failed |= _reported(sweep_store(finisher, cluster, failed), scheduler.display_id)
+            is_wanted = not is_timer or is_due(store, cluster, "pruned", RETENTION_EVERY_S)
+            if is_wanted and (removed := apply_retention(settings, cluster)):
+                click.echo(f"removed {count(removed, 'run')} of {cluster}, past retention")
+    return not failed
 
 
-def _sweep_store(settings: Settings, cluster: str, failed: set[str]) -> Iterator[Attempt]:
-    if is_flux_instance(cluster):
-        yield from flux.sweep_store(settings, cluster)
-    else:
-        yield from slurm.sweep_store(settings, cluster, failed)
+def _sweeping_chore(settings: Settings) -> str:
+    """Nodes may have no route to accounting, so they must not take the turn of a host that has."""
+    has_run_jobs = (settings.state_dir / "runs").is_dir()
+    return "swept" if has_run_jobs else "swept-off-node"
+
+
+def _reported(attempts: Iterable[Attempt], display_id: Callable[[str], str]) -> set[str | None]:
+    """Returns the ids of those that failed."""
+    failed = set()
+    for job_id, problem in attempts:
+        if problem is None:
+            click.echo(f"finished job {display_id(job_id or '')}")
+            continue
+        tell(f"job {display_id(job_id)} stays queued: {problem}" if job_id else problem)
+        failed.add(job_id)
+    return failed

@@ -4,23 +4,26 @@ import ctypes
 import os
 import pwd
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_metrics.base import proc
 from gpu_metrics.base.child import ChildDied, in_child
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import write_atomically
+from gpu_metrics.base.files import atomic_file
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.summary import Job
-from gpu_metrics.report.render import render
-from gpu_metrics.sampler.login import Login as Identity
+from gpu_metrics.report.render import render_in_pieces
+from gpu_metrics.sampler.login import Login
 
 REPORT_MODE = 0o640
 TIMEOUT_S = 20
+# The JSON is made as it is written, which for a wide job takes longer.
+GPUS_PER_S = 1000
 # Sites kill the processes of a user whose job has ended, and may hit ours.
 ATTEMPTS = 3
 # For etc/nhc.conf. An exemption for Python's own path would cover every `python` on the node.
@@ -31,15 +34,15 @@ class Owner(NamedTuple):
     """As whom, and where, a run's report files are written. Never on the store's word alone."""
 
     job: JobRun
-    identity: Identity | None = None  # if its sampler saw a task
+    login: Login | None = None  # if its sampler saw a task
 
     def report_folder(self) -> Path:
         chosen = self.job["report_dir"] or ""
         if not chosen.startswith("~"):
             return Path(chosen)
-        if not (self.identity and self.identity.home):
+        if not (self.login and self.login.home):
             raise Failure(f"{chosen}: this node does not know the home of {self.job['user']}")
-        return Path(self.identity.home + chosen[1:])
+        return Path(self.login.home + chosen[1:])
 
 
 def write_reports(
@@ -62,7 +65,7 @@ def deliver_reports(outcome: Outcome, settings: Settings, owner: Owner) -> list[
     job, folder, array_id = owner.job, owner.report_folder(), outcome.summary["job"]["array_id"]
     if array_id and job["array_folder"]:
         folder /= f"gpu-metrics-{array_id}"
-    groups = owner.identity.groups if owner.identity else _groups(job["uid"], job["gid"])
+    groups = owner.login.groups if owner.login else _groups(job["uid"], job["gid"])
 
     def write() -> list[str]:
         _become(job["uid"], job["gid"], groups)
@@ -73,24 +76,26 @@ def deliver_reports(outcome: Outcome, settings: Settings, owner: Owner) -> list[
         _write_files(folder, files)
         return odd
 
+    timeout_s = TIMEOUT_S + len(outcome.summary["gpus"]) // GPUS_PER_S
     for _ in range(ATTEMPTS):
         with suppress(ChildDied):
-            return list(in_child(write, TIMEOUT_S, folder))
+            return list(in_child(write, timeout_s, folder))
     raise Failure(f"{folder}: the writer was killed")
 
 
 def _rendered(
     outcome: Outcome, settings: Settings, names_by_format: Mapping[str, str]
-) -> dict[str, bytes]:
+) -> dict[str, Iterable[bytes]]:
     return {
-        name: render(form, *outcome, settings).encode() for form, name in names_by_format.items()
+        name: render_in_pieces(form, *outcome, settings) for form, name in names_by_format.items()
     }
 
 
-def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+def _write_files(folder: Path, files: dict[str, Iterable[bytes]]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        write_atomically(folder / name, content, REPORT_MODE)
+    for name, pieces in files.items():
+        with atomic_file(folder / name, REPORT_MODE) as file:
+            file.writelines(pieces)
 
 
 def _is_odd(path: Path) -> bool:
@@ -106,15 +111,16 @@ def _groups(uid: int, gid: int) -> list[int]:
 
 def _become(uid: int, gid: int, groups: list[int]) -> None:
     _show_in_ps_as(WRITER_NAME)
-    os.setgroups(groups)
+    if os.geteuid() == 0:
+        os.setgroups(groups)
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
     os.umask(0o777 & ~(REPORT_MODE | 0o110))
 
 
 def _show_in_ps_as(name: bytes) -> None:
-    """Overwrites our arguments, whose place is fields 48 and 49 of stat."""
-    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-    start, end = int(fields[45]), int(fields[46])
-    if end - start > len(name):
-        ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+    """Overwrites our arguments."""
+    own = proc.stat_of("self")
+    place = own.argument_addresses if own else range(0)
+    if len(place) > len(name):
+        ctypes.memmove(place.start, name.ljust(len(place), b"\0"), len(place))

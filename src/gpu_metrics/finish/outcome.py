@@ -16,9 +16,6 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import Run
 from gpu_metrics.model.summary import JobFacts, JobSummary
 from gpu_metrics.report.footprint import footprint_of
-from gpu_metrics.report.render import render
-from gpu_metrics.store.archive import archive, archived_run_of
-from gpu_metrics.store.layout import UserFolder
 
 
 class Outcome(NamedTuple):
@@ -53,24 +50,3 @@ def summarize(
     classify(summary, parts, site_rules(settings))
     add_advice(summary, site_rules(settings), settings.advice_after_s)
     return Outcome(summary, parts)
-
-
-def conclude(
-    user: UserFolder,
-    parts: list[NodePart],
-    facts: JobFacts,
-    settings: Settings,
-    notes: Iterable[str] = (),
-) -> Outcome:
-    """Store a finished run. If it was stored before, what was known then is kept."""
-    earlier = archived_run_of(user, parts[0], facts.submit)
-    if earlier:
-        earlier_parts, earlier_facts = earlier.newest_sources()
-        parts = earlier_parts + parts
-        known_now = {fact: value for fact, value in facts._asdict().items() if value is not None}
-        facts = earlier_facts._replace(**known_now)
-    outcome = summarize(parts, facts, settings, final=True)
-    outcome.summary["notes"] += notes
-    report = render("text", *outcome, settings)
-    archive(user, outcome.summary, outcome.parts, facts, report, earlier)
-    return outcome

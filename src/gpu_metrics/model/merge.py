@@ -72,6 +72,7 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
         schema=formats.SUMMARY.version,
         simulated=any(part["simulated"] for part in parts),
         final=final,
+        revision=None,
         updated_at=to_rfc3339(max(part["updated_at"] for part in parts)),
         source="parts",
         user_supplied=bool(facts.user_supplied),

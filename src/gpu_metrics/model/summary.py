@@ -168,6 +168,7 @@ class JobSummary(TypedDict):
     schema: int
     simulated: bool
     final: bool
+    revision: str | None  # of a stored summary: it changes whenever what that says does
     updated_at: Timestamp
     source: Literal["parts", "record"]
     user_supplied: bool | None  # the sampler ran as the job's owner, who could forge its figures

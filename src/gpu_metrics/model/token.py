@@ -48,6 +48,7 @@ def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
         schema=formats.SUMMARY.version,
         simulated=bool(pairs.get("sim")),
         final=True,
+        revision=None,
         updated_at=job["end"] or job["start"],
         source="record",
         user_supplied=False,

@@ -3,7 +3,6 @@
 import os
 import resource
 import signal
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -54,4 +53,5 @@ def exit_like(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         os.kill(os.getpid(), -status)
-    sys.exit(status if status >= 0 else 128 - status)
+    # Python's own exit turns the status into 120 if it cannot flush standard error.
+    os._exit(status if status >= 0 else 128 - status)

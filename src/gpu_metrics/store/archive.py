@@ -22,13 +22,14 @@ from gpu_metrics.base.nfs import despite_stale_handle, revalidate
 from gpu_metrics.base.progress import tracked
 from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed_summary
+from gpu_metrics.model.identity import RunKey, same_run
 from gpu_metrics.model.merge import merge
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.recovery import facts_from, parts_from
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.bundle import read_bundle, write_bundle
-from gpu_metrics.store.layout import UserFolder, file_name
+from gpu_metrics.store.layout import OPEN, OWED, UserFolder, file_name
 from gpu_metrics.store.mount import check_not_lost, check_there
 
 _SUMMARY = "summary.json"
@@ -41,6 +42,9 @@ class ArchivedRun(NamedTuple):
     path: Path
     summary: JobSummary
     damage: Damaged | None = None  # of summary.json, if `summary` had to be made again
+
+    def key(self) -> RunKey:
+        return RunKey.of_summary(self.summary)
 
     def sources(self) -> tuple[list[NodePart], JobFacts]:
         """For a reader: all that the summary was made from, or what it still tells of that."""
@@ -141,7 +145,7 @@ def _jobs_where(
     with as_store_owner(user.store), suppress(FileNotFoundError), os.scandir(user.path) as entries:
         for entry in entries:
             try:
-                if entry.name != "open" and is_wanted(entry):
+                if entry.name not in (OPEN, OWED) and is_wanted(entry):
                     jobs.append(Path(entry.path))
             except FileNotFoundError:
                 continue
@@ -230,18 +234,9 @@ def _read_bundle(user: UserFolder, folder: Path) -> tuple[list[NodePart], JobFac
 
 def archived_run_of(user: UserFolder, part: NodePart, submit: float | None) -> ArchivedRun | None:
     """The run that a part belongs to, if that has been merged before."""
-    for run in archived_runs(user, part["job"]["id"]):
-        job = run.summary["job"]
-        if job["restart"] != part["job"]["restart"]:
-            continue
-        if submit and job["submit"]:
-            if from_rfc3339(job["submit"]) == submit:
-                return run
-        elif from_rfc3339(job["start"]) <= part["updated_at"] and part[
-            "started_at"
-        ] <= from_rfc3339(run.summary["updated_at"]):
-            return run
-    return None
+    key = RunKey.of_part(part, submit)
+    runs = archived_runs(user, part["job"]["id"])
+    return next((run for run in runs if same_run(key, run.key())), None)
 
 
 def archive(
@@ -251,7 +246,7 @@ def archive(
     facts: JobFacts,
     report_text: str,
     replacing: ArchivedRun | None = None,
-) -> None:
+) -> ArchivedRun:
     job = summary["job"]
     # The start time keeps apart two jobs that had one id.
     run_name = f"{job['restart']}-{from_rfc3339(job['start']):.0f}"
@@ -275,3 +270,4 @@ def archive(
         os.utime(folder.parent)
         if job["display_id"] != job["id"]:
             link_atomically(user.path / file_name(job["display_id"]), file_name(job["id"]))
+    return ArchivedRun(user, folder, summary)

@@ -4,11 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_metrics.base.files import Damaged, make_folder, names_in, to_json, write_atomically
+from gpu_metrics.base.files import Damaged, make_subfolder, names_in, to_json, write_atomically
+from gpu_metrics.base.waiting import in_time
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import JobRun, StoreSpec
 from gpu_metrics.store.access import as_store_owner
-from gpu_metrics.store.layout import UserFolder, file_name
+from gpu_metrics.store.layout import STORE_TIMEOUT_S, UserFolder, file_name
 
 _PREFIX = "declined-"
 
@@ -21,11 +22,15 @@ class DeclinedRun(NamedTuple):
 
 def note_declined(job: JobRun, store: StoreSpec, started_at: float, reason: str) -> None:
     """Each of the job's nodes writes the same file."""
+    in_time(lambda: _write(job, store, started_at, reason), STORE_TIMEOUT_S, store["root"])
+
+
+def _write(job: JobRun, store: StoreSpec, started_at: float, reason: str) -> None:
     user = UserFolder(store, job["cluster"], job["uid"])
     folder = user.path / file_name(job["id"])
     user.prepare()
     with as_store_owner(store):
-        make_folder(folder)
+        make_subfolder(folder)
         record = {
             "schema": formats.DECLINED_RUN.version,
             "started_at": started_at,

@@ -12,6 +12,8 @@ from gpu_metrics.store.access import as_store_owner, grant_reading
 from gpu_metrics.store.mount import StoreGone, check_there, doubt_about, prepare_root
 
 STORE_TIMEOUT_S = 10
+# In a user's folder, beside those of her jobs.
+OPEN, OWED = "open", "owed"
 
 
 def file_name(text: str) -> str:
@@ -58,11 +60,6 @@ def check_mounted(root: Path) -> None:
     """For those to whom even a store that the first write would make is missing."""
     if not root.is_dir():
         raise StoreGone(f"the store {root} is not there; is it mounted?")
-
-
-def is_flux_instance(cluster: str) -> bool:
-    """Any other name is a Slurm cluster's or, in a personal store, a host's."""
-    return bool(re.fullmatch(r"flux-.+-[0-9a-f]{8}", cluster))
 
 
 def clusters_in(store: StoreSpec) -> list[str]:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.files import (
+    DAMAGED,
     Damaged,
-    make_folder,
+    make_subfolder,
     names_in,
     remove_drafts,
-    to_json,
     write_atomically,
 )
 from gpu_metrics.base.nfs import STALE_RETRIES, despite_stale_handle, revalidate
@@ -20,15 +20,15 @@ from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import JobRun, StoreSpec
 from gpu_metrics.model.part import MAX_PART_BYTES, NodePart
 from gpu_metrics.store.access import as_store_owner
-from gpu_metrics.store.layout import UserFolder, file_name
+from gpu_metrics.store.layout import OPEN, UserFolder, file_name
 
 # Two names, so that clearing a checkpoint can never remove a part that came in meanwhile.
 CHECKPOINT = ".checkpoint"
 PART = ".part"
-DAMAGED = ".damaged"
-# Begins the name of a mark: the report files are written.
-DELIVERED = "delivered-"
-_DRAFT_ABANDONED_AFTER_S = 900
+# Marks that only earlier releases write: on_summary is owed, and the report files are written.
+UNSENT = "unsent"
+_DELIVERED = "delivered-"
+DRAFT_ABANDONED_AFTER_S = 900
 
 
 class OpenRun:
@@ -36,7 +36,7 @@ class OpenRun:
         self.user = user
         self.job_id = job_id
         self.restart = restart
-        self.path = user.path / "open" / f"{file_name(job_id)}.{restart}"
+        self.path = user.path / OPEN / f"{file_name(job_id)}.{restart}"
 
     @classmethod
     def of(cls, job: JobRun, store: StoreSpec) -> "OpenRun":
@@ -46,7 +46,8 @@ class OpenRun:
         with as_store_owner(self.user.store):
             if not self.path.is_dir():
                 self.user.prepare()
-                make_folder(self.path)
+                make_subfolder(self.path.parent)
+                make_subfolder(self.path)
 
     def put(self, node: str, kind: str, part_json: bytes) -> None:
         """Another host may remove the folder at any moment, and NFS go on showing it to us."""
@@ -116,12 +117,9 @@ class OpenRun:
 
     def set_aside(self, damage: Damaged) -> None:
         """Kept for a person to look at, and no longer in the merge's way."""
-        with as_store_owner(self.user.store), suppress(FileNotFoundError):
-            damage.file.rename(f"{damage.file}{DAMAGED}")
-
-    def mark(self, name: str) -> None:
+        log.warn(f"job {self.job_id}: {damage}; it is left out, and kept as *{DAMAGED}")
         with as_store_owner(self.user.store):
-            write_atomically(self.path / name, to_json({"schema": formats.MARK.version}))
+            damage.set_aside()
 
     def remove(self, names: list[str]) -> None:
         with as_store_owner(self.user.store):
@@ -129,10 +127,10 @@ class OpenRun:
                 (self.path / name).unlink(missing_ok=True)
 
     def clear_marks(self) -> None:
-        """Under the claim, once the run is done with."""
-        self.remove([name for name in self.names() if name.startswith(DELIVERED)])
+        """Under the claim, once the ledger says what is owed."""
+        self.remove([name for name in self.names() if name.startswith((UNSENT, _DELIVERED))])
         with as_store_owner(self.user.store):
-            remove_drafts(self.path, older_than_s=_DRAFT_ABANDONED_AFTER_S)
+            remove_drafts(self.path, older_than_s=DRAFT_ABANDONED_AFTER_S)
 
     def remove_if_empty(self) -> None:
         with as_store_owner(self.user.store), suppress(OSError):
@@ -151,7 +149,14 @@ def _read_part(file: Path) -> NodePart:
 
 def open_runs_in(user: UserFolder) -> list[OpenRun]:
     with as_store_owner(user.store):
-        names = [name.rpartition(".") for name in names_in(user.path / "open")]
-    return [
-        OpenRun(user, job_id, int(restart)) for job_id, _, restart in names if restart.isdecimal()
-    ]
+        return runs_named(user, names_in(user.path / OPEN))
+
+
+def runs_named(user: UserFolder, names: list[str]) -> list[OpenRun]:
+    """Those of the names that are JOB.RESTART."""
+    runs = []
+    for name in names:
+        job_id, _, restart = name.rpartition(".")
+        if restart.isdecimal():
+            runs.append(OpenRun(user, job_id, int(restart)))
+    return runs

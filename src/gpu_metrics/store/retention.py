@@ -12,7 +12,8 @@ from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.archive import read_run
 from gpu_metrics.store.declined import declined_runs
-from gpu_metrics.store.layout import UserFolder, file_name
+from gpu_metrics.store.layout import OPEN, OWED, UserFolder, file_name
+from gpu_metrics.store.ledger import owing_runs_in
 from gpu_metrics.store.open_runs import open_runs_in
 
 
@@ -22,11 +23,11 @@ def remove_runs_ended_before(
     """How many went. One that is still owed work, or that we cannot read, stays."""
     removed = 0
     with failure_told(on_damage), as_store_owner(user.store):
-        owed = {open_run.job_id for open_run in open_runs_in(user)}
+        owed = {run.job_id for run in open_runs_in(user) + owing_runs_in(user)}
         with os.scandir(user.path) as entries:
             jobs = [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
         for job in jobs:
-            if job.name != "open" and job.name not in owed:
+            if job.name not in (OPEN, OWED, *owed):
                 with failure_told(on_damage):
                     removed += _remove_from_job(user, job, cutoff, on_damage)
     return removed

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, proc
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_subfolder
 from gpu_metrics.base.proc import pid_space
@@ -86,6 +86,6 @@ def _take_seat(store: StoreSpec, cluster: str) -> Path | None:
 def _is_abandoned(holder: str) -> bool:
     with suppress(ValueError):
         _, taken_at, pid, space = holder.split(" ", 3)
-        is_dead = space == pid_space() and not os.path.exists(f"/proc/{pid}")
+        is_dead = space == pid_space() and not proc.exists(int(pid))
         return is_dead or abs(clock.epoch_s() - int(taken_at)) > STALE_AFTER_S
     return True

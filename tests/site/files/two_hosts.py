@@ -10,6 +10,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
 from gpu_metrics.store.access import as_store_owner, has_acl
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.ledger import Ledger, LedgerFile
 from gpu_metrics.store.open_runs import PART, OpenRun
 from gpu_metrics.store.setup import create_store
 
@@ -24,15 +25,15 @@ def open_runs(store_name):
         yield OpenRun(UserFolder(store, "site", ALICE), str(os.getpid()), 0)
 
 
-def mark_made_elsewhere():
+def ledger_made_elsewhere():
     here, there = open_runs("scenes")
     there.prepare()
-    before = here.has("unsent")
-    there.mark("unsent")
-    return before, here.has("unsent")
+    before = LedgerFile(here).read()
+    LedgerFile(there).write(Ledger(revision="new"))
+    return before, LedgerFile(here).read().revision
 
 
-def part_after_the_inbox_has_gone():
+def part_after_the_open_run_has_gone():
     here, there = open_runs("scenes")
     here.put("early", PART, b"{}")
     there.remove(["early.part"])
@@ -56,7 +57,7 @@ def file_replaced_as_it_is_read():
     with as_store_owner(here.user.store):
         write_atomically(there.path / "file", to_json({"schema": 1, "number": 1}))
         with mock.patch.object(Path, "read_bytes", read_while_it_is_replaced):
-            return formats.MARK.read(here.path / "file")["number"] in (1, 2)
+            return formats.CLAIM.read(here.path / "file")["number"] in (1, 2)
 
 
 def acl_and_none():

@@ -3,16 +3,17 @@
 import errno
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.admin.doctor.finding import Finding, failed, noted, passed
+from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.advice.rule_reader import checked_site_rules
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import DAMAGED
 from gpu_metrics.base.units import count, some_of
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.config.settings import Settings, user_name
-from gpu_metrics.finish.handover import UNSENT
 from gpu_metrics.store.access import as_store_owner, has_acl
 from gpu_metrics.store.layout import (
     STORE_TIMEOUT_S,
@@ -21,8 +22,9 @@ from gpu_metrics.store.layout import (
     clusters_in,
     user_folders,
 )
+from gpu_metrics.store.ledger import LedgerFile, owing_runs_in
 from gpu_metrics.store.mount import check_there
-from gpu_metrics.store.open_runs import DAMAGED, PART, OpenRun, open_runs_in
+from gpu_metrics.store.open_runs import PART, OpenRun, open_runs_in
 from gpu_metrics.store.setup import try_writing
 
 MIN_FREE_BYTES = 10 << 20
@@ -30,7 +32,7 @@ _READ_ONLY = "is read-only"
 SWEEP = "`gpu-metrics sweep` completes them once the cause is mended."
 
 
-def check_config(settings: Settings) -> Iterator[Finding]:
+def check_config(settings: Settings) -> Iterator[CheckResult]:
     for fault in settings.faults:
         yield failed("config", fault, "Mend that file. Jobs are measured meanwhile.")
     try:
@@ -47,7 +49,7 @@ def check_config(settings: Settings) -> Iterator[Finding]:
         yield passed("config", f"{source}: mode {settings.mode}")
 
 
-def check_store(settings: Settings, *, has_gpus: bool) -> Iterator[Finding]:
+def check_store(settings: Settings, *, has_gpus: bool) -> Iterator[CheckResult]:
     whom = f"the store {settings.store}"
     try:
         users = in_time(lambda: _user_folders(settings), STORE_TIMEOUT_S, whom)
@@ -78,7 +80,7 @@ def _user_folders(settings: Settings) -> list[UserFolder]:
 
 def _check_folders(
     settings: Settings, users: list[UserFolder], has_gpus: bool
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     root, owner = settings.store, settings.store_user
     with as_store_owner(settings.store_for_reading()):
         folders = sorted(
@@ -109,9 +111,10 @@ def _check_folders(
         )
     if settings.caller_reads_all_jobs():
         yield from _check_open_runs([run for user in users for run in open_runs_in(user)], settings)
+        yield from _check_debts([run for user in users for run in owing_runs_in(user)])
 
 
-def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> Finding | None:
+def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> CheckResult | None:
     """Only a write shows that root is squashed, or that a quota is used up."""
     for folder in sorted({user.path.parent for user in users}) or [settings.store]:
         try:
@@ -137,18 +140,28 @@ def _is_closed_to_its_user(user: UserFolder) -> bool:
     return status.st_uid != user.uid and not status.st_mode & 0o001 and not has_acl(user.path)
 
 
-def _check_open_runs(open_runs: list[OpenRun], settings: Settings) -> Iterator[Finding]:
-    unmerged, unsent, damaged = [], [], []
+def _check_open_runs(open_runs: list[OpenRun], settings: Settings) -> Iterator[CheckResult]:
+    unmerged, damaged = [], []
     for open_run in open_runs:
         names = open_run.names()
         parts_at = [open_run.changed_at(name) for name in names if name.endswith(PART)]
         if parts_at and clock.epoch_s() - min(parts_at) > settings.merge_wait_s:
             unmerged.append(open_run.job_id)
-        if UNSENT in names:
-            unsent.append(open_run.job_id)
         damaged += [str(open_run.path / name) for name in names if name.endswith(DAMAGED)]
-    for jobs, fault in ((unmerged, "not completed in the store"), (unsent, "owed to on_summary")):
-        if jobs:
-            yield noted("queue", f"{count(len(jobs), 'run')} {fault}: {some_of(jobs)}", SWEEP)
+    if unmerged:
+        text = f"{count(len(unmerged), 'run')} not completed in the store: {some_of(unmerged)}"
+        yield noted("queue", text, SWEEP)
     if damaged:
         yield noted("store", f"left out as damaged: {some_of(damaged)}", "Look, then delete.")
+
+
+def _check_debts(owing: list[OpenRun]) -> Iterator[CheckResult]:
+    if not owing:
+        return
+    jobs = [run.job_id for run in owing]
+    text = f"{count(len(jobs), 'stored run')} with something still owed ({some_of(jobs)})"
+    with suppress(Failure):
+        ledger = LedgerFile(owing[-1]).read()
+        if ledger and ledger.problem:
+            text += f": {ledger.problem}"
+    yield noted("queue", text, SWEEP)

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from gpu_metrics.admin.install.files import File, staged
+from gpu_metrics.admin.install.files import PlannedFile, staged
 from gpu_metrics.advice.rule_reader import checked_site_rules
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure, failure_told
@@ -16,7 +16,7 @@ CONFIG = Settings().file
 
 def planned_config(
     root: Path, chosen: dict[str, str], warnings: list[str]
-) -> tuple[File, Settings]:
+) -> tuple[PlannedFile, Settings]:
     """`chosen` holds the keys that the administrator gave as options."""
     file = staged(root, CONFIG)
     content = file.read_bytes() if file.exists() else _with_choices(chosen)
@@ -28,7 +28,7 @@ def planned_config(
             warnings.append(f"{file} is kept as it is. To change {key} to {value}, edit it.")
     with failure_told(lambda line: warnings.append(f"{line}. The built-in rules will be used.")):
         checked_site_rules(settings)
-    return File(CONFIG, content, 0o644), settings._replace(file=CONFIG)
+    return PlannedFile(CONFIG, content, 0o644), settings._replace(file=CONFIG)
 
 
 def _with_choices(chosen: dict[str, str]) -> bytes:

@@ -19,9 +19,6 @@ class PlannedFile(NamedTuple):
     mode: int
 
 
-File = PlannedFile
-
-
 class Instruction(NamedTuple):
     """Something that is left for a person to do."""
 

@@ -18,6 +18,7 @@ from gpu_metrics.collectors.builtin.accounting import EVERYTHING, SACCT_TIMEOUT_
 from gpu_metrics.collectors.resume import STATE_FILE_OPTION, cursor_of
 from gpu_metrics.collectors.times import MOMENT, moment_s, pacific_date
 from gpu_metrics.config.reader import load_settings
+from gpu_metrics.model.identity import RunKey, pick_same_run
 from gpu_metrics.model.summary import Job, JobSummary, from_rfc3339
 from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
@@ -105,10 +106,11 @@ def _summary(run: ArchiveEntry) -> JobSummary | None:
 
 
 def _key(run: ArchiveEntry, summary: JobSummary) -> str:
-    """A run that was merged again is news if a node's part has come since."""
+    """A run that was merged again is news if it has a new revision."""
     nodes = summary["nodes"]
-    lacking = f"{len(nodes['missing'])} {len(nodes['partial'])}"
-    return f"{run.user.uid} {summary['job']['id']} {run.folder.name} {lacking}"
+    # An earlier release named none, and a cursor that it left has this instead.
+    revision = summary["revision"] or f"{len(nodes['missing'])} {len(nodes['partial'])}"
+    return f"{run.user.uid} {summary['job']['id']} {run.folder.name} {revision}"
 
 
 def _rows(cluster: str, jobs: list[Job]) -> list[Printed] | None:
@@ -127,16 +129,18 @@ def _rows(cluster: str, jobs: list[Job]) -> list[Printed] | None:
 
 
 def _row_of(job: Job, rows: list[Printed]) -> Printed | None:
-    """A requeued job has a row for each run, and an id can be used again."""
-    own = [row for row in rows if (row["JobIDRaw"], row["UID"]) == (job["id"], str(job["uid"]))]
+    """Once it shows the run as ended. Each resize starts a new row."""
+    own = [row for row in rows if row["JobIDRaw"] == job["id"]]
     own.sort(key=lambda row: fields.epoch(row["Submit"]) or 0)
-    start_s = from_rfc3339(job["submit"] or job["start"])
-    # The last one that was submitted by then.
-    index = sum((fields.epoch(row["Submit"]) or 0) <= start_s for row in own) - 1
-    if index < 0 or (job["submit"] and fields.epoch(own[index]["Submit"]) != start_s):
-        return None
-    row = next((row for row in own[index:] if row["State"] != "RESIZING"), None)
+    picked = pick_same_run(RunKey.of_job(job), own, _key_of_row)
+    from_picked = own[own.index(picked) :] if picked else []
+    row = next((row for row in from_picked if row["State"] != "RESIZING"), None)
     return row if row and fields.state(row["State"]) not in NOT_ENDED else None
+
+
+def _key_of_row(row: Printed) -> RunKey:
+    submit, start, end = (fields.epoch(row[name]) for name in ("Submit", "Start", "End"))
+    return RunKey(row["JobIDRaw"], int(row["UID"]), None, submit, start, end)
 
 
 def _record(context: Context, summary: JobSummary, row: Printed | None) -> GpuJob:

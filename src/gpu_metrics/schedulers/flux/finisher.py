@@ -70,15 +70,15 @@ def _all_are_in(instance: Instance, job: FluxJob) -> bool:
 
 def _merge_as_first(instance: Instance, job: FluxJob, own: NodePart, deadline_s: float) -> None:
     # Not at the top: the job waits for every node's finisher, and only this one renders.
-    from gpu_metrics.schedulers.flux.merger import complete
+    from gpu_metrics.finish.flux_node import finish_flux_job
 
     if wait_until(lambda: _all_are_in(instance, job), deadline_s):
-        complete(instance, job.id, own, closes_output=True)
+        finish_flux_job(instance, job.id, own, closes_output=True)
         return
     # Marked before the parts are read: a part that comes too late for that sees the mark.
     instance.call("put", MERGING, "1")
     try:
-        complete(instance, job.id, own, closes_output=True)
+        finish_flux_job(instance, job.id, own, closes_output=True)
     finally:
         instance.call("put", MERGED, "1")
 
@@ -86,10 +86,10 @@ def _merge_as_first(instance: Instance, job: FluxJob, own: NodePart, deadline_s:
 def _merge_as_latecomer(instance: Instance, job: FluxJob, own: NodePart, deadline_s: float) -> None:
     """After the first node, so that its partial result cannot replace this one."""
     if _all_are_in(instance, job):
-        from gpu_metrics.schedulers.flux.merger import complete
+        from gpu_metrics.finish.flux_node import finish_flux_job
 
         wait_until(lambda: MERGED in instance.call("names"), deadline_s)
-        complete(instance, job.id, own, closes_output=False)
+        finish_flux_job(instance, job.id, own, closes_output=False)
 
 
 if __name__ == "__main__":

@@ -9,13 +9,16 @@ from contextlib import suppress
 
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.devices.gpu import MAX_POWER_W
-from gpu_metrics.finish.handover import hand_over, note_if_news
-from gpu_metrics.finish.outcome import conclude, summarize
+from gpu_metrics.finish.duties import STORE
+from gpu_metrics.finish.outcome import summarize
+from gpu_metrics.finish.pipeline import EndedRun
+from gpu_metrics.finish.site_store import SiteFinisher
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, unidentified_gpu
 from gpu_metrics.model.part import GpuFigures, NodePart
@@ -23,11 +26,11 @@ from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.report.render import FORMATS, render
 from gpu_metrics.sampler.unmeasured import unmeasured_part
+from gpu_metrics.schedulers.ending import Ending
 from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.instance import Instance, connected
-from gpu_metrics.schedulers.flux.job import FluxJob, Node
+from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode
 from gpu_metrics.schedulers.flux.record import facts_at_end, read_entries
-from gpu_metrics.store.claim import claimed
 from gpu_metrics.store.open_runs import OpenRun
 
 SUPPLIED = "Flux gives the GPUs and the time. The other figures were supplied by the job's owner."
@@ -56,14 +59,19 @@ def copy_to_store(instance: Instance, job_id: int, settings: Settings) -> None:
         # What the job held still counts.
         parts, facts = [_without_figures(run, node, job) for node in job.gpu_nodes], job.facts
 
+    # So that this host remembers the store, and can tell when its mount has gone.
+    with suppress(OSError):
+        make_folder(settings.state_dir, 0o700)
     open_run = OpenRun.of(run, settings.store_spec())
-    open_run.prepare()
-    with claimed(open_run):
-        if is_measured:
-            note_if_news(open_run, parts, facts, settings)
-        conclude(open_run.user, parts, facts, settings, notes)
-        if problem := hand_over(open_run, settings):
-            raise Failure(f"{problem}; `gpu-metrics sweep` tries it again")
+    if not is_measured:
+        settings = settings._replace(on_summary=None)
+    if debts := SiteFinisher(settings, Ending()).merge_given(
+        open_run, EndedRun(parts, facts, notes)
+    ):
+        can_be_swept = debts[0].duty != STORE
+        raise Failure(
+            debts[0].problem + ("; `gpu-metrics sweep` tries it again" if can_be_swept else "")
+        )
 
 
 def _can_be_rendered(parts: list[NodePart], facts: JobFacts, settings: Settings) -> bool:
@@ -77,7 +85,7 @@ def _can_be_rendered(parts: list[NodePart], facts: JobFacts, settings: Settings)
     return True
 
 
-def _is_plausible(part: NodePart, node: Node, job: FluxJob) -> bool:
+def _is_plausible(part: NodePart, node: ShellNode, job: FluxJob) -> bool:
     """The owner can lie about how the GPUs were used, but not about what was held."""
     start, end = job.facts.start or 0, job.facts.end or 0
     times = [part["started_at"], part["measured_from"], part["updated_at"]]
@@ -101,11 +109,11 @@ def _are_plausible(figures: GpuFigures, most_s: float) -> bool:
     )
 
 
-def _as_flux_knows_it(part: NodePart, run: JobRun, node: Node) -> NodePart:
+def _as_flux_knows_it(part: NodePart, run: JobRun, node: ShellNode) -> NodePart:
     return {**part, "job": run, "node": node.name, "clock_step_s": None, "outlived_job": None}
 
 
-def _without_figures(run: JobRun, node: Node, job: FluxJob) -> NodePart:
+def _without_figures(run: JobRun, node: ShellNode, job: FluxJob) -> NodePart:
     allocation = Allocation(
         schema=formats.ALLOCATION.version,
         job=run,

@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from gpu_metrics.base import proc
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.model import hostlist
@@ -71,10 +71,9 @@ class Instance:
         Empty where the broker is another user's, as is that of a system instance.
         """
         try:
-            content = Path(f"/proc/{self.call('broker_pid')}/environ").read_bytes()
+            return proc.environ_of(self.call("broker_pid"))
         except OSError:
             return {}
-        return dict(line.partition("=")[::2] for line in os.fsdecode(content).split("\0"))
 
     def jobs(self, job_ids: list[int]) -> list[FluxJob]:
         """Those that it has, and lets the caller read."""

@@ -29,9 +29,6 @@ class ShellNode(NamedTuple):
     core_count: int
 
 
-Node = ShellNode
-
-
 class FluxJob(NamedTuple):
     id: int
     cluster: str

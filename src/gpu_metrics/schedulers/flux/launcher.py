@@ -22,7 +22,7 @@ from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.binding import bind
 from gpu_metrics.schedulers.flux.folder import NodeFolder
 from gpu_metrics.schedulers.flux.instance import Instance, connected
-from gpu_metrics.schedulers.flux.job import FluxJob, Node
+from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode
 from gpu_metrics.schedulers.flux.option import spec_of
 from gpu_metrics.schedulers.flux.record import post_status
 
@@ -56,7 +56,7 @@ def _is_plainly_unmeasured(wish: str) -> bool:
 
 
 def _decide(
-    instance: Instance, folder: NodeFolder, job: FluxJob, node: Node, started_at: float
+    instance: Instance, folder: NodeFolder, job: FluxJob, node: ShellNode, started_at: float
 ) -> Allocation | None:
     is_first = node == job.gpu_nodes[0]
     spec, notes = None, []

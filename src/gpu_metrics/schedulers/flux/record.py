@@ -13,7 +13,7 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, JobSummary
 from gpu_metrics.model.token import summary_from_token, token_numbers
 from gpu_metrics.schedulers.flux.instance import Instance
-from gpu_metrics.schedulers.flux.job import FluxJob, Node, ended_with
+from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode, ended_with
 
 # The jobtap plugin adds "incomplete".
 Status = Literal["off", "measuring", "partial", "complete"]
@@ -29,11 +29,11 @@ class Entry(TypedDict):
     cpu_used_s: float | None
 
 
-def entry_name(node: Node) -> str:
+def entry_name(node: ShellNode) -> str:
     return f"rank{node.shell_rank}"
 
 
-def put_entry(instance: Instance, node: Node, entry: Entry) -> None:
+def put_entry(instance: Instance, node: ShellNode, entry: Entry) -> None:
     instance.call("put", entry_name(node), to_json(entry).decode())
 
 

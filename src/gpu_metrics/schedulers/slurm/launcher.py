@@ -7,13 +7,11 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder
-from gpu_metrics.base.waiting import in_time
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
@@ -22,7 +20,6 @@ from gpu_metrics.schedulers.slurm.hook_run import read_flag, unbound_allocation
 from gpu_metrics.schedulers.slurm.node_state import RUNS_IN_MEMORY, HookFolder, RunFolder, run_name
 from gpu_metrics.schedulers.slurm.slurmd_watch import Slurmd, slurmd_process
 from gpu_metrics.store.declined import note_declined
-from gpu_metrics.store.layout import STORE_TIMEOUT_S
 
 
 def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
@@ -55,8 +52,7 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         # The Epilog waits for the lock on this, and the store may hang.
         os.close(sys.stdin.fileno())
         with log.failure_logged(f"job {job_id}: the store is not told that {choice}"):
-            note = partial(note_declined, job, store, started_at, choice)
-            in_time(note, STORE_TIMEOUT_S, store["root"])
+            note_declined(job, store, started_at, choice)
         return
 
     run = RunFolder(RUNS_IN_MEMORY / run_name(job_id, node, started_at))

@@ -11,8 +11,9 @@ from pathlib import Path
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.child import in_child
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import make_folder, names_in, to_json
-from gpu_metrics.base.waiting import in_time, wait_until
+from gpu_metrics.base.files import make_folder, to_json
+from gpu_metrics.base.locks import locked
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import HeldGpu, JobRun
@@ -23,14 +24,12 @@ from gpu_metrics.schedulers.slurm.client.gres import job_gres
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, controller_rows
 from gpu_metrics.schedulers.slurm.hook_run import read_flag, unbound_allocation
 from gpu_metrics.schedulers.slurm.node_state import (
-    MISSED_RUNS,
     RUNS_IN_MEMORY,
     RunFolder,
-    locked,
+    missed_run_files,
     run_name,
 )
 from gpu_metrics.store.declined import note_declined
-from gpu_metrics.store.layout import STORE_TIMEOUT_S
 
 REASONS = {
     "no-prolog": "the Prolog of gpu-metrics did not run for it",
@@ -45,10 +44,9 @@ COMPLETING_WAIT_S = 10
 
 def queue_missed(settings: Settings) -> None:
     """Turns each into a run of the node's queue, unless it was not to be measured anyway."""
-    for name in names_in(MISSED_RUNS):
-        file = MISSED_RUNS / name
+    for file in missed_run_files():
         with (
-            log.failure_logged(f"job {name.partition('.')[0]} stays queued"),
+            log.failure_logged(f"job {file.name.partition('.')[0]} stays queued"),
             # Another finisher has it, or has had it.
             suppress(BlockingIOError, FileNotFoundError),
             locked(file),
@@ -72,8 +70,7 @@ def _queue(environ: Mapping[str, str], ended_at: float, settings: Settings) -> N
     allocation = unbound_allocation(environ, settings, spec, ended_at)
     job = allocation["job"]
     if choice := settings.why_unmeasured_by_owner(spec):
-        store = settings.store_spec()
-        in_time(lambda: note_declined(job, store, ended_at, choice), STORE_TIMEOUT_S, store["root"])
+        note_declined(job, settings.store_spec(), ended_at, choice)
         return
 
     allocation["gpus"] = _gpus(job, allocation["node"], environ)

@@ -5,18 +5,15 @@ JOB.NODE exists from the Prolog to the Epilog. It holds `control`, a pipe to the
 to be finished. Its spare, of the same name in state_dir/runs, outlasts a reboot.
 """
 
-import fcntl
 import os
 import shutil
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, proc
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.base.files import names_in, to_json, write_atomically
-from gpu_metrics.base.proc import boot_id
+from gpu_metrics.base.files import make_folder, names_in, to_json, write_atomically
 from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.model import formats
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
@@ -74,6 +71,8 @@ class RunFolder(SamplerFolder):
         self.orphaned_mark = path / "orphaned"  # no Epilog came
         self.overdue_mark = path / "overdue"  # the Epilog had to kill the sampler
         self.ended_mark = path / "ended"  # a finisher has come; its time says when
+        self.reported_mark = path / "reported"  # its owner got a report while the store was away
+        self.stored_mark = path / "stored"  # the run is in the store, and still owes something
         self.done_mark = path / "done"  # all that is left is to remove it
         self.logged_mark = path / "logged"  # a missed run has had its line
         self.missed_file = path / "missed"  # why it had no sampler
@@ -81,7 +80,7 @@ class RunFolder(SamplerFolder):
 
     def note_own_process(self) -> None:
         """The launcher becomes the sampler, and keeps its pid."""
-        (self.path / "process").write_text(_identity(os.getpid()) or "")
+        (self.path / "process").write_text(_process_identity(os.getpid()) or "")
 
     def end_sampler(self) -> None:
         """It has been told to stop. If the driver holds it up for long, kill it."""
@@ -91,7 +90,7 @@ class RunFolder(SamplerFolder):
         except (FileNotFoundError, IndexError):
             return
         deadline_s = clock.monotonic_s() + SAMPLER_EXIT_TIMEOUT_S
-        if not wait_until(lambda: _identity(pid) != identity, deadline_s, max_pause_s=0.1):
+        if not wait_until(lambda: _process_identity(pid) != identity, deadline_s, max_pause_s=0.1):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -99,6 +98,7 @@ class RunFolder(SamplerFolder):
         """Since a finisher first came to this run."""
         if not self.ended_mark.exists():
             self.ended_mark.touch()
+            os.utime(self.ended_mark, (clock.epoch_s(),) * 2)
         return max(clock.epoch_s() - self.ended_mark.stat().st_mtime, 0)
 
     def problem(self) -> str | None:
@@ -111,6 +111,10 @@ class RunFolder(SamplerFolder):
         with suppress(OSError):
             record = {"schema": formats.NODE_PROBLEM.version, "problem": problem}
             write_atomically(self._problem_file, to_json(record), 0o600, sync=False)
+
+    def set_aside(self) -> Path:
+        """Out of the queue, for a person to look at."""
+        return self.path.rename(self.path.with_name(f".damaged-{self.path.name}"))
 
     def remove(self) -> None:
         # A read-only disk refuses even to rename what is not there.
@@ -146,21 +150,21 @@ def _queued_in(folder: Path) -> list[RunFolder]:
     return [RunFolder(folder / name) for name in queued]
 
 
-@contextmanager
-def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
-    """For node-local paths only. Raises BlockingIOError if it is taken and `wait` is false."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
+def missed_run_files() -> list[Path]:
+    return [MISSED_RUNS / name for name in names_in(MISSED_RUNS)]
 
 
-def _identity(pid: int) -> str | None:
+def slot_file(number: int) -> Path:
+    """What a finisher locks while it works on the queue. It is empty."""
+    file = NODE_FOLDER / f"slot-{number}"
+    make_folder(NODE_FOLDER, 0o700)
+    file.touch()
+    return file
+
+
+def _process_identity(pid: int) -> str | None:
     """A live process's pid, start time and boot, which no later process has."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
+    stat = proc.stat_of(pid)
+    if stat is None or stat.is_zombie:
         return None
-    return None if state == b"Z" else f"{pid} {int(fields[18])} {boot_id()}"
+    return f"{pid} {stat.started_ticks} {proc.boot_id()}"

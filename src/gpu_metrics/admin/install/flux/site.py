@@ -99,6 +99,3 @@ def script_hiding(housekeeping: Path) -> Path | None:
         if re.search(rb"(?m)^[^#\n]*housekeeping\.d", older.read_bytes()):
             return None
     return older
-
-
-Site = FluxSite

@@ -10,9 +10,12 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.conf import Setting, SlurmConf
-from gpu_metrics.schedulers.slurm.installed import find_conf, find_prefix, script_text, usual_confs
-from gpu_metrics.schedulers.slurm.installed import local_cluster as local_cluster
-from gpu_metrics.schedulers.slurm.installed import use_installed_slurm as use_installed_slurm
+from gpu_metrics.schedulers.slurm.installed import (
+    find_conf,
+    find_prefix,
+    script_text,
+    usual_confs,
+)
 from gpu_metrics.schedulers.slurm.paths import EPILOG, PROLOG
 
 _SCRIPT_KEYS = ("Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld", "MailProg")

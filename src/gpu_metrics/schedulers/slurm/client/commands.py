@@ -5,11 +5,9 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NoReturn, TypeVar
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.store.turns import NoTurn
 
 TIMEOUT_S = 30
 _LEAST_SLICE_S = 30
@@ -23,28 +21,7 @@ class SlurmError(Failure):
         self.printed = printed
 
 
-Pace = Callable[[], AbstractContextManager[None]]
-_paces: list[Pace] = [nullcontext]
 _cluster: str | None = None
-
-
-@contextmanager
-def accounting_paced_by(pace: Pace) -> Iterator[None]:
-    """Inside, each call to slurmdbd first waits for its turn."""
-    _paces.append(pace)
-    try:
-        yield
-    finally:
-        _paces.pop()
-
-
-@contextmanager
-def accounting_turn() -> Iterator[None]:
-    try:
-        with _paces[-1]():
-            yield
-    except NoTurn as error:
-        raise SlurmError(str(error)) from None
 
 
 def use_cluster(name: str | None) -> None:
@@ -79,9 +56,7 @@ def run(
             # It alone does not read SLURM_CLUSTERS.
             command = ("sacct", f"--clusters={_cluster}", *command[1:])
     try:
-        done = subprocess.run(
-            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_s
-        )
+        done = spawn(command, environ, timeout_s)
     except OSError as error:
         raise SlurmError(f"cannot run {command[0]}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
@@ -91,6 +66,15 @@ def run(
         last_line = printed.splitlines()[-1].strip() if printed else done.returncode
         raise SlurmError(f"{command[0]} failed: {last_line}", printed)
     return done
+
+
+def spawn(
+    command: tuple[str, ...], environ: Mapping[str, str], timeout_s: float | None
+) -> subprocess.CompletedProcess[bytes]:
+    """The fast tests put their fake Slurm here."""
+    return subprocess.run(
+        command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_s
+    )
 
 
 def output(*command: str, timeout_s: float | None = TIMEOUT_S) -> str:
@@ -161,18 +145,16 @@ def sacct(fields: list[str], *options: str, timeout_s: float = TIMEOUT_S) -> lis
         f"--delimiter={delimiter}",
         f"--format={','.join(fields)}",
     )
-    with accounting_turn():
-        printed = output("sacct", *layout, *options, timeout_s=timeout_s)
+    printed = output("sacct", *layout, *options, timeout_s=timeout_s)
     return _rows(printed, fields, delimiter)
 
 
 def sacct_table(*options: str, timeout_s: float | None) -> tuple[list[str], list[list[str]]]:
     """The heads and the rows, for columns that only sacct knows, such as those of --format=all."""
     delimiter = _delimiter()
-    with accounting_turn():
-        printed = output(
-            "sacct", "--parsable", f"--delimiter={delimiter}", *options, timeout_s=timeout_s
-        )
+    printed = output(
+        "sacct", "--parsable", f"--delimiter={delimiter}", *options, timeout_s=timeout_s
+    )
     header, _, body = printed.partition("\n")
     if not header.endswith(delimiter):
         raise SlurmError("sacct printed no table")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.text import readable
+from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.summary import Job, JobFacts, job_of
 from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import TIMEOUT_S, SlurmError
@@ -56,6 +57,10 @@ class JobRow(NamedTuple):
     @property
     def has_ended(self) -> bool:
         return self.facts.state not in NOT_ENDED
+
+    def key(self) -> RunKey:
+        facts = self.facts
+        return RunKey(self.raw_id, self.uid, self.restart, facts.submit, facts.start, facts.end)
 
     def job(self) -> Job:
         return job_of(

@@ -7,10 +7,13 @@ from gpu_metrics.base import log
 from gpu_metrics.base.child import in_child
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.waiting import NoAnswer
+from gpu_metrics.model.identity import same_run
 from gpu_metrics.model.summary import JobSummary
 from gpu_metrics.model.token import TOKEN, parse_token, summary_from_token
 from gpu_metrics.schedulers.slurm.client import commands
-from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, accounting_rows
+from gpu_metrics.schedulers.slurm.client.client import SlurmClient
+from gpu_metrics.schedulers.slurm.client.commands import SlurmError
+from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
 
 MAX_FIELD_BYTES = 65535
 _PYSLURM_NAMES = {"AdminComment": "admin_comment", "SystemComment": "system_comment"}
@@ -20,28 +23,54 @@ class FieldInUse(Failure):
     """Writing would alter the text that is there, or break its readers."""
 
 
-def write_token(row: JobRow, field: str, token: str) -> None:
-    """The row is read afresh, since reports and other jobs' writes came in between.
+def write_token(client: SlurmClient, row: JobRow, field: str, token: str) -> None:
+    """It returns once the token has been read back, or the row can no longer be amended."""
+    before = _text_now(client, row, field)
+    if before is None:
+        return
+    after = with_token(before, token)
+    if after == before:
+        return
+    if not _wrote_through_pyslurm(client, row, field, token):
+        _write_through_sacctmgr(client, row, field, before, after)
+    written = _text_now(client, row, field)
+    if written is not None and token not in written.split():
+        raise SlurmError("accounting took the token, and does not have it")
 
-    Only the newest row with an id can be amended, and that may be a later run's or job's.
-    """
-    if _pyslurm_can_address(row):
+
+def _text_now(client: SlurmClient, row: JobRow, field: str) -> str | None:
+    """Only the newest row with an id can be amended. None if that is a later run's or job's."""
+    rows = client.accounting_rows(row.facts.display_id or row.raw_id)
+    rows = [fresh for fresh in rows if fresh.raw_id == row.raw_id]
+    if not rows:
+        raise SlurmError("accounting does not show the job")
+    if not same_run(rows[-1].key(), row.key()):
+        log.inform(f"job {row.raw_id}: no token, since a later run has the id now")
+        return None
+    return rows[-1].comments[field]
+
+
+def _wrote_through_pyslurm(client: SlurmClient, row: JobRow, field: str, token: str) -> bool:
+    def write() -> None:
+        import pyslurm
+
+        job, name = pyslurm.db.Job.load(int(row.raw_id)), _PYSLURM_NAMES[field]
+        if (job.user_id, job.submit_time) == (row.uid, row.facts.submit):
+            job.modify(pyslurm.db.Job(**{name: with_token(getattr(job, name) or "", token)}))
+
+    if not _pyslurm_can_address(row):
+        return False
+    with client.calling_accounting():
         try:
             # In a child: Slurm's library may exit, crash or wait for ever.
-            with commands.accounting_turn():
-                refusal = in_child(
-                    lambda: _write_through_pyslurm(row, field, token), commands.TIMEOUT_S, "pyslurm"
-                )
-        except (NoAnswer, commands.SlurmError):
+            in_child(write, commands.TIMEOUT_S, "pyslurm")
+        except NoAnswer as error:
             # Its write may still be on its way, and must not meet another.
-            raise
+            raise SlurmError(str(error)) from None
         except Failure as error:
             log.warn(f"job {row.raw_id}: pyslurm failed, so sacctmgr is used: {error}")
-        else:
-            if refusal:
-                raise FieldInUse(refusal)
-            return
-    _write_through_commands(row, field, token)
+            return False
+    return True
 
 
 def _pyslurm_can_address(row: JobRow) -> bool:
@@ -50,40 +79,15 @@ def _pyslurm_can_address(row: JobRow) -> bool:
     return not is_leader and importlib.util.find_spec("pyslurm") is not None
 
 
-def _write_through_pyslurm(row: JobRow, field: str, token: str) -> str | None:
-    """Returns why the field must be left alone."""
-    import pyslurm
-
-    job, name = pyslurm.db.Job.load(int(row.raw_id)), _PYSLURM_NAMES[field]
-    if (job.user_id, job.submit_time) != (row.uid, row.facts.submit):
-        return None
-    before = getattr(job, name) or ""
-    try:
-        after = with_token(before, token)
-    except FieldInUse as error:
-        return str(error)
-    if after != before:
-        job.modify(pyslurm.db.Job(**{name: after}))
-    return None
-
-
-def _write_through_commands(row: JobRow, field: str, token: str) -> None:
-    # The display id: the raw id of an array or a leading component also hits its fellows.
-    job = row.facts.display_id or row.raw_id
-    rows = [fresh for fresh in accounting_rows(job) if fresh.raw_id == row.raw_id]
-    if not rows or (rows[-1].uid, rows[-1].facts.submit) != (row.uid, row.facts.submit):
-        return
-    before = rows[-1].comments[field]
-    after = with_token(before, token)
-    if after == before:
-        return
+def _write_through_sacctmgr(
+    client: SlurmClient, row: JobRow, field: str, before: str, after: str
+) -> None:
     if re.search(r'^ |"|[^ -~]', before):
         raise FieldInUse("sacctmgr would alter its quotes, leading spaces or special characters")
     if before != before.lower() and commands.release("sacctmgr") < (23, 2):
         raise FieldInUse("this release of sacctmgr would put it in lower case")
-    change = ("where", f"jobid={job}", "set", f'{field}="{after}"')
-    with commands.accounting_turn():
-        commands.run("sacctmgr", "--immediate", "modify", "job", *change)
+    # The display id: the raw id of an array or a leading component also hits its fellows.
+    client.set_field(row.facts.display_id or row.raw_id, field, after)
 
 
 def with_token(text: str, token: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
-from gpu_metrics.base import clock
 from gpu_metrics.base.text import readable
 from gpu_metrics.model.steps import longest_steps
 from gpu_metrics.model.summary import JobFacts, StepFacts
@@ -17,31 +17,26 @@ _FIELDS = (
     "JobIDRaw JobName State Submit Start End ExitCode NodeList TotalCPU TRESUsageInTot SubmitLine"
 )
 _INTERACTIVE = re.compile(r"(\S*/)?(salloc\b|srun\b.* --pty\b)")
-# The last step's end can reach accounting after the job's.
-_PAUSES_S = (0.2, 0.5, 1, 2)
 
 
-def with_usage(row: JobRow, *, wait: bool) -> JobFacts:
-    """The row's facts, with whatever accounting can add."""
-    with suppress(SlurmError):
-        job, steps = _ask(row)
-        for pause_s in _PAUSES_S if wait else ():
-            if all(map(_has_ended, steps)):
-                break
-            clock.sleep(pause_s)
-            job, steps = _ask(row)
-        if job:
-            return _facts(row, job, steps)
-    return row.facts
+class Usage(NamedTuple):
+    job: Printed
+    steps: list[Printed]
+
+    def have_steps_ended(self) -> bool:
+        return all(map(_has_ended, self.steps))
+
+    def added_to(self, row: JobRow) -> JobFacts:
+        return _facts(row, self.job, self.steps)
 
 
 def submit_line(row: JobRow) -> str:
     with suppress(SlurmError):
-        return _ask(row)[0].get("SubmitLine", "")
+        return ask_usage(row).job["SubmitLine"]
     return ""
 
 
-def _ask(row: JobRow) -> tuple[Printed, list[Printed]]:
+def ask_usage(row: JobRow) -> Usage:
     job_id = row.facts.display_id or row.raw_id
     job: Printed = {}
     steps, is_this_run = [], False
@@ -56,7 +51,9 @@ def _ask(row: JobRow) -> tuple[Printed, list[Printed]]:
             job = printed if is_this_run else job
         elif is_this_run:
             steps.append(printed)
-    return job, steps
+    if not job:
+        raise SlurmError("accounting does not show the job")
+    return Usage(job, steps)
 
 
 def _has_ended(step: Printed) -> bool:
