@@ -10,7 +10,7 @@ from gpu_metrics.config.settings import personal_store
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia.vendor import VENDOR as NVIDIA
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.schedulers.standalone import local_allocation
+from gpu_metrics.schedulers.standalone.sampling import local_allocation
 from tests.cluster import REPOSITORY
 from tests.standin import StandIn, build_library
 

@@ -11,7 +11,7 @@ from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import FORMATS, render
-from gpu_metrics.schedulers.standalone import LocalSampler, local_allocation
+from gpu_metrics.schedulers.standalone.sampling import LocalSampler, local_allocation
 
 
 @click.command()

@@ -25,11 +25,11 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import render
-from gpu_metrics.schedulers.command import become, exit_like, run_to_end
 from gpu_metrics.schedulers.flux.ids import decode
 from gpu_metrics.schedulers.slurm.numbering import given_by_slurm
 from gpu_metrics.schedulers.slurm.paths import PROLOG
-from gpu_metrics.schedulers.standalone import (
+from gpu_metrics.schedulers.standalone.command import become, exit_like, run_to_end
+from gpu_metrics.schedulers.standalone.sampling import (
     JOB_ID_VARIABLE,
     LocalSampler,
     find_visible_gpus,

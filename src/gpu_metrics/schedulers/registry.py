@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # The innermost first: each can run inside a job of those below it. The last takes any cluster name.
 PACKAGES = {
-    "standalone": "gpu_metrics.schedulers.local",
+    "standalone": "gpu_metrics.schedulers.standalone",
     "flux": "gpu_metrics.schedulers.flux",
     "slurm": "gpu_metrics.schedulers.slurm",
 }

@@ -16,7 +16,7 @@ from gpu_metrics.devices.vendor import FoundGpu, Vendor
 from gpu_metrics.model.part import GpuFigures
 from gpu_metrics.sampler.loop import open_gpus
 from gpu_metrics.sampler.node import NodeRecorder
-from gpu_metrics.schedulers.standalone import DRIVER_TIMEOUT_S, local_allocation
+from gpu_metrics.schedulers.standalone.sampling import DRIVER_TIMEOUT_S, local_allocation
 
 # Some products give one sample a second.
 TRIAL_S = 1.2

@@ -3,7 +3,7 @@
 import re
 
 from gpu_metrics.schedulers.api import JobName, Scheduler
-from gpu_metrics.schedulers.standalone import JOB_ID_VARIABLE
+from gpu_metrics.schedulers.standalone.sampling import JOB_ID_VARIABLE
 
 
 class Standalone(Scheduler):
