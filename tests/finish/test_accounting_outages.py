@@ -1,10 +1,14 @@
 """slurmdbd and slurmctld fail, in each way that they have been seen to."""
 
 import itertools
+import json
+import os
 
 import pytest
 
 from gpu_metrics.finish.site_store import NO_ACCOUNTING
+from tests.finish.fake_slurm import captured
+from tests.finish.nodes import CLUSTER
 
 DAY_S = 86400
 OUTAGES = ["down", "hung"]
@@ -195,3 +199,26 @@ def test_nodes_with_no_route_do_not_take_the_timers_turn_from_a_host_that_has_on
     site.sweep("node1", is_timer=True)
     site.slurm.accounting = "up"
     assert site.sweep("login", is_timer=True).printed == f"finished job {job.id}\n"
+
+
+def test_collect_gpu_jobs_sends_the_corrected_revision_too(site, gpu_metrics):
+    # The collector's host has no accounting, so it does not hold the first one back for its row.
+    sacct = site.folder / "sacct"
+    sacct.write_text(f"#!/bin/sh\necho '{captured('accounting_disabled')['stderr']}' >&2; exit 1")
+    sacct.chmod(0o755)
+
+    def collect():
+        options = ["--once", "--cluster", CLUSTER, "--state-file", site.folder / "cursor"]
+        variables = {
+            "PATH": str(site.folder),
+            "GPU_METRICS_CONFIG": os.environ["GPU_METRICS_CONFIG"],
+        }
+        printed = gpu_metrics("collect", "gpu_jobs", *options, **variables).stdout
+        return [json.loads(line)["summary"] for line in printed.splitlines()]
+
+    site.slurm.accounting = "down"
+    job = site.finish_job()
+    assert collect() == [site.summary(job)]
+    site.slurm.accounting = "up"
+    site.sweep()
+    assert [collect(), collect()] == [[site.summary(job)], []]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import click
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
-from gpu_metrics.cli.common import DURATION, cluster_option, tell
+from gpu_metrics.cli.common import DURATION, cluster_option
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.model import formats
@@ -150,7 +150,7 @@ def jobs(
         )
         click.echo(text.encode(), nl=False)
     for gap in gaps:
-        tell(gap)
+        log.warn_once(gap)
 
 
 def _print_table(records: Sequence[tables.Record], rows: list[Row], headings: list[str]) -> None:

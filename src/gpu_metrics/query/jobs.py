@@ -17,6 +17,7 @@ from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import Period, Scheduler
 from gpu_metrics.store.archive import summaries_stored_since
 from gpu_metrics.store.layout import UserFolder, clusters_in
+from gpu_metrics.store.mount import doubt_about
 
 # On top of a node's period: file systems cache what they know of a file for up to a minute.
 _FRESH_MARGIN_S = 90
@@ -40,6 +41,8 @@ def list_runs(
         runs = [
             run for run in lister.runs_around(since, until) if since <= _counted_at(run) < until
         ]
+    if doubt := doubt_about(settings.store_for_reading()):
+        lister.gaps.append(doubt)
     rows = [row_of(run, _idle_now_s(run)) for run in runs]
     return Listing(rows, list(dict.fromkeys(lister.gaps)))
 

@@ -65,9 +65,11 @@ class LedgerFile:
             raise Damaged(self.path, f"is damaged: {error!r}") from None
 
     def write(self, ledger: Ledger) -> None:
+        record = {"schema": formats.LEDGER.version, **vars(ledger)}
         with as_store_owner(self._user.store):
             make_subfolder(self.path.parent)
-            write_atomically(self.path, to_json({"schema": formats.LEDGER.version, **vars(ledger)}))
+            # Not for the user: `problem` may quote the site's own command.
+            write_atomically(self.path, to_json(record), 0o600)
 
     def remove(self) -> None:
         with as_store_owner(self._user.store):
@@ -75,7 +77,7 @@ class LedgerFile:
 
     def replace_damaged(self, ledger: Ledger) -> None:
         with as_store_owner(self._user.store):
-            write_atomically(Path(f"{self.path}{DAMAGED}"), self.path.read_bytes())
+            write_atomically(Path(f"{self.path}{DAMAGED}"), self.path.read_bytes(), 0o600)
         self.write(ledger)
 
 

@@ -160,7 +160,7 @@ def _check_debts(owing: list[OpenRun]) -> Iterator[CheckResult]:
         return
     jobs = [run.job_id for run in owing]
     text = f"{count(len(jobs), 'stored run')} with something still owed ({some_of(jobs)})"
-    with suppress(Failure):
+    with suppress(Failure, OSError):
         ledger = LedgerFile(owing[-1]).read()
         if ledger and ledger.problem:
             text += f": {ledger.problem}"
