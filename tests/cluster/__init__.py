@@ -329,7 +329,7 @@ class Cluster(SlurmUser):
         # Homes hold personal stores, resume points, and the files that tell jobs to go on.
         for folder in (self.path("/root"), *self.path("/home").iterdir()):
             _empty(folder)
-        for folder in self.path(STORE).glob("*/*/open"):
+        for folder in self.path(STORE).glob("*/*/o[pw]e[nd]"):  # open and owed
             _empty(folder)
         for node in NVML_ORDER:
             for folder in _LEFT_ON_A_NODE:

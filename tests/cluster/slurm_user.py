@@ -63,16 +63,20 @@ class SlurmUser:
         """Accounting hears of a job's end seconds after it. One that is down is not waited for."""
 
         def is_accounted():
-            fields = "JobID,JobIDRaw,State,Partition,AllocTRES"
+            fields = "JobID,JobIDRaw,State,Partition,AllocTRES,End"
             done = self.attempt(f"sacct -nPX -j {job} -o {fields}")
             rows = [line.split("|") for line in done.stdout.splitlines()]
             # Each resize leaves a row behind, for good.
             rows = [row for row in rows if row[2] != "RESIZING"]
             known = {name for row in rows for name in (*row[:2], re.split("[_+]", row[0])[0])}
-            # A row that was made from a job's steps alone has no partition.
+            # A row that was made from a job's steps alone has no partition, and after an outage
+            # a row has its state before its end.
             are_final = all(
-                partition and state not in _UNFINISHED and (tres or "CANCELLED" in state)
-                for _, _, state, partition, tres in rows
+                partition
+                and state not in _UNFINISHED
+                and (tres or "CANCELLED" in state)
+                and end != "Unknown"
+                for _, _, state, partition, tres, end in rows
             )
             return done.returncode or (are_final and known >= set(job.split(",")))
 

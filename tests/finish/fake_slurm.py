@@ -61,7 +61,7 @@ class FakeSlurm:
         self._calls_file.touch()
         self.runs = []
         self.controller = "up"  # or down, or forgetful
-        self.accounting = "up"  # or down, hung or disabled
+        self.accounting = "up"  # or down, hung, disabled, or catching up after an outage
         self.loses_writes = False  # as sacctmgr does when slurmdbd stops under it
         self.before_call = lambda command: None
 
@@ -123,7 +123,8 @@ class FakeSlurm:
         runs = [run for run in self.runs if run.job_id in ids]
         if "--allocations" in command:
             return _printed(command, map(self._accounting_row, runs))
-        return _printed(command, [row for run in runs for row in _usage_rows(run)])
+        rows = [row for run in runs for row in _usage_rows(run)]
+        return _printed(command, rows[:1] if self.accounting == "catching up" else rows)
 
     def _accounting_row(self, run):
         has_ended = run.state != "RUNNING" and clock.epoch_s() >= run.accounted_at
@@ -132,6 +133,8 @@ class FakeSlurm:
         row |= {"Submit": run.start, "Start": run.start, "AdminComment": self._comment(run)}
         if has_ended:
             row |= {"State": run.state, "End": run.end, "Elapsed": _elapsed(run)}
+        if self.accounting == "catching up":
+            row["End"] = "Unknown"
         return row
 
     def _runs_of(self, job_id):

@@ -45,6 +45,14 @@ def test_afterwards_every_duty_gets_the_corrected_revision(site, outage, host):
     assert (site.token(job)["util"], site.unfinished_in_store()) == (40, [])
 
 
+def test_a_row_that_has_its_state_and_not_yet_its_end_or_steps_is_not_final(site):
+    site.slurm.accounting = "catching up"
+    job = site.finish_job()
+    site.slurm.accounting = "up"
+    site.sweep()
+    assert step_names(site.report(job)) == ["load", "train"]
+
+
 def test_the_next_job_on_the_node_brings_the_token_too(site):
     site.slurm.accounting = "down"
     job = site.finish_job()

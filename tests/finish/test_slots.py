@@ -4,6 +4,7 @@ import multiprocessing
 
 import pytest
 
+from gpu_metrics.finish.queue import finish_after_job
 from tests.cluster.slurm_user import wait_until
 from tests.finish.nodes import FakeSite
 
@@ -17,7 +18,7 @@ def burst(tmp_path, monkeypatch):
     site.finish_job()
     site.slurm.before_call = lambda command: command[0] == "sacct" and is_back.wait()
     jobs = [site.end_job() for _ in range(12)]
-    finishers = [FORK.Process(target=site.run_finisher, args=[job]) for job in jobs]
+    finishers = [FORK.Process(target=finish_after_job, args=[[job.runs["node1"]]]) for job in jobs]
     for finisher in finishers:
         finisher.start()
     try:

@@ -62,7 +62,9 @@ class Site(ExitStack):
             self.do(stop, f"pkill -KILL -f 'squashing_fs[.]py'; umount -l {folder}", host)
             return
         commands = {
-            "full": f"mount -t tmpfs -o size=4k,nr_inodes=2 none {folder}; touch {folder}/filler",
+            # The one file that fits tells a store from a bare mount point.
+            "full": f"mount -t tmpfs -o size=4k,nr_inodes=2 none {folder}; "
+            f"touch {folder}/.gpu-metrics-store",
             "read-only": f"mount --bind -o ro {folder} {folder}",
         }
         self.do(f"mkdir -p {folder}; {commands[how]}", f"umount -l {folder}", host)
@@ -122,8 +124,8 @@ class Site(ExitStack):
         return 100 * busy_s / all_s, None, 1 + 50 / 3 / all_s
 
     def assert_swept_once(self, *jobs, host="node1"):
-        finished = "".join(f"finished job {job}\n" for job in jobs)
-        assert self.cluster.run("gpu-metrics sweep", host=host) == finished
+        printed = self.cluster.run("gpu-metrics sweep", host=host)
+        assert sorted(printed.splitlines()) == sorted(f"finished job {job}" for job in jobs)
         assert self.cluster.run("gpu-metrics sweep", host=host) == ""
         for job in jobs:
             left = f"find /run/gpu-metrics {STATE_DIR} {STORE}/*/*/{{open,owed}} -name '{job}.*'"

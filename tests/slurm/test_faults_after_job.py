@@ -34,8 +34,12 @@ def test_a_dead_nodes_copy_in_the_store_stands_in_until_it_comes_back(cluster, s
         summary = site.assert_true_figures(job, ["node1", "node2"])
         assert (summary["final"], summary["nodes"]["partial"]) == (True, [dead])
         cluster.run(f"test -O gpu-metrics-{job}.txt", "alice")
-    site.assert_swept_once(job, host=dead)
-    assert "this node went down" in cluster.syslog()[-1]
+    # Slurm may run the Epilog again on a node that returns, and its finisher then does the same.
+    cluster.wait_for_our_processes()
+    cluster.run("gpu-metrics sweep", host=dead)
+    cluster.wait_for_our_processes()
+    assert cluster.run(f"ls {STATE_DIR}/runs", host=dead) == ""
+    assert any("this node went down" in line for line in cluster.syslog())
     site.assert_true_figures(job, ["node1", "node2"])
 
 
@@ -108,7 +112,6 @@ def test_while_accounting_is_down_reports_come_and_are_corrected_when_it_is_back
     assert cluster.attempt("gpu-metrics sweep", host="node1").returncode == 1
     site.mend()
 
-    cluster.wait_accounted(job)
     site.assert_swept_once(job)
     site.assert_unharmed(job, "stays queued: sacct failed")
     corrected = site.assert_true_figures(job)

@@ -137,6 +137,7 @@ def test_an_epilog_that_finds_no_sampler_leaves_the_figures_that_were_stored(clu
     # As when the sampler has taken its job for gone.
     hook = f"/run/gpu-metrics/{job}.node1"
     cluster.run(f"echo stop 1<>{hook}/control; rm -r {hook}", host="node1")
+    cluster.wait_for_our_processes()
     site.end(job)
     site.assert_true_figures(job)
     site.assert_unharmed(job)

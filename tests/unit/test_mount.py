@@ -147,7 +147,9 @@ def test_a_host_that_never_saw_the_store_goes_by_its_configured_mounts(
     assert not os.listdir(settings.store)
 
 
-def test_doctor_fails_while_the_store_is_gone(settings, store):
+def test_doctor_fails_while_the_store_is_gone(settings, store, monkeypatch):
+    # As root reads it, whoever runs the test.
+    monkeypatch.setattr(Settings, "store_for_reading", Settings.store_spec)
     put_checkpoint(store)
     with unmounted(settings.store):
         (finding,) = check_store(settings, has_gpus=True)

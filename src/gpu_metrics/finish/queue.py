@@ -4,6 +4,7 @@ Each Epilog starts a finisher. One that finds no free slot only drops its part i
 exits. The holders of the slots finish every run in the queue, so an outage holds up only them.
 """
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from gpu_metrics.base import clock, heap, log
 from gpu_metrics.base.breaker import SLOW_S
-from gpu_metrics.base.errors import describe
+from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.locks import locked
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
@@ -82,17 +83,19 @@ class QueueWorker:
         self._finishers: dict[tuple[str, Settings], SiteFinisher] = {}
         self._tried: set[Path] = set()
         self._locks: dict[QueuedRun, ExitStack] = {}  # of the runs that are waiting
-        self._old_runs: list[RunFolder] | None = None
+        self._old_runs: Iterator[RunFolder] | None = None
         self._attempts: list[Attempt] = []
         self._failures = self._slow_failures = 0
 
     def work_off(self, first: list[RunFolder]) -> list[Attempt]:
         """Until no run is left to try. One that waits for its other nodes holds up no other."""
-        untried, pause_s = list(first), _FIRST_PAUSE_S
+        fresh, look_again_s, pause_s = list(first), -math.inf, _FIRST_PAUSE_S
         while True:
-            untried = untried or self._fresh_runs() or self._next_old_run()
-            if untried:
-                self._begin(untried.pop(0))
+            if not fresh and clock.monotonic_s() >= look_again_s:
+                fresh, look_again_s = self._fresh_runs(), clock.monotonic_s() + _LONGEST_PAUSE_S
+            folder = fresh.pop(0) if fresh else self._next_old_run()
+            if folder:
+                self._begin(folder)
                 pause_s = _FIRST_PAUSE_S
             elif self._locks:
                 clock.sleep(pause_s)
@@ -113,7 +116,9 @@ class QueueWorker:
             self._tried.remove(run.folder.path)
 
     def has_fresh_runs(self) -> bool:
-        return bool(self._untried_missed_runs() or self._fresh_in_memory())
+        if self._untried_missed_runs():
+            return True
+        return not all(map(_is_locked, self._fresh_in_memory()))
 
     def _begin(self, folder: RunFolder) -> None:
         run, lock = QueuedRun(folder, self._finisher_for), ExitStack()
@@ -175,27 +180,27 @@ class QueueWorker:
         return set(node_state.missed_run_files()) - self._tried
 
     def _fresh_in_memory(self) -> list[RunFolder]:
-        untried = self._untried(node_state.queued_in_memory())
-        return [run for run in untried if run.problem() is None and not _is_locked(run)]
+        untried = [run for run in node_state.queued_in_memory() if run.path not in self._tried]
+        return [run for run in untried if run.problem() is None]
 
-    def _next_old_run(self) -> list[RunFolder]:
+    def _next_old_run(self) -> RunFolder | None:
         if self._slow_failures >= MAX_SLOW_FAILURES:
-            return []
+            return None
         if not self._is_sweep and self._failures >= MAX_FAILURES:
-            return []
+            return None
         if self._old_runs is None:
-            self._old_runs = node_state.queued_in_memory()
-            try:
-                self._old_runs += node_state.queued_on_disk(load_settings().state_dir)
-            except Exception as error:
-                problem = f"this node's queue was not retried: {describe(error)}"
-                log.warn(problem)
-                self._attempts.append(Attempt(None, problem))
-        self._old_runs = self._untried(self._old_runs)
-        return [self._old_runs.pop(0)] if self._old_runs else []
+            self._old_runs = iter(self._whole_queue())
+        return next((run for run in self._old_runs if run.path not in self._tried), None)
 
-    def _untried(self, folders: list[RunFolder]) -> list[RunFolder]:
-        return [folder for folder in folders if folder.path not in self._tried]
+    def _whole_queue(self) -> list[RunFolder]:
+        runs = node_state.queued_in_memory()
+        try:
+            runs += node_state.queued_on_disk(load_settings().state_dir)
+        except (Failure, OSError) as error:
+            problem = f"this node's queue was not retried: {describe(error)}"
+            log.warn(problem)
+            self._attempts.append(Attempt(None, problem))
+        return runs
 
 
 def _is_locked(folder: RunFolder) -> bool:

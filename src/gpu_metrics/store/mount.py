@@ -8,12 +8,14 @@ import os
 import re
 import zlib
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from gpu_metrics.base import proc
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder, names_in, to_json, write_atomically
 from gpu_metrics.base.nfs import revalidate
+from gpu_metrics.base.waiting import NoAnswer, in_time
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import StoreSpec
@@ -22,6 +24,7 @@ from gpu_metrics.store.access import as_ourselves, as_store_owner
 MARKER = ".gpu-metrics-store"
 FSTAB = Path("/etc/fstab")
 MOUNT_UNITS = Path("/etc/systemd/system")
+_DISK_TIMEOUT_S = 2
 
 
 class StoreGone(Failure):
@@ -107,17 +110,32 @@ def _memory_of(store: StoreSpec) -> Path | None:
 
 
 def _is_remembered(store: StoreSpec) -> bool:
+    """Yes if the disk does not say, since that writes nothing in the wrong place."""
     memory = _memory_of(store)
-    with as_ourselves():
-        return memory is not None and os.path.exists(memory)
+    if memory is None:
+        return False
+    with as_ourselves(), suppress(NoAnswer):
+        return in_time(partial(os.path.exists, memory), _DISK_TIMEOUT_S, memory)
+    return True
 
 
 def _remember(store: StoreSpec) -> None:
-    """Where this host has a state_dir that we may write."""
-    if (memory := _memory_of(store)) and not _is_remembered(store):
-        record = {"schema": formats.STORE_MEMORY.version, "root": store["root"]}
-        with as_ourselves(), suppress(OSError):
-            write_atomically(memory, to_json(record))
+    if memory := _memory_of(store):
+        _write_memory_once(memory, store["root"])
+
+
+@cache
+def _write_memory_once(memory: Path, root: str) -> None:
+    """Where this host has a state_dir that we may write. A hung one must not cost a run."""
+
+    def write() -> None:
+        if not os.path.exists(memory):
+            write_atomically(
+                memory, to_json({"schema": formats.STORE_MEMORY.version, "root": root})
+            )
+
+    with as_ourselves(), suppress(NoAnswer, OSError):
+        in_time(write, _DISK_TIMEOUT_S, memory)
 
 
 def _unmounted_point_above(root: Path) -> Path | None:

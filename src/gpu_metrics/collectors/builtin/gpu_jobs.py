@@ -135,7 +135,8 @@ def _row_of(job: Job, rows: list[Printed]) -> Printed | None:
     picked = pick_same_run(RunKey.of_job(job), own, _key_of_row)
     from_picked = own[own.index(picked) :] if picked else []
     row = next((row for row in from_picked if row["State"] != "RESIZING"), None)
-    return row if row and fields.state(row["State"]) not in NOT_ENDED else None
+    has_ended = row and fields.state(row["State"]) not in NOT_ENDED and fields.epoch(row["End"])
+    return row if has_ended else None
 
 
 def _key_of_row(row: Printed) -> RunKey:

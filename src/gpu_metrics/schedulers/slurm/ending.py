@@ -85,7 +85,8 @@ class SlurmEnding(Ending):
         pause_s = 0.1
         while True:
             row = accounting_row(self._client, part, submit)
-            if row and row.has_ended:
+            # After an outage the row comes first with its state, and then with its end and steps.
+            if row and row.has_ended and row.facts.end:
                 return row
             if clock.monotonic_s() + pause_s > deadline_s:
                 break

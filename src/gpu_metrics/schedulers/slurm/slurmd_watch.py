@@ -104,6 +104,6 @@ def _ask(command: list[str]) -> bool:
             (os.POSIX_SPAWN_CLOSE, n) for n in descriptors if n > 2
         ]
         actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
-        child = os.posix_spawn(command[0], command, os.environ, file_actions=actions, setsid=True)
+        child = os.posix_spawn(command[0], command, os.environ, file_actions=actions, setpgroup=0)
         return os.waitpid(child, 0)[1] == 0
     return False
