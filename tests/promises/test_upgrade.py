@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.cluster import wait_until
+from tests.finish.nodes import FakeSite
 
 # The last release's launcher, with /run moved. It becomes the sampler of the Python that is named.
 LAUNCH = """
@@ -112,3 +113,17 @@ def test_what_is_stored_now_opens_in_the_last_release(host, present, released):
     assert (page.stderr, host.gpus.uuid(0)[:12] in page.stdout) == ("", True)
     (row,) = released.json("jobs")
     assert (row["id"], row["gpu_hours"]) == (job, stored["totals"]["gpu_hours"])
+
+
+@pytest.mark.parametrize("accounting", ["up", "down"])
+def test_a_sites_store_opens_in_the_last_release_even_while_a_token_is_owed(
+    host, released, tmp_path, monkeypatch, accounting
+):
+    (tmp_path / "site").mkdir()
+    site = FakeSite(tmp_path / "site", monkeypatch)
+    site.slurm.accounting = accounting
+    job = site.finish_job(util_pct=40)
+    site.store.rename(host.store)
+
+    assert released.json("show", job.id)["totals"]["util_mean_pct"] == 40
+    assert [row["id"] for row in released.json("jobs")] == [job.id]

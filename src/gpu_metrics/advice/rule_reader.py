@@ -34,13 +34,18 @@ def site_rules(settings: Settings) -> RuleBook:
     """A site's fault must not cost anybody their report."""
     with failure_told(lambda line: log.warn(f"{line}; the built-in rules are used")):
         return checked_site_rules(settings)
-    return read_rules(None)
+    return _built_in_rules()
 
 
 def checked_site_rules(settings: Settings) -> RuleBook:
     is_optional = settings.advice_rules == Settings().advice_rules
     file = settings.rules_file
-    return read_rules(None if is_optional and not file.exists() else file)
+    return _built_in_rules() if is_optional and not file.exists() else read_rules(file)
+
+
+@cache
+def _built_in_rules() -> RuleBook:
+    return read_rules(None)
 
 
 def read_rules(site_file: Path | None) -> RuleBook:
