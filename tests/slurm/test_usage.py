@@ -1,13 +1,12 @@
 """What only Slurm knows of a job: its steps, its CPU use, and why it has no report."""
 
 import itertools
-from statistics import mean
 
 import pytest
 
 from tests.cluster import wait_until
 from tests.slurm.site import BRIEF, Site
-from tests.truth import SAMPLE_S, epoch
+from tests.truth import SAMPLE_S, epoch, window
 
 STEPS_SH = """
 srun -J first gpu-load 5 90
@@ -29,17 +28,22 @@ def rules(summary):
 def true_range_pct(cluster, summary, step):
     """Slurm gives a step's times in whole seconds, so its first second is left out.
 
-    So is a slice of the timeline that straddles either edge, wherever the slices begin.
+    So is a slice of the timeline that straddles either edge, wherever the slices begin, and the
+    time before a node's first reading.
     """
     gpus = [gpu for gpu in summary["gpus"] if gpu["node"] in NODES[step["name"]]]
-    cards = [(cluster.gpus[gpu["node"]], gpu["uuid"]) for gpu in gpus]
     start, end = epoch(step["start"]) + 1, epoch(step["end"])
-    means_pct = [
-        mean(
-            host.true_util_pct(host.minor(uuid), start + late, end - early) for host, uuid in cards
-        )
-        for late, early in itertools.product((0, SLICE_S), repeat=2)
-    ]
+
+    def true_pct(late_s, early_s):
+        busy_s = all_s = 0
+        for gpu in gpus:
+            host, (first, last) = cluster.gpus[gpu["node"]], window(gpu)
+            first, last = max(start + late_s, first), min(end - early_s, last)
+            busy_s += host.true_busy_s(host.minor(gpu["uuid"]), first, last)
+            all_s += last - first
+        return 100 * busy_s / all_s
+
+    means_pct = [true_pct(*edges) for edges in itertools.product((0, SLICE_S), repeat=2)]
     error_pct = 1 + LOADS[step["name"]] * SAMPLE_S / (end - start)
     return min(means_pct) - error_pct, max(means_pct) + error_pct
 
