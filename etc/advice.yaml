@@ -22,7 +22,10 @@ stall:
 
 # The Xid codes that count in serious_errors. Others, such as 13 and 31, mostly follow a bug in
 # the program.
-serious_xids: [48, 64, 74, 79, 94, 95, 119, 120, 140]
+serious_xids: [46, 48, 62, 64, 74, 79, 94, 95, 110, 119, 120, 136, 140, 143, 149, 155, 156, 158]
+
+# Those that count in link_errors. Some do no harm, and some show on a failed GPU's healthy peers.
+link_xids: [144, 145, 146, 147, 148, 150]
 
 rules:
   hardware-errors:
@@ -37,6 +40,24 @@ rules:
     change:
       slurm: "--exclude={node_names}"
       flux: "--requires=-host:{node_names}"
+    cases:
+      failed:
+        gpus: {fault_count: at least 1}
+        headline: A GPU failed
+        evidence: "The driver said of {gpu_names}: {gpu.errors}."
+      otherwise:
+        gpus: {serious_errors: at least 1}
+
+  link-errors:
+    severity: warning
+    unless: [hardware-errors]
+    gpus:
+      link_errors: at least 1
+    headline: A GPU had errors on its NVLinks
+    evidence: "The driver reported errors on {gpu_names}; the worst had {gpu.errors}."
+    remedy: >-
+      Some of these do no harm, and the cause may be a GPU at the link's other end. If the job
+      failed or slowed down, tell the cluster's administrators.
 
   stalled:
     severity: critical
@@ -55,6 +76,7 @@ rules:
     gpus:
       idle_pct: at least 99.9
       util_mean_pct: below 1
+      busy_pct: below 1
     headline: "{matched_count} of {gpu_count} GPUs did no work"
     evidence: "Nothing ran on {gpu_names} in {held_s}."
     remedy: Ask only for the GPUs that the program uses, or start a process for each.
@@ -238,7 +260,7 @@ rules:
       behind:
         gpus: {lead_points: at most -25}
         evidence: >-
-          Utilization was low on {gpu_names}: down to {gpu.util_mean_pct}, against
+          Utilization was low on {gpu_names}: down to {gpu.busy_pct}, against
           {gpu.others_util_pct} on the others.
         remedy: >-
           Check how the data is split, and whether that rank has as many CPUs and as fast a path
@@ -246,7 +268,7 @@ rules:
       ahead:
         gpus: {lead_points: at least 25}
         evidence: >-
-          Utilization was high on {gpu_names}: up to {gpu.util_mean_pct}, against
+          Utilization was high on {gpu_names}: up to {gpu.busy_pct}, against
           {gpu.others_util_pct} on the others, which may have been waiting.
         remedy: Check whether that rank gets more of the data or the model, or does extra work.
 

@@ -10,7 +10,7 @@ START = 1_800_000_000
 
 class QuietGpu:
     name = "Test GPU"
-    mig_fraction = None
+    mig_fraction = fault = None
     rejected_readings = 0
     problems = caveats = {}  # noqa: RUF012
 
@@ -50,6 +50,7 @@ def part_of(node, gpu_totals, held_s, nodes=None, final=True):
         "clock_step_s": None,
         "outlived_job": None,
         "overran_s": None,
+        "step_gpus": None,
         "gpus": [
             gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals, (0, held_s))
             for n, totals in enumerate(gpu_totals)

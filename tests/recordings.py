@@ -25,3 +25,14 @@ def kernels_s(folder, name):
         sum(end - start for start, end in zip(changes_us[::2], changes_us[1::2], strict=False))
         / 1e6
     )
+
+
+def power_polls_mw(folder, name):
+    """Seconds from the start, and the driver's answer."""
+    with open(folder / f"gpu-power-benchmark/{name}-gpudata.csv") as file:
+        _, *rows = csv.reader(file)
+    times = [datetime.strptime(row[0], "%Y/%m/%d %H:%M:%S.%f") for row in rows]
+    return [
+        ((at - times[0]).total_seconds(), [round(1000 * float(row[5]))])
+        for at, row in zip(times, rows, strict=True)
+    ]

@@ -28,10 +28,17 @@ def gpu(*stretches, mem_mib=40_000, total_mib=MIB, **figures):
     return made, held_s
 
 
-def step(number, name, from_s, to_s, nodes="n0", state="COMPLETED", exit_code="0:0"):
+def step(
+    number, name, from_s, to_s, nodes="n0", state="COMPLETED", exit_code="0:0", gpu_count=None
+):
     times = {"start": JULY_1 + from_s, "end": JULY_1 + to_s}
     ending = {"state": state, "exit_code": exit_code}
-    return {"id": str(number), "name": name, "nodes": nodes, "overlaps": []} | times | ending
+    return (
+        {"id": str(number), "name": name, "nodes": nodes, "overlaps": []}
+        | times
+        | ending
+        | {"gpu_count": gpu_count}
+    )
 
 
 def run_of(*nodes, job=(), silent=0, final=True, **facts):

@@ -16,6 +16,7 @@ ALLOWED = (
     ("tests/slurm/", "it runs with --thorough"),
     # The data is not in this repository.
     ("tests/slurm/test_plain_site.py", "there are no recordings of real GPUs"),
+    ("tests/replay/", "there are no recordings of real GPUs"),
 )
 
 

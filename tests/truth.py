@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 # The driver's sample of utilization.
-SAMPLE_S = 1 / 6
+SAMPLE_S = 0.2023
 # It holds no whole number of a load's periods.
 SAMPLE_ERROR_PCT = 3
 

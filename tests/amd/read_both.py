@@ -68,12 +68,12 @@ minors = [get("dev_drm_render_minor_get", index, kind=c_uint32) for index in ind
 gpus = [AmdGpu(uuid_of_render_minor(minor)) for minor in minors]
 before = [theirs(index) for index in indexes]
 for gpu in gpus:
-    gpu.read(0)
+    gpu.read(0, is_full=True)
 print("ready", flush=True)
 sys.stdin.readline()
 found = {"process_bytes": process_bytes(int(sys.argv[2])), "gpus": []}
 for index, minor, gpu in zip(indexes, minors, gpus, strict=True):
-    reading = gpu.read(5)
+    reading = gpu.read(5, is_full=True)
     ours = {level: spans[0].value for level, spans in reading.levels.items()} | reading.peaks
     ours |= {"uuid": uuid_of_render_minor(minor), "processes": gpu.processes()}
     found["gpus"].append({"before": before[index], "after": theirs(index), "ours": ours})

@@ -1,5 +1,7 @@
 """From render minors, ROCm's variables and Flux's ids to AMD GPUs."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from gpu_metrics.devices.amd.card import AmdGpu
@@ -86,7 +88,7 @@ def bind(four, monkeypatch):
     numbers = {gpu.uuid: number for number, gpu in enumerate(four)}
 
     def numbers_or_problems(gpu_ids, given=None):
-        bound = binding.bind(gpu_ids, given, None)
+        bound = binding.bind(gpu_ids, given, None).gpus
         return [numbers.get(held["uuid"], held["problem"]) for held in bound]
 
     return numbers_or_problems
@@ -122,6 +124,7 @@ def test_a_gpu_that_is_no_instinct_counts_only_without_another_vendors(
     tree, four, monkeypatch, has_nvidia
 ):
     nvidia = ["GPU-1"] if has_nvidia else []
+    monkeypatch.setattr(Nvidia, "started", lambda _: nullcontext())
     monkeypatch.setattr(Nvidia, "list_gpus", lambda _: list(map(FoundGpu, nvidia)))
     (properties,) = (
         file
@@ -131,4 +134,4 @@ def test_a_gpu_that_is_no_instinct_counts_only_without_another_vendors(
     properties.write_text(properties.read_text().replace("version 90010", "version 110000"))
     # ROCm's numbers count it in either case.
     expected = ["GPU-1", four[1].uuid] if has_nvidia else [four[0].uuid, four[1].uuid]
-    assert visible_uuids({"ROCR_VISIBLE_DEVICES": "0,1"}, 60) == expected
+    assert visible_uuids({"ROCR_VISIBLE_DEVICES": "0,1"}, 60).uuids == expected

@@ -1,11 +1,9 @@
 """AmdGpu on a fake tree, with a clock that the tests move."""
 
-from typing import get_args
-
 import pytest
 
 from gpu_metrics.devices.amd.card import AmdGpu
-from gpu_metrics.devices.gpu import Count, DriverError, GpuProcess, Level, Peak
+from gpu_metrics.devices.gpu import QUANTITIES, DriverError, GpuProcess
 from gpu_metrics.sampler.totals import GpuTotals
 from tests.amd import sysfs as fake
 from tests.amd.sysfs import Load
@@ -23,7 +21,7 @@ class Watch:
     def at(self, *times_s):
         for now_s in times_s:
             self._tree.refresh(now_s)
-            self.totals.add(self.gpu.read(now_s))
+            self.totals.add(self.gpu.read(now_s, is_full=True))
         return self
 
     def total(self, level):
@@ -39,8 +37,7 @@ class Watch:
     def assert_absences_are_explained(self):
         reported = {level for level, sums in self.totals.levels.items() if sums.covered_s}
         reported |= {*self.totals.peaks, *["processes"] * (self.gpu.processes() is not None)}
-        every = {*get_args(Level), *get_args(Peak), *get_args(Count)}
-        every |= {"xid_errors", "processes", "process_activity"}
+        every = set(QUANTITIES)
         assert every - reported == set(self.gpu.problems)
 
 
@@ -78,7 +75,7 @@ def test_accumulators_see_what_polls_miss(tree, version, wraps_at_s):
 
 
 def test_the_first_reading_has_no_levels(tree):
-    reading = AmdGpu(tree.add_mi300([Load(50)]).gpus[0].uuid).read(0)
+    reading = AmdGpu(tree.add_mi300([Load(50)]).gpus[0].uuid).read(0, is_full=True)
     assert not any(reading.levels.values())
 
 

@@ -136,13 +136,7 @@ class Cluster(SlurmUser):
         (folder / "positions").write_text(" ".join(map(str, MINOR_AT_POSITION[node])) + "\n")
         if node in ("node1", "wide1", "wide2"):
             # Not everywhere, so that node2 has to ask NVML which UUID a device file has.
-            for card in gpus.cards.values():
-                information = folder / f"procfs/gpus/0000:{card.bus:02x}:00.0/information"
-                information.parent.mkdir(parents=True)
-                information.write_text(
-                    f"Model: \t\t {card.name}\nGPU UUID: \t {card.uuid}\n"
-                    f"Device Minor: \t {card.minor}\n"
-                )
+            gpus.write_procfs(folder / "procfs/gpus")
         if node == "node3":
             gpus.cards[1].usual_traits = ("mig",)
             gpus.reset()

@@ -57,7 +57,8 @@ def test_the_text_opens_with_the_verdict(stored, gpu_metrics):
         (gpu((HOUR, 90)), "Nothing to change."),
         (gpu((60, 0)), "Too short to judge."),
         (gpu((600, 0), (3000, None)), "Too little of the job's own GPU use is known"),
-        (gpu((60, 90), xid_errors={"79": 1}), "The driver reported errors on 1 GPU."),
+        (gpu((60, 90), xid_errors={"31": 1}), "The driver reported errors on 1 GPU."),
+        (gpu((60, 90), xid_errors={"79": 1}), "A GPU had hardware errors."),
     ],
 )
 def test_no_advice_is_not_always_praise(load, verdict):

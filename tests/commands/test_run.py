@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tests.cluster import wait_until
+from tests.cluster import REPOSITORY, wait_until
 from tests.conftest import GPU_METRICS
 
 
@@ -206,7 +206,7 @@ def test_the_command_gets_the_environment_that_run_was_given(gpus, environ):
 @pytest.mark.parametrize(
     "fault",
     [
-        "run.find_visible_gpus = lambda: 1 / 0",
+        "run.LocalSampler = lambda _: 1 / 0",
         "run.finish_as_owner = lambda *_: 1 / 0",
         "run.finish_as_owner = lambda *_: sys.exit(0)",
         "run.REPORT_TIMEOUT_S = 0.1; run.finish_as_owner = lambda *_: time.sleep(999)",
@@ -217,3 +217,32 @@ def test_no_fault_of_ours_changes_the_commands_exit_status(gpus, environ, fault)
     program = f"import os, sys, time; from gpu_metrics.cli import main, run; {fault}; main.main()"
     command = [sys.executable, "-c", program, "run", "sh", "-c", "exit 7"]
     assert subprocess.run(command, env=environ, capture_output=True).returncode == 7
+
+
+@pytest.mark.parametrize("trait", ["slow-start=2", "no-persistence"])
+def test_without_persistence_mode_the_driver_is_started_once(gpu_metrics, gpus, tmp_path, trait):
+    gpus.set_traits(2, trait)
+    summary = summary_of(gpu_metrics, tmp_path, "sleep", 0.5, NVML_STANDIN_TRACE="1")
+    assert gpus.calls("start", 0) == 1
+    assert min(gpu["measured_s"] for gpu in summary["gpus"]) > 0.4
+
+
+def test_a_driver_that_takes_30_s_to_start_still_gives_figures(gpu_metrics, gpus, tmp_path):
+    gpus.set_traits(2, "slow-start=30", "no-persistence")
+    gpus.set_load(2, 50)
+    summary = summary_of(gpu_metrics, tmp_path, "sleep", 1, CUDA_VISIBLE_DEVICES="0")
+    assert summary["totals"]["util_mean_pct"] == pytest.approx(50, abs=2)
+
+
+def test_a_lost_gpu_does_not_cost_the_others_their_numbers(gpu_metrics, gpus, tmp_path):
+    gpus.set_traits(3, "lost")
+    for number, minor in (("0", 2), ("2", 0)):
+        summary = summary_of(gpu_metrics, tmp_path, "true", CUDA_VISIBLE_DEVICES=number)
+        assert [gpu["uuid"] for gpu in summary["gpus"]] == [gpus.uuid(minor)]
+
+
+def test_where_cuda_passes_over_a_lost_gpu_the_figures_follow_it(gpu_metrics, gpus, tmp_path):
+    gpus.set_traits(3, "lost")
+    work = (REPOSITORY / "tests/cluster/gpu-process", 1.5, 50, 900)
+    summary = summary_of(gpu_metrics, tmp_path, *work, CUDA_VISIBLE_DEVICES="2", GPU="1")
+    assert [gpu["uuid"] for gpu in summary["gpus"]] == [gpus.uuid(1)]

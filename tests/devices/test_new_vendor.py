@@ -69,7 +69,7 @@ def test_slurms_device_file_is_bound(printed):
 
 def test_fluxs_ids_are_bound(printed):
     program = "from gpu_metrics.schedulers.flux.binding import bind\n"
-    program += "print(*(gpu['uuid'] for gpu in bind([0, 1], '1', None)))"
+    program += "print(*(gpu['uuid'] for gpu in bind([0, 1], '1', None).gpus))"
     assert printed("-c", program) == "None TOY-full\n"
 
 

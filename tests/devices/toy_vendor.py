@@ -12,17 +12,18 @@ MAJOR, UUID_OF_MINOR = 1, {5: "TOY-zero", 7: "TOY-full"}
 
 class ToyReader:
     name, mig_fraction, fault, needs_polling, rejected_readings = "Toy 1", None, None, False, 0
+    is_memory_the_hosts = may_show_false_load = False
 
     def __init__(self, uuid):
         self.util_pct, self.last_s, self.problems, self.caveats = UTIL_PCT[uuid], None, {}, {}
 
-    def read(self, now_s):
+    def read(self, now_s, *, is_full):
         since_s, self.last_s = self.last_s, now_s
         spans = [] if since_s is None else [Span(now_s, now_s - since_s, self.util_pct)]
         return Reading({"util_pct": spans}, {}, {})
 
     def steppers(self):
-        return {}
+        return []
 
     def processes(self):
         return None

@@ -131,6 +131,7 @@ class FakeSlurm:
         (row,) = rows_of(captured("accounting_ended" if has_ended else "accounting_running"))
         row |= {"JobIDRaw": run.job_id, "JobID": run.job_id, "UID": run.uid, "GID": os.getgid()}
         row |= {"Submit": run.start, "Start": run.start, "AdminComment": self._comment(run)}
+        row["NodeList"] = run.nodes
         if has_ended:
             row |= {"State": run.state, "End": run.end, "Elapsed": _elapsed(run)}
         if self.accounting == "catching up":
@@ -158,6 +159,7 @@ def _controller_row(run):
         "GroupID": os.getgid(),
     }
     row |= {"State": run.state, "SubmitTime": run.start, "StartTime": run.start}
+    row["NodeList"] = run.nodes
     return row | {"EndTime": run.end, "TimeUsed": _elapsed(run), "RestartCnt": run.restart}
 
 

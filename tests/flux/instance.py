@@ -62,6 +62,11 @@ class User:
         keys = {"store": self.home / "site", "store_user": getpass.getuser(), **keys}
         (self.home / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in keys.items()))
 
+    def make_site_store(self):
+        """Or `show` also asks whether it is mounted, when it finds nothing."""
+        (self.home / "site").mkdir(exist_ok=True)
+        (self.home / "site/.gpu-metrics-store").write_text('{"schema": 1}')
+
     def attempt(self, command, **variables):
         return subprocess.run(
             ["bash", "-c", command],

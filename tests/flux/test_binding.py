@@ -14,7 +14,7 @@ from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.schedulers.flux import binding
 *arguments, device_files = json.loads(sys.argv[1])
 procfs.device_files = lambda: device_files
-print(json.dumps(binding.bind(*arguments)))
+print(json.dumps(binding.bind(*arguments).gpus))
 """
 
 
@@ -22,6 +22,8 @@ print(json.dumps(binding.bind(*arguments)))
 def bind(gpus, environ):
     for position, minor in enumerate(MINOR_AT_POSITION):
         gpus.cards[minor].bus = 0x10 + position
+    # NVML counts in PCI order.
+    gpus.cards = {minor: gpus.cards[minor] for minor in MINOR_AT_POSITION}
     gpus.save()
     minors = {card.uuid: card.minor for card in gpus.cards.values()}
 
@@ -58,5 +60,10 @@ def test_doubt_binds_nothing(bind, gpus):
     assert bind([0]) == [0]
     assert "changed CUDA_DEVICE_ORDER" in bind([0], order="FASTEST_FIRST")[0]
     assert bind([0, 1, 2, 3], order="FASTEST_FIRST") == [0, 3, 1, 2]
-    gpus.set_traits(2, "lost")
-    assert "not answering" in bind([0])[0]
+
+
+def test_a_lost_gpu_costs_only_its_own_id(bind, gpus):
+    gpus.set_traits(MINOR_AT_POSITION[1], "lost")
+    first, lost, third = bind([0, 1, 2])
+    assert (first, third) == (MINOR_AT_POSITION[0], MINOR_AT_POSITION[2])
+    assert "not answering" in lost

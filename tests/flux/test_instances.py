@@ -88,10 +88,17 @@ def test_a_late_node_completes_a_partial_result(user):
         assert memos[-1]["gpu_metrics"]["status"] == "complete"
     on_file = json.loads((user.home / f"gpu-metrics-{job}.json").read_text())
     assert on_file == user.summary(job)
-    assert on_file["nodes"] == {"expected": 2, "reported": 2, "missing": [], "partial": []}
+    assert on_file["nodes"] == {
+        "expected": 2,
+        "reported": 2,
+        "missing": [],
+        "partial": [],
+        "left": [],
+    }
 
 
 def test_an_instance_keeps_its_name_over_a_restart_and_equal_ids_stay_apart(user):
+    user.make_site_store()
     (user.home / "statedir").mkdir()
     summaries = []
     for options in ([f"-Sstatedir={user.home}/statedir"],) * 2 + ([],):

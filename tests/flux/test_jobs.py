@@ -33,7 +33,13 @@ def test_a_two_node_job_is_accounted_for_exactly_beside_another(flux):
     for gpu in summary["gpus"]:
         assert_exact(gpu, flux.user.gpus[gpu["node"]])
     listed = flux.listed(job)
-    assert summary["nodes"] == {"expected": 2, "reported": 2, "missing": [], "partial": []}
+    assert summary["nodes"] == {
+        "expected": 2,
+        "reported": 2,
+        "missing": [],
+        "partial": [],
+        "left": [],
+    }
     assert [summary["job"][key] for key in ("scheduler", "id", "name", "state", "exit_code")] == [
         *("flux", str(listed["id"]), listed["name"], listed["result"], "0:0")
     ]
@@ -155,7 +161,7 @@ def test_the_leader_measures_until_the_jobs_last_task(flux):
         ({"report": "always"}, "", True, True),
         ({"mode": "off"}, "--gpu-metrics", False, False),
         ({"partitions": "[other]"}, "--gpu-metrics", False, False),
-        ({"interval": "fast"}, "--gpu-metrics", False, False),
+        ({"mode": "sometimes"}, "--gpu-metrics", False, False),
     ],
 )
 def test_the_sites_settings_give_the_default(flux, keys, option, is_measured, has_files):
@@ -182,6 +188,7 @@ def test_any_text_in_a_name_a_folder_and_the_environment_stays_text(flux):
 
 
 def test_show_takes_every_encoding_and_says_why_a_job_has_no_report(flux):
+    flux.user.make_site_store()
     job = flux.finish("-n1 -g1", "until gpu-metrics show >inside.txt; do sleep 0.5; done")
     assert f"report for job {job} " in (flux.user.home / "inside.txt").read_text()
     for encoding in ("dec", "f58", "hex", "dothex", "kvs", "words", "emoji"):

@@ -93,7 +93,7 @@ def dump(pin):
 
 
 def test_the_maps_hold_the_gpus_and_processes_in_the_gadgets_layout(busy, bridge, pins):
-    busy.set_traits(3, "fan=35", "compute-mode=3")
+    busy.set_traits(3, "fan=35", "encoder=5", "decoder=10", "compute-mode=3")
     busy.add_process(2, 4242, 30, 1000, period_s=0.001, start=time.time() - 60)
     busy.add_process(0, 4242, 10, 500, period_s=0.001, start=time.time() - 60)
     began_ns, began_boot_ns = time.time_ns(), time.clock_gettime_ns(time.CLOCK_BOOTTIME)

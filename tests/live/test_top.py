@@ -17,7 +17,7 @@ HEADS = "DEVICE SM_UTIL_PCT MEM_UTIL_PCT MEM_USED MEM_TOTAL TEMP_C POWER_MW JOB 
 
 
 def test_a_frame_has_gpu_tops_columns_and_json_has_the_hidden_ones(busy, gpu_metrics):
-    busy.set_traits(3, "fan=35", "compute-mode=3", "hopper")
+    busy.set_traits(3, "fan=35", "encoder=5", "decoder=10", "compute-mode=3", "hopper")
     lines = [" ".join(line.split()) for line in gpu_metrics("top", "--once").stdout.splitlines()]
     assert (lines[0], len(lines)) == (HEADS, 5)
     assert lines[2].startswith("1 50 20 4.2 GB 86 GB 50 2")

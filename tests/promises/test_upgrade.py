@@ -86,7 +86,8 @@ def test_a_run_that_the_last_release_launched_is_read_whole(
     job.stop()
     printed = request.getfixturevalue(finisher).run_python("-c", READ_RUN, job.hook_folder)
     summary = json.loads(printed)
-    assert summary["nodes"] == {"expected": 1, "reported": 1, "missing": [], "partial": []}
+    released_fields = {"expected": 1, "reported": 1, "missing": [], "partial": []}
+    assert {field: summary["nodes"][field] for field in released_fields} == released_fields
     (gpu,) = summary["gpus"]
     assert (gpu["uuid"], gpu["mem_peak_mib"]) == (host.gpus.uuid(0), 2048)
     assert gpu["util_mean_pct"] == pytest.approx(40, abs=1)

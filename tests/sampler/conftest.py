@@ -4,6 +4,7 @@ from functools import cache
 import pynvml
 import pytest
 
+from gpu_metrics.devices.nvidia import procfs
 from tests.sampler.rig import BEGAN_AT, SampledRun, SharedClock
 from tests.standin import StandIn, build_library
 
@@ -41,6 +42,9 @@ class NvidiaNode(StandIn):
         self.set_load(minor, util_pct, period_s, mem_mib, start=BEGAN_AT - 3.21)
         return minor
 
+    def show_in_procfs(self):
+        self.write_procfs(self.folder / "procfs")
+
     def run(self, length_s=15, uuids=None, **options):
         uuids = uuids or [card.uuid for card in self.cards.values()]
         return SampledRun(self._clock, self.folder, uuids, length_s, **options)
@@ -57,6 +61,7 @@ def node(load_library, driver_flags, clock, tmp_path, monkeypatch):
     clock.share_with(library)
     monkeypatch.setattr(pynvml, "nvmlLib", library)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    monkeypatch.setattr(procfs, "_CARDS", tmp_path / "procfs")
     monkeypatch.setenv("NVML_STANDIN_DIR", str(tmp_path))
     return NvidiaNode(tmp_path, clock)
 

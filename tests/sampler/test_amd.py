@@ -113,3 +113,9 @@ def test_a_process_has_its_memory(sysfs, sampled, clock):
     assert run.gpus[0]["mem_peak_mib"] == 3000 + fake.RESERVE_MIB
     listed = [(p["uuid"], p["pid"], p["mem_peak_mib"]) for p in run.summary["processes"]]
     assert listed == [(gpu.uuid, os.getpid(), 3000)]
+
+
+def test_a_card_that_only_decodes_video_is_not_idle(sysfs, sampled):
+    sysfs.add_mi300().files = {"vcn_busy_percent": 70}
+    (figures,) = sampled().gpus
+    assert (figures["util_mean_pct"], figures["decoder_pct"], figures["idle_s"]) == (0, 70, 0)

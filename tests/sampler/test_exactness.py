@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sampler.rig import BEGAN_AT
-from tests.truth import assert_exact, window
+from tests.truth import SAMPLE_S, assert_exact, window
 
 OLD_DRIVER = pytest.mark.parametrize("driver_flags", [("-DOLD_DRIVER",)])
 
@@ -55,7 +55,7 @@ def test_a_gpu_is_measured_from_its_own_first_reading_however_long_the_others_to
 def test_a_job_with_an_idle_start_a_pause_and_an_idle_tail(node):
     minor = node.add(util_pct=0)
     for age_s, util_pct in ((70, 80), (370, 0), (450, 40), (810, 0)):
-        node.set_load(minor, util_pct, period_s=1 / 60, start=BEGAN_AT + age_s)
+        node.set_load(minor, util_pct, period_s=SAMPLE_S / 10, start=BEGAN_AT + age_s)
     (gpu,) = node.run(900, interval_s=10).gpus
     busy_s = 0.8 * 300 + 0.4 * 360
     assert gpu["util_mean_pct"] == pytest.approx(100 * busy_s / 900, abs=0.05)

@@ -113,5 +113,7 @@ def test_the_released_columns_of_csv_keep_their_places():
 def test_each_metric_is_in_the_column_that_its_row_names():
     header, cells = csv_rows()
     columns = {row.field: row.csv_column for row in METRICS if row.csv_column}
+    # The job has a column of that name already.
+    columns["gpu_held_s"] = columns.pop("held_s")
     assert {field: header.index(field) + 1 for field in columns} == columns
     assert dict(zip(header, cells, strict=True))["util_mean_pct"] == "50"

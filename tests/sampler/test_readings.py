@@ -4,7 +4,7 @@ import pytest
 
 from tests.sampler.rig import BEGAN_AT
 from tests.standin import NVLINK_TX_BYTES_PER_BUSY_S, RESERVE_MIB, TOTAL_MIB
-from tests.truth import assert_exact, true_times_s
+from tests.truth import SAMPLE_S, assert_exact, true_times_s
 
 OLD_DRIVER = pytest.mark.parametrize("driver_flags", [("-DOLD_DRIVER",)])
 UNIFIED_MEMORY = ("no-memory", "no-ecc", "no-nvlink", "no-events")
@@ -26,8 +26,8 @@ def test_the_means_and_percentiles_of_a_load_in_bursts(node):
     assert gpu["mem_activity_mean_pct"] == pytest.approx(0.4 * 30, abs=0.3)
     assert gpu["power_mean_w"] == pytest.approx(190, rel=0.01)
     assert (gpu["util_p5_pct"], gpu["util_p50_pct"]) == (0, 0)
-    # A burst of 0.3 s covers at least 0.15 s of some sample of 1/6 s.
-    assert gpu["util_p95_pct"] >= 90
+    # A burst of 0.3 s covers at least 0.15 s of some sample of 0.2 s.
+    assert gpu["util_p95_pct"] >= 74
 
 
 def test_nvlink_traffic(node):
@@ -159,13 +159,13 @@ def test_a_lost_gpu_keeps_its_figures_so_far(node, clock):
     clock.at(8.001, node.set_traits, node.add(util_pct=90), "lost")
     run = node.run(script=[(8, "request")])
     assert run.gpus[0]["util_mean_pct"] == pytest.approx(90, abs=0.5)
-    assert run.gpus[0]["measured_s"] == pytest.approx(8, abs=1 / 6)
+    assert run.gpus[0]["measured_s"] == pytest.approx(8, abs=SAMPLE_S)
     assert "the GPU fell off the bus" in run.report()
 
 
 def test_a_passing_error_loses_nothing(node, clock):
     minor = node.add(util_pct=70)
-    clock.at(1, node.set_traits, minor, "flaky")
+    clock.at(1, node.set_traits, minor, "error=999")
     clock.at(6, node.set_traits, minor)
     (gpu,) = node.run().gpus
     assert_exact(gpu, node)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpu_metrics.sampler.share import WINDOW_S
 from tests.sampler.rig import BEGAN_AT
 
 NEIGHBOUR = 1
@@ -41,4 +42,4 @@ def test_a_memory_peak_from_before_an_untied_process_came_may_be_too_low(node, s
     gpu = sampled()
     assert gpu["mem_peak_mib"] == 3000
     assert "too low" in gpu["estimated"]["mem_peak_mib"]
-    assert gpu["measured_s"] == pytest.approx(6, abs=0.2)
+    assert gpu["measured_s"] == pytest.approx(WINDOW_S, abs=0.2)

@@ -23,12 +23,14 @@ def watched(clock, tmp_path):
     def stop():
         raise Enough
 
-    def watch(script="echo asked"):
+    def watch(script="echo asked", nodes="n"):
         slurmd = {"pid": os.getpid(), "pid_file": tmp_path / "pid", "spool_dir": str(tmp_path)}
         slurmd["orphan_command"] = ["/bin/sh", "-c", f"exec >>{printed}; {script}"]
         clock.at(600, stop)
         with suppress(Enough):
-            watch_slurmd(slurmd, {"node": "n", "job": {"id": "1"}, "started_at": BEGAN_AT})
+            watch_slurmd(
+                slurmd, {"node": "n", "job": {"id": "1", "nodes": nodes}, "started_at": BEGAN_AT}
+            )
         return printed.read_text().splitlines()
 
     return watch
@@ -62,3 +64,11 @@ def test_the_command_that_asks_starts_without_the_drivers_files(watched, tmp_pat
         open_files = "\n".join(watched("ls -l /proc/$$/fd/"))
     assert "0 -> /dev/null" in open_files
     assert "nvidia0" not in open_files
+
+
+def test_a_node_of_several_asks_ever_less_often_while_it_has_no_step(watched):
+    assert 4 <= len(watched(nodes="m,n")) <= 6
+
+
+def test_the_nodes_of_a_wide_job_wait_longer_before_they_ask(watched):
+    assert watched(nodes="n,m[1-1000]") == []

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.cluster import NVML_ORDER, STORE, wait_until
-from tests.truth import true_times_s
+from tests.truth import SAMPLE_S, true_times_s
 
 STATE_DIR = "/var/lib/gpu-metrics/state"
 EXIT_STATUS = 7
@@ -119,9 +119,9 @@ class Site(ExitStack):
         return summary
 
     def _true_util_pct(self, gpu):
-        """With its tolerance: a checkpoint lacks the driver's last sample, of 1/6 s."""
+        """With its tolerance: a checkpoint lacks the driver's last sample."""
         busy_s, all_s = true_times_s(gpu, self.cluster.gpus[gpu["node"]])
-        return 100 * busy_s / all_s, None, 1 + 50 / 3 / all_s
+        return 100 * busy_s / all_s, None, 1 + 100 * SAMPLE_S / all_s
 
     def assert_swept_once(self, *jobs, host="node1"):
         printed = self.cluster.run("gpu-metrics sweep", host=host)

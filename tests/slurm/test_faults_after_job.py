@@ -49,7 +49,13 @@ def test_a_silent_node_is_named_and_its_late_part_is_merged(cluster, site):
     job = site.start(TWO_NODES)
     site.end(job)
     summary = site.assert_true_figures(job)
-    assert summary["nodes"] == {"expected": 2, "reported": 1, "missing": ["node2"], "partial": []}
+    assert summary["nodes"] == {
+        "expected": 2,
+        "reported": 1,
+        "missing": ["node2"],
+        "partial": [],
+        "left": [],
+    }
     seen_pct = summary["gpus"][0]["coverage_pct"]
     assert summary["totals"]["coverage_pct"] == pytest.approx(seen_pct / 2, abs=0.1)
     assert "No figures came from node2" in cluster.run(f"cat gpu-metrics-{job}.txt", "alice")

@@ -200,7 +200,13 @@ def test_a_first_node_without_gpus_holds_nobody_up(cluster):
     job = cluster.finish("-p mixed -w cpu,node1 --exclusive --gpu-metrics", BRIEF_ON_EACH_NODE)
     assert cluster.sacct(job, "NodeList") == ["cpu,node1"]
     summary = cluster.summary(job)
-    assert summary["nodes"] == {"expected": 1, "reported": 1, "missing": [], "partial": []}
+    assert summary["nodes"] == {
+        "expected": 1,
+        "reported": 1,
+        "missing": [],
+        "partial": [],
+        "left": [],
+    }
     assert cluster.token(job)["gpus"] == "4"
 
 

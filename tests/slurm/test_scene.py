@@ -78,13 +78,22 @@ def test_the_memory_peak_is_hers(summary):
     assert [gpu["mem_peak_mib"] for gpu in summary["gpus"]] == [40960] * 4
 
 
-def test_the_whole_load_is_measured_and_nothing_estimated(summary):
+def test_the_whole_load_is_measured_and_only_the_video_engines_are_polled(summary):
     assert min(gpu["measured_s"] for gpu in summary["gpus"]) > 15.5
-    assert [gpu["estimated"] for gpu in summary["gpus"]] == [{}] * 4
+    engines = dict.fromkeys(
+        ("encoder_pct", "decoder_pct", "jpeg_pct", "optical_flow_pct"), "polled"
+    )
+    assert [gpu["estimated"] for gpu in summary["gpus"]] == [engines] * 4
 
 
 def test_both_nodes_have_reported_and_the_summary_is_final(summary):
-    assert summary["nodes"] == {"expected": 2, "reported": 2, "missing": [], "partial": []}
+    assert summary["nodes"] == {
+        "expected": 2,
+        "reported": 2,
+        "missing": [],
+        "partial": [],
+        "left": [],
+    }
     assert (summary["schema"], summary["final"], summary["simulated"]) == (1, True, False)
 
 

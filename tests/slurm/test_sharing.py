@@ -144,3 +144,17 @@ def test_slices_and_a_whole_card_on_one_node_at_once(cluster, is_hopper):
     else:
         assert (one["util_mean_pct"], one["idle_s"], summary["advice"]) == (None, None, [])
         assert "MIG slice it needs GPM" in one["unavailable"]["util_mean_pct"]
+
+
+def test_a_lone_job_that_works_under_a_container_daemon_is_not_called_idle(cluster):
+    cluster.configure(advice_after=0)
+    container = cluster.spawn(f"GPU=1 gpu-process {GO} 80 3000", host="node2")
+    cluster.wait_for_processes_on_gpus("node2", 1)
+    job = cluster.submit(SHARD, f"{BRIEF}; sleep 3")
+    cluster.settle(job)
+    cluster.run(f"touch {GO}")
+    container.wait()
+    summary = cluster.summary(job)
+    (gpu,) = summary["gpus"]
+    assert (gpu["util_mean_pct"], gpu["idle_s"], summary["advice"]) == (None, None, [])
+    assert "could not be tied to a job" in gpu["unavailable"]["util_mean_pct"]

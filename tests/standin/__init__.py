@@ -21,16 +21,18 @@ IDLE_W = 100
 BUSY_W = 400
 RESERVE_MIB = 512
 TOTAL_MIB = 81920
+# No program runs a kernel with less.
+PROGRAM_MIB = 500
 NVLINK_TX_BYTES_PER_BUSY_S = 4e6 * 1024
 TRUTH_STEP_S = 0.0005
 # Tests break GPUs from timers, two of which may fire at once.
 _SAVING = threading.Lock()
 
 
-def build_library(folder, *flags):
+def build_library(folder, *flags, source="nvml.c"):
     header = next(f for f in importlib.metadata.files("nvidia-nvml-dev") if f.name == "nvml.h")
     library = Path(folder, "libnvidia-ml.so.1")
-    source = Path(__file__).with_name("nvml.c")
+    source = Path(__file__).with_name(source)
     include = f"-I{Path(header.locate()).parent}"
     options = ["-shared", "-fPIC", "-O2", "-Wall", "-Werror", "-Wl,-soname,libnvidia-ml.so.1"]
     subprocess.run(["cc", *options, include, *flags, "-o", library, source, "-lm"], check=True)
@@ -92,12 +94,24 @@ class StandIn:
         (minor,) = (card.minor for card in self.cards.values() if card.uuid == uuid)
         return minor
 
+    def write_procfs(self, folder):
+        """What the kernel module shows in /proc/driver/nvidia/gpus."""
+        for card in self.cards.values():
+            information = folder / f"0000:{card.bus:02x}:00.0/information"
+            information.parent.mkdir(parents=True)
+            information.write_text(
+                f"Model: \t\t {card.name}\nGPU UUID: \t {card.uuid}\n"
+                f"Device Minor: \t {card.minor}\n"
+            )
+
     def set_traits(self, minor, *traits):
         with _SAVING:
             self.cards[minor].traits = traits
             self.save()
 
-    def set_load(self, minor, util_pct, period_s=0.01, mem_mib=0, start=None):
+    def set_load(self, minor, util_pct, period_s=0.01, mem_mib=None, start=None):
+        if mem_mib is None:
+            mem_mib = PROGRAM_MIB if util_pct else 0
         with open(self.folder / f"load.{minor}", "a") as load:
             load.write(f"{start or time.time():.6f} {util_pct / 100} {period_s} {mem_mib}\n")
 

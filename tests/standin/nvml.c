@@ -26,11 +26,13 @@
 #define IDLE_W 100.0
 #define BUSY_W 400.0
 #define UTIL_SLOTS 71
-#define UTIL_PERIOD_S (1.0 / 6)
+/* As recorded on an A100. */
+#define UTIL_PERIOD_S 0.2023
 #define POWER_SLOTS 120
 #define POWER_PERIOD_S 0.02
 #define ENERGY_STEP_S 0.1
 #define LINKS 4
+#define CHANNELS 3
 #define LINK_KIB_PER_BUSY_S 1e6
 #define DRIVER_LOADED_AT 1.7e9
 #define MAX_GPUS 128
@@ -46,7 +48,9 @@ struct nvmlDevice_st {
 
 struct nvmlEventSet_st {
     nvmlDevice_t gpu;
+    unsigned long long types;
     double seen_until;
+    unsigned told;
 };
 
 struct load {
@@ -253,27 +257,37 @@ static double power_w(nvmlDevice_t g, double end, double span_s)
     return IDLE_W + (BUSY_W - IDLE_W) * busy_share(g, end, span_s);
 }
 
-static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
+static void trace(const char *function, unsigned minor)
 {
     FILE *calls = getenv("NVML_STANDIN_TRACE") ? open_file("calls", "a") : NULL;
     if (calls) {
-        fprintf(calls, "%s %u\n", function, g->minor);
+        fprintf(calls, "%s %u\n", function, minor);
         fclose(calls);
     }
-    /* O_PATH shows in /proc as an open GPU does, and reaches no driver. */
+}
+
+/* O_PATH shows in /proc as an open GPU does, and reaches no driver. */
+static void attach(nvmlDevice_t g)
+{
     if (g->minor < MAX_GPUS && !device_files[g->minor]) {
         char path[32];
         snprintf(path, sizeof path, "/dev/nvidia%u", g->minor);
         device_files[g->minor] = open(path, O_PATH);
+        trace("attach", g->minor);
     }
+}
+
+/* The trait "error=N" fails every call with that code. */
+static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
+{
+    trace(function, g->minor);
+    attach(g);
     read_gpus();
     while (trait(g, "hang"))
         pause();
     while (trait(g, "stall") && read_gpus())
         usleep(50000);
-    if (trait(g, "flaky"))
-        return NVML_ERROR_UNKNOWN;
-    return trait(g, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+    return trait(g, "lost") ? NVML_ERROR_GPU_IS_LOST : (nvmlReturn_t)trait(g, "error");
 }
 
 #define ENTER(g, unsupported)                    \
@@ -293,7 +307,7 @@ static nvmlReturn_t enter(nvmlDevice_t g, const char *function)
         return NVML_SUCCESS;                         \
     }
 
-/* Life cycle and identity */
+/* Life cycle and identity. The first GPU's traits speak for the driver. */
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags)
 {
@@ -304,7 +318,13 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags)
         pause();
     if (gpu_count && trait(gpus, "mismatch"))
         return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
-    sessions++;
+    if (!sessions++) {
+        trace("start", 0);
+        if (gpu_count && trait(gpus, "slow-start"))
+            take_time(trait(gpus, "slow-start"));
+    }
+    for (nvmlDevice_t g = gpus; g < gpus + gpu_count && !(flags & NVML_INIT_FLAG_NO_ATTACH); g++)
+        attach(g);
     return NVML_SUCCESS;
 }
 
@@ -314,8 +334,11 @@ nvmlReturn_t nvmlShutdown(void)
 {
     if (sessions && !--sessions)
         for (unsigned minor = 0; minor < MAX_GPUS; minor++)
-            if (device_files[minor] > 0)
-                device_files[minor] = close(device_files[minor]);
+            if (device_files[minor]) {
+                if (device_files[minor] > 0)
+                    close(device_files[minor]);
+                device_files[minor] = 0;
+            }
     return NVML_SUCCESS;
 }
 
@@ -351,8 +374,25 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t g, unsigned index,
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *out)
+{
+    unsigned domain, bus;
+    if (sscanf(bus_id, "%x:%x:", &domain, &bus) != 2)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (nvmlDevice_t g = gpus; g < gpus + gpu_count; g++)
+        if (g->bus == bus)
+            return enter(*out = g, __func__);
+    return NVML_ERROR_NOT_FOUND;
+}
+
+/* At its worst, as nvml.h allows: it opens every GPU, and fails if any is lost. */
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *out)
 {
+    for (nvmlDevice_t g = gpus; g < gpus + gpu_count; g++) {
+        attach(g);
+        if (trait(g, "lost"))
+            return NVML_ERROR_GPU_IS_LOST;
+    }
     for (nvmlDevice_t g = gpus; g < gpus + gpu_count; g++) {
         if (!strcmp(g->uuid, uuid))
             return enter(*out = g, __func__);
@@ -399,9 +439,18 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t g, nvmlPciInfo_t *pci)
     return NVML_SUCCESS;
 }
 
+static double driver_version(void)
+{
+#ifdef OLD_DRIVER
+    return 470.82;
+#else
+    return trait(gpus, "driver") ? trait(gpus, "driver") : 580.95;
+#endif
+}
+
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
 {
-    snprintf(version, size, "580.95.05");
+    snprintf(version, size, "%.2f.05", driver_version());
     return NVML_SUCCESS;
 }
 
@@ -445,7 +494,8 @@ GETTER(nvmlDeviceGetMaxPcieLinkGeneration, unsigned, g->parent, 4)
 GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, g->parent, 6)
 GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, 0, NVML_FEATURE_DISABLED)
 GETTER(nvmlDeviceGetDisplayMode, nvmlEnableState_t, 0, NVML_FEATURE_DISABLED)
-GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 0, NVML_FEATURE_ENABLED)
+GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 0, !trait(g, "no-persistence"))
+GETTER(nvmlDeviceGetNumaNodeId, unsigned, !trait(g, "page-cache"), 1)
 GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t, 0, NVML_PSTATE_0)
 GETTER(nvmlDeviceGetIndex, unsigned, 0, (g->parent ? g->parent : g) - gpus)
 GETTER(nvmlDeviceIsMigDeviceHandle, unsigned, 0, !!g->parent)
@@ -462,6 +512,8 @@ GETTER(nvmlDeviceGetComputeInstanceId, unsigned, !g->parent, 0)
 
 static unsigned util_pct(nvmlDevice_t g, double end, int of_memory)
 {
+    if (trait(g, "dead-samples"))
+        return 0;
     return lround(fmin(busy_share(g, end, UTIL_PERIOD_S), 1) * (of_memory ? 40 : 100));
 }
 
@@ -512,25 +564,40 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t g, nvmlSamplingType_t kind,
     return filled ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
-#define CODEC(function, share)                                                \
+/* The trait "encoder=PCT" and its like keep an engine that busy while any memory is held. */
+static double engine_pct(nvmlDevice_t g, const char *engine)
+{
+    double mem_mib = 0;
+    if (trait(g, engine))
+        busy_until(g, now(), &mem_mib);
+    return mem_mib ? trait(g, engine) : 0;
+}
+
+#define ENGINE(function, engine)                                              \
     nvmlReturn_t function(nvmlDevice_t g, unsigned *pct, unsigned *period_us) \
     {                                                                         \
         ENTER(g, trait(g, "mig"));                                            \
-        *pct = lround(busy_share(g, now(), 1) * (share));                     \
-        *period_us = 1000000;                                                 \
+        *pct = engine_pct(g, engine);                                         \
+        *period_us = UTIL_PERIOD_S * 1e6;                                     \
         return NVML_SUCCESS;                                                  \
     }
 
-CODEC(nvmlDeviceGetEncoderUtilization, 10)
-CODEC(nvmlDeviceGetDecoderUtilization, 20)
+ENGINE(nvmlDeviceGetEncoderUtilization, "encoder")
+ENGINE(nvmlDeviceGetDecoderUtilization, "decoder")
+#ifndef OLD_DRIVER
+ENGINE(nvmlDeviceGetJpgUtilization, "jpeg")
+ENGINE(nvmlDeviceGetOfaUtilization, "optical-flow")
+#endif
 
-/* Memory */
+/* Memory. With "page-cache=MIB" the GPU is a NUMA node, of which the system uses that much. */
 
 static unsigned long long used_bytes(nvmlDevice_t g)
 {
     double mem_mib;
     busy_until(g, now(), &mem_mib);
-    return trait(g, "wild-gauges") ? ~0ULL / 2 : mem_mib * MIB;
+    if (trait(g, "blind-memory"))
+        return 0;
+    return trait(g, "wild-gauges") ? ~0ULL / 2 : (mem_mib + trait(g, "page-cache")) * MIB;
 }
 
 GETTER(nvmlDeviceGetMemoryInfo, nvmlMemory_t, trait(g, "no-memory"),
@@ -562,7 +629,18 @@ static unsigned long long energy_mj(nvmlDevice_t g)
     double end = floor(now() / ENERGY_STEP_S) * ENERGY_STEP_S;
     if (trait(g, "stuck-energy"))
         return 123456;
-    return end > since ? power_w(g, end, end - since) * (end - since) * 1000 : 0;
+    double factor = trait(g, "energy-factor") ? trait(g, "energy-factor") : 1;
+    return end > since ? factor * power_w(g, end, end - since) * (end - since) * 1000 : 0;
+}
+
+/* A second's mean, or as on an A100 and older GPUs that of a moment. */
+static unsigned power_mw(nvmlDevice_t g)
+{
+    if (trait(g, "wild-gauges"))
+        return 0xFFFFFFFF;
+    if (trait(g, "stuck-power"))
+        return trait(g, "stuck-power") * 1000;
+    return lround(power_w(g, now(), trait(g, "instant-power") ? 0.025 : 1) * 1000);
 }
 
 static unsigned temperature_c(nvmlDevice_t g)
@@ -572,15 +650,21 @@ static unsigned temperature_c(nvmlDevice_t g)
 
 static unsigned long long clock_reasons(nvmlDevice_t g)
 {
+    unsigned long long mask = 0;
+    if (trait(g, "power-brake"))
+        mask |= nvmlClocksThrottleReasonHwPowerBrakeSlowdown | nvmlClocksThrottleReasonHwSlowdown;
+    if (trait(g, "too-hot"))
+        mask |= nvmlClocksThrottleReasonHwThermalSlowdown | nvmlClocksThrottleReasonHwSlowdown;
+    if (trait(g, "slowed"))
+        mask |= nvmlClocksThrottleReasonHwSlowdown;
     if (busy_share(g, now(), 0.001) < 0.5)
-        return nvmlClocksEventReasonGpuIdle;
-    return trait(g, "power-capped") ? nvmlClocksEventReasonSwPowerCap : 0;
+        return mask | nvmlClocksEventReasonGpuIdle;
+    return mask | (trait(g, "power-capped") ? nvmlClocksEventReasonSwPowerCap : 0);
 }
 
 GETTER(nvmlDeviceGetTotalEnergyConsumption, unsigned long long,
        g->parent || trait(g, "no-energy"), energy_mj(g))
-GETTER(nvmlDeviceGetPowerUsage, unsigned, g->parent,
-       trait(g, "wild-gauges") ? 0xFFFFFFFF : lround(power_w(g, now(), 1) * 1000))
+GETTER(nvmlDeviceGetPowerUsage, unsigned, g->parent, power_mw(g))
 GETTER(nvmlDeviceGetFanSpeed, unsigned, !trait(g, "fan"), trait(g, "fan"))
 GETTER(nvmlDeviceGetPowerManagementLimit, unsigned, g->parent, BUSY_W * 1000)
 GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned, g->parent, BUSY_W * 1000)
@@ -624,9 +708,18 @@ static nvmlReturn_t read_field(nvmlDevice_t g, nvmlFieldValue_t *field)
     double busy_s = busy_until(g, now(), NULL);
     int ecc_struck = trait(g, "ecc") && trait(g, "ecc") <= now();
     const char *disabled_by;
-    double value;
+    double value, always_ns = (now() - DRIVER_LOADED_AT) * 1e9;
+    unsigned id = field->fieldId;
 
-    switch (field->fieldId) {
+    /* These three came in 575 as 251 to 253, and moved in 580.82. Their ids mean other things. */
+    if (driver_version() >= 575 && driver_version() < 580.82 && id >= 251 && id <= 253)
+        id += NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN - 251;
+    else if (driver_version() >= 575 && driver_version() < 580.82 && id >= 269 && id <= 271)
+        id = NVML_FI_DEV_PERF_POLICY_THERMAL;
+    else if (driver_version() < 575 && id > 230)
+        return NVML_ERROR_INVALID_ARGUMENT;
+
+    switch (id) {
     case NVML_FI_DEV_ECC_SBE_VOL_TOTAL:
     case NVML_FI_DEV_ECC_DBE_VOL_TOTAL:
         disabled_by = "no-ecc";
@@ -635,12 +728,22 @@ static nvmlReturn_t read_field(nvmlDevice_t g, nvmlFieldValue_t *field)
     case NVML_FI_DEV_PERF_POLICY_POWER:
         disabled_by = "no-throttle-counters";
         value = 5e9 + (trait(g, "power-capped") ? busy_s * 1e9 : 0);
+        /* As recorded on an RTX 2080 Super, far below its limit. */
+        value += trait(g, "false-cap") ? 0.6 * always_ns : 0;
         break;
-#ifndef OLD_DRIVER
-    case NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN:
     case NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN:
+        disabled_by = "no-throttle-counters";
+        value = trait(g, "too-hot") ? always_ns : 0;
+        break;
     case NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN:
-#endif
+        disabled_by = "no-throttle-counters";
+        value = trait(g, "power-brake") ? always_ns : 0;
+        break;
+    case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION:
+        disabled_by = "no-events";
+        value = trait(g, "recovery-action");
+        break;
+    case NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN:
     case NVML_FI_DEV_PERF_POLICY_THERMAL:
         disabled_by = "no-throttle-counters";
         value = 7e9;
@@ -650,6 +753,7 @@ static nvmlReturn_t read_field(nvmlDevice_t g, nvmlFieldValue_t *field)
         disabled_by = "no-nvlink";
         value = busy_s * LINK_KIB_PER_BUSY_S * (field->scopeId == 0xFFFFFFFF ? LINKS : 1);
         value /= field->fieldId == NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX ? 2 : 1;
+        value *= !trait(g, "still-nvlink");
         break;
     case NVML_FI_DEV_RETIRED_SBE:
     case NVML_FI_DEV_RETIRED_DBE:
@@ -684,7 +788,12 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t g, nvmlPcieUtilCounter_t c
     return NVML_SUCCESS;
 }
 
-/* Events. The trait "xid=T" raises Xid 79 at time T. */
+/* Events. The trait "xid=T" raises Xid 79, or that of "code=N", at time T. With "unavailable" it
+ * comes as from driver 565, in an event of another type. */
+
+GETTER(nvmlDeviceGetSupportedEventTypes, unsigned long long, g->parent || trait(g, "no-events"),
+       nvmlEventTypeXidCriticalError |
+           (driver_version() >= 565 ? nvmlEventTypeGpuUnavailableError : 0))
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
 {
@@ -700,8 +809,10 @@ nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
 
 nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t g, unsigned long long types, nvmlEventSet_t set)
 {
-    ENTER(g, g->parent || trait(g, "no-events") || types != nvmlEventTypeXidCriticalError);
-    *set = (struct nvmlEventSet_st){g, now()};
+    unsigned long long supported = 0;
+    nvmlDeviceGetSupportedEventTypes(g, &supported);
+    ENTER(g, types & ~supported);
+    *set = (struct nvmlEventSet_st){g, types, now()};
     return NVML_SUCCESS;
 }
 
@@ -709,14 +820,18 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
 {
     ENTER(set->gpu, 0);
     double raised = trait(set->gpu, "xid");
-    if (raised <= set->seen_until || raised > now()) {
+    unsigned long long type = trait(set->gpu, "unavailable") ? nvmlEventTypeGpuUnavailableError
+                                                             : nvmlEventTypeXidCriticalError;
+    if (raised <= set->seen_until || raised > now() || !(type & set->types)) {
         if (timeout_ms)
             take_time(timeout_ms / 1e3);
         return NVML_ERROR_TIMEOUT;
     }
-    set->seen_until = raised;
-    *event = (nvmlEventData_t){
-        .device = set->gpu, .eventType = nvmlEventTypeXidCriticalError, .eventData = 79};
+    /* It is told once for each of the program's channels. */
+    if (++set->told % CHANNELS == 0)
+        set->seen_until = raised;
+    unsigned code = trait(set->gpu, "code") ? trait(set->gpu, "code") : 79;
+    *event = (nvmlEventData_t){.device = set->gpu, .eventType = type, .eventData = code};
     return NVML_SUCCESS;
 }
 
@@ -866,6 +981,10 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request)
         double when_busy = gpm_when_busy(last->gpu, metric->metricId);
         metric->nvmlReturn = when_busy < 0 ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
         metric->value = when_busy * fmax(last->busy_s - first->busy_s, 0) / (last->at - first->at);
+        if (trait(last->gpu, "dead-gpm"))
+            metric->value = 0;
+        if (metric->metricId == NVML_GPM_METRIC_NVDEC_1_UTIL)
+            metric->nvmlReturn = NVML_SUCCESS, metric->value = engine_pct(last->gpu, "decoder");
     }
     return NVML_SUCCESS;
 }

@@ -74,6 +74,8 @@ TRIPS = [
     ("throttled", [[at(90, throttled_power_s=1900)]], {}, "53%", None),
     ("hardware-errors", [[at(90, ecc_uncorrected=1)]], {}, "1 uncorrected", "--exclude=n0"),
     ("hardware-errors", [[at(90, xid_errors={"74": 2})]], {}, "Xid 74", "--exclude=n0"),
+    ("hardware-errors", [[at(90, xid_errors={"149": 1, "145": 1})]], {}, "Xid 149", "--exclude=n0"),
+    ("link-errors", [[at(90, xid_errors={"145": 1})]], {}, "Xid 145", None),
     (
         "interactive-idle",
         [[gpu((600, 9), (3000, 0))]],
@@ -114,6 +116,8 @@ MISSES = {
     "memory-nearly-full": ([[at(90, mem_mib=0.94 * MIB)]], {}),
     "throttled": ([[at(90, throttled_thermal_s=350, throttled_power_s=1700)]], {}),
     "hardware-errors": ([[at(90, ecc_corrected=9, xid_errors={"31": 1})]], {}),
+    "hardware-errors: programs cause it too": ([[at(90, xid_errors={"109": 1})]], {}),
+    "link-errors": ([[at(90, xid_errors={"151": 1})]], {}),
     "interactive-idle": ([[gpu((2800, 5), (800, 0))]], {"interactive": True}),
     "little-used": ([[at(25)]], NO_ACCOUNTING),
     "little-used: a known session": ([[at(10)]], {"interactive": True}),
@@ -157,10 +161,11 @@ def test_no_rule_fires_on_thin_or_unknown_figures(rule, nodes, facts):
         return known | dict.fromkeys(("measured_s", "mem_measured_s"), 0.79 * known["measured_s"])
 
     def unknown(known):
-        kept = ("sharing", "fraction", "measured_s", "unavailable", "estimated")
+        kept = ("sharing", "fraction", "measured_s", "faults", "unavailable", "estimated")
         return dict.fromkeys(known) | {name: known[name] for name in kept}
 
-    assert not advice_on(*altered(nodes, thin), **facts)
+    # An error that was seen needs no coverage.
+    assert bool(advice_on(*altered(nodes, thin), **facts)) == rule.endswith("-errors")
     blind = [[({**part, "timeline": None}, held_s) for part, held_s in node] for node in nodes]
     assert not advice_on(*altered(blind, unknown), **facts)
 
@@ -243,6 +248,6 @@ def test_an_array_of_short_tasks_is_advised_on_their_summed_time():
 def test_each_gpu_is_set_against_the_median_of_all_the_others(count):
     levels = [95, 11, 60, 23, 71, 38, 47, 84][:count]
     summary = outcome_of([at(pct) for pct in levels]).summary
-    assert [gpu.get("others_util_pct") for gpu in figures.gpu_figures(summary, 90, ())] == [
-        statistics.median(levels[:n] + levels[n + 1 :]) for n in range(count)
-    ]
+    assert [
+        gpu.get("others_util_pct") for gpu in figures.gpu_figures(summary, read_rules(None))
+    ] == [statistics.median(levels[:n] + levels[n + 1 :]) for n in range(count)]

@@ -21,7 +21,13 @@ def test_totals_are_weighted_by_what_was_measured_and_count_silent_nodes_as_held
         part_of("n2", [totals_of([(HOUR / 2, 60)], 6000, 80000)], HOUR / 2, "n[1-3]", final=False),
     ]
     summary = merge(parts, JobFacts(start=START, end=START + HOUR, gpu_count=5), final=True)
-    assert summary["nodes"] == {"expected": 3, "reported": 2, "missing": ["n3"], "partial": ["n2"]}
+    assert summary["nodes"] == {
+        "expected": 3,
+        "reported": 2,
+        "missing": ["n3"],
+        "partial": ["n2"],
+        "left": [],
+    }
     assert summary["totals"] == {
         "gpus": 5,
         "gpu_hours": 5,

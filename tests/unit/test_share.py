@@ -73,7 +73,7 @@ class Job:
             for pid in pids
         ]
         levels = {"util_pct": [Span(now_s, 2, util_pct)], "power_w": [Span(now_s, 2, power_w)]}
-        self.share.add(Reading(levels, {}, {}), seen, now_s, is_last=True)
+        self.share.add(Reading(levels, {}, {}), seen, now_s, is_settled=True)
 
     def total(self, level):
         return self.share.totals.levels[level].total

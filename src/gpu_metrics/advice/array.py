@@ -3,7 +3,13 @@
 from collections import defaultdict
 
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.findings import FiredRule, as_paragraph, findings, in_order
+from gpu_metrics.advice.findings import (
+    FiredRule,
+    as_paragraph,
+    findings,
+    in_order,
+    is_about_hardware,
+)
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.model.array import ArraySummary
@@ -16,9 +22,6 @@ MIN_SHARE_PCT = 10
 def add_array_advice(
     array: ArraySummary, tasks: list[JobSummary], book: RuleBook, advice_after_s: float
 ) -> None:
-    if array["job"]["held_s"] < advice_after_s:
-        array["advice_basis"] = "short"
-        return
     by_rule: dict[str, list[FiredRule]] = {rule.name: [] for rule in book.rules}
     bases: set[AdviceBasis] = {"none"} if len(tasks) < len(array["tasks"]) else set()
     for task in tasks:
@@ -27,6 +30,8 @@ def add_array_advice(
         for finding in found:
             by_rule[finding.rule.name].append(finding)
     array["advice_basis"] = bases.pop() if len(bases) == 1 else "some"
+    if array["job"]["held_s"] < advice_after_s:
+        array["advice_basis"] = "short"
     array["advice"] = in_order(
         [
             _for_all(found, array)
@@ -42,6 +47,7 @@ def _is_summed(condition: Condition) -> bool:
 
 def _adds_up(found: list[FiredRule], array: ArraySummary, advice_after_s: float) -> bool:
     case = _typical(found).case
+    held_s = sum(finding.job.numbers["held_s"] for finding in found)
     summed = [(test, [finding.job for finding in found]) for test in case.job_conditions]
     summed += [(test, [finding.worst_gpu for finding in found]) for test in case.gpu_conditions]
     return (
@@ -50,7 +56,7 @@ def _adds_up(found: list[FiredRule], array: ArraySummary, advice_after_s: float)
             for test, of_tasks in summed
             if _is_summed(test)
         )
-        and sum(finding.job.numbers["held_s"] for finding in found) >= advice_after_s
+        and (is_about_hardware(found[0]) or held_s >= advice_after_s)
         and (case.severity == "critical" or _share_pct(found, array) >= MIN_SHARE_PCT)
     )
 

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
+from gpu_metrics.advice.peers import peer_groups
+from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.devices.registry import is_unknown_to_runtime
-from gpu_metrics.model.metrics import METRICS, Trust, numbers_in
+from gpu_metrics.model.metrics import METRICS, Trust, holds_others_memory, numbers_in
 from gpu_metrics.model.summary import Gpu, Job, JobSummary
 
 _Value = TypeVar("_Value")
@@ -23,9 +25,10 @@ _SHARES = {
 _PHASES = ("idle", "idle_start", "idle_tail", "idle_between")
 
 GPU_TEXTS = ("node", "name", "sharing", "errors")
+ERROR_NUMBERS = ("serious_errors", "fault_count", "link_errors")
 GPU_NUMBERS = (
     *(metric.field for metric in METRICS if metric.rules),
-    *(*_SHARES, "mem_peak_pct", "serious_errors", "others_util_pct", "lead_points"),
+    *(*_SHARES, "mem_peak_pct", *ERROR_NUMBERS, "others_util_pct", "lead_points"),
 )
 JOB_TEXTS = (
     *("id", "name", "user", "account", "partition", "qos", "state", "scheduler"),
@@ -55,20 +58,32 @@ class RuleFigures(NamedTuple):
         return self.numbers.get(name, self.texts.get(name))
 
 
-def gpu_figures(
-    summary: JobSummary, min_coverage_pct: float, serious_xids: tuple[str, ...]
-) -> list[RuleFigures]:
-    gpus = [_gpu(gpu, summary, min_coverage_pct, serious_xids) for gpu in summary["gpus"]]
-    used = [gpu.numbers for gpu in gpus if _is_judged_on_its_level(gpu)]
-    used.sort(key=lambda gpu: gpu["util_mean_pct"])
+def gpu_figures(summary: JobSummary, book: RuleBook) -> list[RuleFigures]:
+    left, partial = set(summary["nodes"]["left"]), set(summary["nodes"]["partial"])
+    gpus = []
+    for gpu in summary["gpus"]:
+        # While the job was suspended, the load may have been another job's. On a node that it
+        # gave up, a job had only its first phase.
+        is_judged = not summary["job"]["suspended_s"] and gpu["node"] not in left
+        figures = _gpu(gpu, book.min_coverage_pct, is_judged)
+        _add_errors(figures, gpu, book)
+        if gpu["node"] in partial:
+            figures.numbers.pop("idle_tail_s", None)
+        gpus.append(figures)
+    for group in peer_groups(summary):
+        _add_leads([gpus[index].numbers for index in group if _is_judged_on_its_level(gpus[index])])
+    return gpus
+
+
+def _add_leads(peers: list[dict[str, float]]) -> None:
+    peers.sort(key=lambda gpu: gpu["busy_pct"])
     # Only the middle two or three decide the median of all but one.
-    skipped = max(len(used) // 2 - 1, 0)
-    middle = [gpu["util_mean_pct"] for gpu in used[skipped : len(used) - skipped]]
-    for rank, gpu in enumerate(used if used[1:] else ()):
+    skipped = max(len(peers) // 2 - 1, 0)
+    middle = [gpu["busy_pct"] for gpu in peers[skipped : len(peers) - skipped]]
+    for rank, gpu in enumerate(peers if peers[1:] else ()):
         own = min(max(rank - skipped, 0), len(middle) - 1)
         gpu["others_util_pct"] = median(middle[:own] + middle[own + 1 :])
-        gpu["lead_points"] = round(gpu["util_mean_pct"] - gpu["others_util_pct"], 3)
-    return gpus
+        gpu["lead_points"] = round(gpu["busy_pct"] - gpu["others_util_pct"], 3)
 
 
 def job_figures(
@@ -76,7 +91,10 @@ def job_figures(
 ) -> RuleFigures:
     job, totals = summary["job"], summary["totals"]
     judged = [gpu for gpu in gpus if "util_mean_pct" in gpu.numbers]
+    # A job that shrank is judged on the GPUs that it kept.
+    left = set(summary["nodes"]["left"])
     all_count = max(len(gpus), round((totals["gpus"] or 0) / _mean_fraction(summary)))
+    all_count -= sum(gpu["node"] in left for gpu in summary["gpus"])
     all_judged = bool(judged) and len(judged) == all_count and not summary["nodes"]["missing"]
     texts = {
         "id": job["display_id"],
@@ -95,7 +113,7 @@ def job_figures(
         "held_s": job["held_s"],
         "time_limit_s": job["time_limit_s"],
         "gpu_count": all_count,
-        "node_count": summary["nodes"]["expected"],
+        "node_count": summary["nodes"]["expected"] - len(left),
         "gpu_hours": totals["gpu_hours"],
         **_host(summary, all_count),
     }
@@ -119,28 +137,21 @@ def job_figures(
     return RuleFigures(_known(numbers), _known(texts))
 
 
-def errors_of(gpu: Gpu, serious_xids: tuple[str, ...]) -> list[str]:
-    counted = [units.count(gpu["ecc_uncorrected"], "uncorrected memory error")]
-    xids = [f"Xid {code}" for code in gpu["xid_errors"] or () if code in serious_xids]
-    return (counted if gpu["ecc_uncorrected"] else []) + xids
+def _gpu(gpu: Gpu, min_coverage_pct: float, is_judged: bool) -> RuleFigures:
+    def is_covered(known_s: float | None) -> bool:
+        return is_judged and _percent(known_s or 0, gpu["held_s"]) >= min_coverage_pct
 
-
-def _gpu(
-    gpu: Gpu, summary: JobSummary, min_coverage_pct: float, serious_xids: tuple[str, ...]
-) -> RuleFigures:
-    job = summary["job"]
-    is_covered = gpu["measured_s"] > 0 and gpu["coverage_pct"] >= min_coverage_pct
+    has_load = is_judged and gpu["measured_s"] > 0 and gpu["coverage_pct"] >= min_coverage_pct
     memory_s = gpu["measured_s"] if gpu["mem_measured_s"] is None else gpu["mem_measured_s"]
-    activity_s = gpu["activity_measured_s"] or 0
+    is_own_memory = not holds_others_memory(gpu["others_mem_peak_mib"], gpu["mem_total_mib"])
     is_whole_card = gpu["sharing"] == "none"
-    # While the job was suspended, the load may have been another job's.
-    is_own_load = not job["suspended_s"]
+    has_ecc_errors = gpu["ecc_corrected"] or gpu["ecc_uncorrected"]
     trusted = {
-        Trust.LOAD: is_covered and is_own_load,
-        Trust.ACTIVITY: _percent(activity_s, job["held_s"]) >= min_coverage_pct and is_own_load,
-        Trust.CARD: is_covered and is_own_load and is_whole_card,
-        Trust.MEMORY: _percent(memory_s, job["held_s"]) >= min_coverage_pct and is_own_load,
-        Trust.ERRORS: is_covered and is_whole_card,
+        Trust.LOAD: has_load,
+        Trust.ACTIVITY: is_covered(gpu["activity_measured_s"]),
+        Trust.CARD: has_load and is_whole_card,
+        Trust.MEMORY: is_covered(memory_s) and is_own_memory,
+        Trust.ERRORS: is_whole_card and (has_ecc_errors or gpu["coverage_pct"] >= min_coverage_pct),
     }
     texts: dict[str, str] = _known(
         {"node": gpu["node"], "name": gpu["name"], "sharing": gpu["sharing"], "uuid": gpu["uuid"]}
@@ -149,24 +160,43 @@ def _gpu(
     for trust, is_trusted in trusted.items():
         if is_trusted:
             numbers |= numbers_in(gpu, _FIELDS_BY_TRUST[trust])
-    if gpu["node"] in summary["nodes"]["partial"]:
-        numbers.pop("idle_tail_s", None)
+    if "util_mean_pct" in numbers:
+        numbers.setdefault("busy_pct", numbers["util_mean_pct"])
     for share, seconds in _SHARES.items():
         if seconds in numbers:
             numbers[share] = _percent(numbers[seconds], gpu["measured_s"])
     if "mem_peak_mib" in numbers and numbers.get("mem_total_mib"):
         numbers["mem_peak_pct"] = _percent(numbers["mem_peak_mib"], numbers["mem_total_mib"])
-    if trusted[Trust.ERRORS] and (gpu["ecc_uncorrected"], gpu["xid_errors"]) != (None, None):
-        xid_count = sum((gpu["xid_errors"] or {}).get(code, 0) for code in serious_xids)
-        numbers["serious_errors"] = (gpu["ecc_uncorrected"] or 0) + xid_count
-        texts["errors"] = ", ".join(errors_of(gpu, serious_xids)) or "none"
     return RuleFigures(numbers, texts)
 
 
+def _add_errors(figures: RuleFigures, gpu: Gpu, book: RuleBook) -> None:
+    """An error that was seen counts at any coverage. That there were none needs enough of it."""
+    # On a card that is shared, an error may be a neighbour's. A failure is everybody's.
+    is_whole_card = gpu["sharing"] == "none"
+    xids = (gpu["xid_errors"] if is_whole_card else None) or {}
+    ecc_count = (gpu["ecc_uncorrected"] if is_whole_card else None) or 0
+    serious = {code: times for code, times in xids.items() if code in book.serious_xids}
+    on_links = {code: times for code, times in xids.items() if code in book.link_xids}
+    counts = {
+        "fault_count": len(gpu["faults"]),
+        "serious_errors": len(gpu["faults"]) + ecc_count + sum(serious.values()),
+        "link_errors": sum(on_links.values()),
+    }
+    is_watched = is_whole_card and (gpu["ecc_uncorrected"], gpu["xid_errors"]) != (None, None)
+    is_covered = gpu["coverage_pct"] >= book.min_coverage_pct
+    if not any(counts.values()) and not (is_watched and is_covered):
+        return
+    figures.numbers.update(counts)
+    words = [units.count(ecc_count, "uncorrected memory error")] if ecc_count else []
+    words += [f"Xid {code}" for code in serious | on_links]
+    figures.texts["errors"] = ", ".join([*gpu["faults"], *words]) or "none"
+
+
 def _is_used(gpu: RuleFigures) -> bool:
-    if "util_mean_pct" not in gpu.numbers:
+    if "busy_pct" not in gpu.numbers:
         return False
-    return gpu.numbers["util_mean_pct"] >= 1 or gpu.numbers.get("idle_pct", 0) < 99.9
+    return gpu.numbers["busy_pct"] >= 1 or gpu.numbers.get("idle_pct", 0) < 99.9
 
 
 def _is_judged_on_its_level(gpu: RuleFigures) -> bool:
@@ -204,8 +234,8 @@ def _over_time(
 def _active_util_pct(gpu: dict[str, float]) -> float:
     """Without the idle start and tail, which have rules of their own."""
     active_s = gpu["measured_s"] - gpu.get("idle_start_s", 0) - gpu.get("idle_tail_s", 0)
-    util_pct = gpu["util_mean_pct"]
-    return min(util_pct * gpu["measured_s"] / active_s, 100) if active_s > 1 else util_pct
+    busy_pct = gpu["busy_pct"]
+    return min(busy_pct * gpu["measured_s"] / active_s, 100) if active_s > 1 else busy_pct
 
 
 def _idle_between_s(gpu: dict[str, float]) -> float | None:

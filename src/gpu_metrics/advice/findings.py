@@ -5,7 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.figures import FROM_ACCOUNTING, RuleFigures, gpu_figures, job_figures
+from gpu_metrics.advice.figures import (
+    ERROR_NUMBERS,
+    FROM_ACCOUNTING,
+    RuleFigures,
+    gpu_figures,
+    job_figures,
+)
 from gpu_metrics.advice.rule_reader import PLACEHOLDER
 from gpu_metrics.advice.rules import Case, Rule, RuleBook
 from gpu_metrics.base import units
@@ -34,7 +40,7 @@ def findings(
     summary: JobSummary, book: RuleBook, waived: Callable[[Condition], bool] = lambda _: False
 ) -> tuple[list[FiredRule], AdviceBasis]:
     """A waived condition asks only that its figure be known and above zero."""
-    gpus = gpu_figures(summary, book.min_coverage_pct, book.serious_xids)
+    gpus = gpu_figures(summary, book)
     job = job_figures(summary, gpus, book.min_coverage_pct)
 
     def meets(figures: RuleFigures, conditions: list[Condition]) -> bool:
@@ -76,6 +82,11 @@ def findings(
     if job.texts["all_judged"] == "yes" and not any(map(is_undecided, unmet_cases)):
         return found, "all"
     return found, "some" if any("util_mean_pct" in gpu.numbers for gpu in gpus) else "none"
+
+
+def is_about_hardware(finding: FiredRule) -> bool:
+    """Such a finding holds however short the job was. A failing GPU often ends its job early."""
+    return any(test.figure in ERROR_NUMBERS for test in finding.case.gpu_conditions)
 
 
 def in_order(found: list[FiredRule]) -> list[Advice]:

@@ -22,7 +22,8 @@ from gpu_metrics.model.summary import Severity
 BUILT_IN = DEPLOYABLES / "etc/advice.yaml"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
-_TOP_KEYS = ("schema", "min_coverage_pct", "link", "interactive", "stall", "serious_xids", "rules")
+_XID_KEYS = ("serious_xids", "link_xids")
+_TOP_KEYS = ("schema", "min_coverage_pct", "link", "interactive", "stall", *_XID_KEYS, "rules")
 _WORDING = ("severity", "headline", "evidence", "remedy", "change", "link")
 _CASE_KEYS = ("enabled", "gpus", "job", *_WORDING)
 _JOB_NAMES = (*figures.JOB_NUMBERS, *figures.JOB_TEXTS)
@@ -64,8 +65,9 @@ def read_rules(site_file: Path | None) -> RuleBook:
         raise _bad(top, "min_coverage_pct", "a number such as 80") from None
     interactive, rules = _mapping(top, "interactive"), _mapping(top, "rules")
     _allow_only(interactive, ("names", "partitions"), "key")
-    if not all(code.isdecimal() for code in _words(top, "serious_xids")):
-        raise _bad(top, "serious_xids", "a list of numbers")
+    for key in _XID_KEYS:
+        if not all(code.isdecimal() for code in _words(top, key)):
+            raise _bad(top, key, "a list of numbers")
     return RuleBook(
         rules=[
             _rule(name, rules, _text(top, "link"), schedulers)
@@ -77,6 +79,7 @@ def read_rules(site_file: Path | None) -> RuleBook:
         interactive_partitions=_words(interactive, "partitions"),
         stall=_conditions(_mapping(top, "stall"), STALL_FIGURES, texts=()),
         serious_xids=_words(top, "serious_xids"),
+        link_xids=_words(top, "link_xids"),
     )
 
 

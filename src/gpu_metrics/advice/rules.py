@@ -33,3 +33,4 @@ class RuleBook(NamedTuple):
     interactive_partitions: tuple[str, ...]
     stall: list[Condition]
     serious_xids: tuple[str, ...]
+    link_xids: tuple[str, ...]

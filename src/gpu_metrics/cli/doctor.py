@@ -1,6 +1,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
@@ -15,7 +16,7 @@ from gpu_metrics.admin.doctor.schedulers import (
 from gpu_metrics.admin.doctor.site_checks import check_config
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.text import printable
-from gpu_metrics.cli.common import POSITIVE_DURATION
+from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
@@ -33,13 +34,21 @@ _FAIL_A_NODE = ("driver", "gpu")
     "--node",
     "is_node_check",
     is_flag=True,
-    help="For a node health check: only local checks, which end in 25 s. Only a GPU or a driver "
-    "that does not answer fails.",
+    help="For a node health check: only local checks, which end in 25 s once the driver has "
+    "started. Only a GPU or a driver that does not answer fails.",
 )
 @click.option(
     "--hardware",
     is_flag=True,
     help="Also measure the driver's sample buffers, and the cost of each call.",
+)
+@click.option(
+    "--record",
+    "recording_file",
+    metavar="FILE",
+    callback=absolute_path,
+    help="Also save 10 s of the NVIDIA driver's answers, for a bug report. It holds no names of "
+    "users, hosts or processes, and no serial numbers.",
 )
 @click.option(
     "--job",
@@ -67,6 +76,7 @@ def doctor(
     scheduler: str | None,
     is_node_check: bool,
     hardware: bool,
+    recording_file: Path | None,
     runs_job: bool,
     sbatch_text: str,
     wait_s: float | None,
@@ -77,8 +87,8 @@ def doctor(
     It checks the scheduler on PATH, or the one named. It changes no setting, and exits 1 if a
     check fails.
     """
-    if is_node_check and (hardware or runs_job):
-        raise click.UsageError("--node is kept short: leave out --hardware and --job.")
+    if is_node_check and (hardware or recording_file or runs_job):
+        raise click.UsageError("--node is kept short: leave out --hardware, --record and --job.")
     if (sbatch_text or wait_s) and not runs_job:
         raise click.UsageError("--sbatch and --wait go with --job.")
     if runs_job and scheduler not in (None, *schedulers_with("trial_job")):
@@ -90,7 +100,7 @@ def doctor(
         raise click.UsageError(f"--sbatch: {error}.") from None
     registry.use_installed()
     gpus, results = GpuChecks(), []
-    for result in _results(scheduler, gpus, is_node_check, hardware, trial):
+    for result in _results(scheduler, gpus, is_node_check, hardware, recording_file, trial):
         if is_node_check and result.status == "fail" and result.check not in _FAIL_A_NODE:
             result = result._replace(status="note")
         results.append(result)
@@ -112,7 +122,12 @@ def doctor(
 
 
 def _results(
-    named: str | None, gpus: GpuChecks, is_node_check: bool, hardware: bool, trial: TrialJob | None
+    named: str | None,
+    gpus: GpuChecks,
+    is_node_check: bool,
+    hardware: bool,
+    recording_file: Path | None,
+    trial: TrialJob | None,
 ) -> Iterator[CheckResult]:
     settings: Settings | None = None
     try:
@@ -127,4 +142,6 @@ def _results(
     yield from gpus.check_figures()
     if hardware:
         yield from gpus.check_hardware((settings or Settings()).interval_s)
+    if recording_file:
+        yield gpus.record(recording_file)
     yield from check_schedulers(named, settings, trial, has_gpus=bool(gpus.cards))

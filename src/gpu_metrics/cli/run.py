@@ -20,19 +20,16 @@ from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.finish.duties import OwnFilesDuty
 from gpu_metrics.finish.personal_store import finish_as_owner
 from gpu_metrics.finish.pipeline import EndedRun
-from gpu_metrics.model.allocation import StoreSpec, whole_gpu
+from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import render
 from gpu_metrics.schedulers.flux.ids import decode
-from gpu_metrics.schedulers.slurm.numbering import given_by_slurm
-from gpu_metrics.schedulers.slurm.paths import PROLOG
 from gpu_metrics.schedulers.standalone.command import become, exit_like, run_to_end
 from gpu_metrics.schedulers.standalone.sampling import (
     JOB_ID_VARIABLE,
     LocalSampler,
-    find_visible_gpus,
     local_allocation,
 )
 from gpu_metrics.store.open_runs import OpenRun
@@ -62,23 +59,18 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
 
     The command keeps its streams, signals and exit status. The report goes to standard error.
     """
-    # As we were given it. Python adds LC_CTYPE to its own, and opening the driver takes one out.
+    # As we were given it. Python adds LC_CTYPE to its own.
     environ = proc.environ_of("self")
     log.divert_to(_tell_if_possible)
     settings, store, sampler = Settings(), None, None
     with _told_and_passed("using the default settings"):
         settings = load_settings()
     with _told_and_passed("running the command unmeasured"):
-        uuids = find_visible_gpus()
         with _told_and_passed("this run will not be kept"):
             # Now, so that a home that cannot be written is told of before the command runs.
             make_folder(Path(personal_store()["root"]), 0o700)
             store = personal_store()
-        # So that inside a Slurm job this weighs the same GPUs as the job's own sampler.
-        given = given_by_slurm(uuids, environ, PROLOG)
-        allocation = local_allocation(given, interval_s or settings.interval_s, store)
-        if set(given) != set(uuids):
-            allocation["numbered_gpus"] = list(map(whole_gpu, uuids))
+        allocation = local_allocation([], interval_s or settings.interval_s, store)
         sampler = LocalSampler(allocation)
     try:
         if sampler is None:

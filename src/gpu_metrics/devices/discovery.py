@@ -1,9 +1,10 @@
 """The GPUs of all vendors that this process may use."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gpu_metrics.base.waiting import NoAnswer, in_time
+from gpu_metrics.devices import slow_start
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.meter import LiveMeter
 from gpu_metrics.devices.registry import vendors
@@ -12,11 +13,29 @@ from gpu_metrics.devices.vendor import FoundGpu, FoundGpus, Vendor
 T = TypeVar("T")
 
 
+class Visible(NamedTuple):
+    """The GPUs that a program with some environment would use."""
+
+    uuids: list[str]
+    # The same, should its runtime pass over the GPUs that do not answer when it counts.
+    if_renumbered: list[str]
+
+
 def gpus_of(vendor: Vendor, timeout_s: float | None) -> FoundGpus:
+    """The time limit is for a driver that has started. The start has a longer one of its own."""
     if timeout_s is None:
         return vendor.list_gpus()
+    whom, session = f"the {vendor.name} driver", vendor.started()
+
+    def list_and_stop() -> FoundGpus:
+        try:
+            return vendor.list_gpus()
+        finally:
+            session.__exit__(None, None, None)
+
     try:
-        return in_time(vendor.list_gpus, timeout_s, f"the {vendor.name} driver")
+        in_time(session.__enter__, slow_start.TIMEOUT_S, whom)
+        return in_time(list_and_stop, timeout_s, whom)
     except NoAnswer as error:
         raise DriverError(str(error)) from None
 
@@ -28,10 +47,17 @@ def gpus_by_vendor(timeout_s: float | None = None) -> dict[Vendor, list[FoundGpu
     )
 
 
-def visible_uuids(environ: Mapping[str, str], timeout_s: float) -> list[str]:
-    """Those that a program with this environment would use."""
+def visible_uuids(environ: Mapping[str, str], timeout_s: float) -> Visible:
+    """DriverError if there are none."""
     found = gpus_by_vendor(timeout_s)
-    return [uuid for vendor, gpus in found.items() for uuid in vendor.visible_uuids(gpus, environ)]
+    visible = Visible([], [])
+    for vendor, gpus in found.items():
+        visible.uuids.extend(vendor.visible_uuids(gpus, environ))
+        visible.if_renumbered.extend(vendor.visible_uuids(list(filter(None, gpus)), environ))
+    if not visible.uuids:
+        has_mute = not all(map(all, found.values()))
+        raise DriverError("the GPU is not answering" if has_mute else "no GPU is visible here")
+    return visible
 
 
 def start_meters(timeout_s: float) -> list[LiveMeter]:

@@ -56,7 +56,7 @@ def opened_gpus(uuids: Iterable[str]) -> Iterator[OpenedGpus]:
                 continue
             opener: GpuOpener = importlib.import_module(module).VENDOR
             try:
-                stack.enter_context(opener.session())
+                stack.enter_context(opener.session(own))
             except DriverError as error:
                 problems |= dict.fromkeys(own, str(error))
                 continue

@@ -7,11 +7,11 @@ from gpu_metrics.devices.gpu import (
     DriverError,
     GpuProcess,
     GpuReader,
-    Level,
     Peak,
     Quantity,
     Reading,
     Span,
+    Stepper,
 )
 from gpu_metrics.devices.vendor import GpuOpener
 
@@ -36,9 +36,9 @@ class SimulatedGpu:
         self.fault: str | None = None
         self.problems: dict[Quantity, str] = {}
         self.caveats: dict[Peak, str] = {}
-        self.needs_polling = False
+        self.needs_polling = self.is_memory_the_hosts = self.may_show_false_load = False
 
-    def read(self, now_s: float) -> Reading:
+    def read(self, now_s: float, *, is_full: bool) -> Reading:
         elapsed_s = 0.0 if self._last_s is None else now_s - self._last_s
         self._last_s = now_s
         count = math.ceil(elapsed_s / SAMPLE_PERIOD_S)
@@ -60,8 +60,8 @@ class SimulatedGpu:
             counts={},
         )
 
-    def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
-        return {}
+    def steppers(self) -> list[Stepper]:
+        return []
 
     def processes(self) -> list[GpuProcess] | None:
         return None

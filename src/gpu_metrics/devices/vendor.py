@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
-from gpu_metrics.devices.gpu import GpuReader
+from gpu_metrics.devices.gpu import DriverError, GpuReader
 from gpu_metrics.devices.meter import LiveMeter
-from gpu_metrics.devices.survey import Survey
+from gpu_metrics.devices.survey import DriverRecording, Survey
 
 
 class FoundGpu(NamedTuple):
@@ -22,6 +22,7 @@ class FoundGpu(NamedTuple):
     slice_uuids: Sequence[str] = ()
     slices_by_old_name: Mapping[str, str] = {}
     may_be_for_display: bool = False  # it then counts only where no other vendor's GPU does
+    is_persistent: bool | None = None  # whether its driver stays started between jobs
 
     @property
     def workable_uuids(self) -> Sequence[str]:
@@ -45,8 +46,8 @@ class DriverRemark(NamedTuple):
 class GpuOpener(Protocol):
     """All that a sampler needs. It imports at most the standard library and pynvml."""
 
-    def session(self) -> AbstractContextManager[None]:
-        """Around the life of its readers. DriverError without a driver."""
+    def session(self, uuids: Sequence[str]) -> AbstractContextManager[None]:
+        """Around the life of the readers of those GPUs. DriverError without a driver."""
         return nullcontext()
 
     def open_reader(self, uuid: str) -> GpuReader:
@@ -67,6 +68,10 @@ class Vendor(GpuOpener, Protocol):
     can_survey: bool = False
 
     # Finding GPUs
+
+    def started(self) -> AbstractContextManager[None]:
+        """Inside it, `list_gpus` does not have to wait for the driver to start."""
+        return nullcontext()
 
     def list_gpus(self) -> FoundGpus:
         """Those that this process may use, in its runtime's order. A broken driver may hang.
@@ -142,3 +147,7 @@ class Vendor(GpuOpener, Protocol):
     def survey(self) -> Survey:
         """Measures the driver itself, if it `can_survey`."""
         return Survey(rings=[], calls=[], other_devices_opened=[])
+
+    def record(self, length_s: float) -> DriverRecording:
+        """Its driver's answers over that time, if it `can_survey`."""
+        raise DriverError(f"the {self.name} driver cannot be recorded")

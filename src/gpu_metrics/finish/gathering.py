@@ -9,7 +9,7 @@ from gpu_metrics.model import hostlist
 from gpu_metrics.model.merge import accounts_for_all_gpus, newest_per_node
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.store.archive import archived_run_of
-from gpu_metrics.store.open_runs import CHECKPOINT, PART, OpenRun
+from gpu_metrics.store.open_runs import CHECKPOINT, LEFT, PART, OpenRun
 
 # A node with GPUs has shown itself in the store by this long after the job's end.
 SIGN_OF_LIFE_S = 3.0
@@ -24,7 +24,6 @@ class Gathering:
         self, open_run: OpenRun, own: NodePart, ended_s: float, finisher: SiteFinisher
     ) -> None:
         self._open_run, self._own, self._ended_s, self._finisher = open_run, own, ended_s, finisher
-        self._nodes = hostlist.expand(own["job"]["nodes"]) or [own["node"]]
 
     def is_left_to_first_node(self) -> bool:
         """Whether that will merge our part, or has just done so."""
@@ -61,6 +60,14 @@ class Gathering:
         return bool(awaited)
 
     @cached_property
+    def _nodes(self) -> list[str]:
+        """Without those that are known to have left the job."""
+        nodes = hostlist.expand(self._own["job"]["nodes"])
+        return (self._open_run.lacking(nodes, (LEFT,)) if nodes[1:] else nodes) or [
+            self._own["node"]
+        ]
+
+    @cached_property
     def _is_late(self) -> bool:
         return archived_run_of(self._open_run.user, self._own, submit=None) is not None
 
@@ -70,4 +77,6 @@ class Gathering:
         parts = list(self._open_run.read(on_damage=lambda _: None).values())
         parts = newest_per_node(parts) if parts else []
         gpu_count = self._finisher.ending.gpu_count(self._open_run.job_id)
-        return parts[0]["node"] if accounts_for_all_gpus(parts, gpu_count) else None
+        nodes = set(self._nodes)
+        staying = [part for part in parts if part["node"] in nodes]
+        return staying[0]["node"] if accounts_for_all_gpus(staying, gpu_count) else None

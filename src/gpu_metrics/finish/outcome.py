@@ -11,6 +11,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.classify import classify
 from gpu_metrics.finish.overrun import within_job
 from gpu_metrics.model.array import ArraySummary, merge_array
+from gpu_metrics.model.holding import departures
 from gpu_metrics.model.merge import merge, newest_per_node
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import Run
@@ -44,7 +45,9 @@ def summarize_array(
 def summarize(
     parts: Iterable[NodePart], facts: JobFacts, settings: Settings, *, final: bool
 ) -> Outcome:
-    parts = [within_job(part, facts.end) for part in newest_per_node(parts)]
+    parts = newest_per_node(parts)
+    left_at = departures(parts, facts)
+    parts = [within_job(part, facts.end, left_at.get(part["node"])) for part in parts]
     summary = merge(parts, facts, final=final)
     summary["footprint"] = footprint_of(summary["totals"], settings)
     classify(summary, parts, site_rules(settings))

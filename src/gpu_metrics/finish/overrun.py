@@ -1,33 +1,41 @@
-"""Cuts the part of a sampler that outlived its job, whose GPUs may have gone to the next."""
+"""Cuts the part of a sampler that ran on after its GPUs had ceased to be the job's."""
 
 from typing import cast
 
 from gpu_metrics.config.duration import MAX_INTERVAL_S
 from gpu_metrics.devices.gpu import Reading, Span
-from gpu_metrics.model.metrics import METRICS, Highest, Peak, WholeCard
+from gpu_metrics.model.metrics import METRICS, Highest, IdleTime, Peak, WholeCard
 from gpu_metrics.model.part import GpuPart, NodePart, Timeline
 from gpu_metrics.model.timeline import TICK_S
 from gpu_metrics.sampler.figures import Figure, as_stored, figures_of
+from gpu_metrics.sampler.gpu import OUTSIDERS
 from gpu_metrics.sampler.timeline import SERIES
 from gpu_metrics.sampler.totals import GpuTotals
 
-METHOD = "read off the timeline up to the job's end"
+METHOD = "read off the timeline, while the GPU was the job's"
 LOST = "the sampler ran on past the job's end, and the job's own part is not known"
 NOTE = "No Epilog came to stop the sampler, so its figures were cut at the job's end."
+NOTE_ON_LEAVING = "Its sampler ran on after it had left the job, so its figures were cut there."
+# No other job has begun its work on the GPUs by then.
+EPILOG_LAG_S = 5
 # A cut costs the figures that have no timeline, which is not worth it for less.
 NEGLIGIBLE_SHARE = 0.01
 
 
-def within_job(part: NodePart, job_end: float | None) -> NodePart:
-    """A part that it has returned comes back unchanged."""
-    if not part["outlived_job"] or job_end is None or part["overran_s"] is not None:
+def within_job(part: NodePart, job_end: float | None, left_at: float | None = None) -> NodePart:
+    """`left_at` is when the job lost this node. Doing this twice changes nothing more."""
+    end = left_at or job_end
+    is_dealt_with = not part["outlived_job"] or part["overran_s"] is not None
+    if end is None or (is_dealt_with and not left_at):
         return part
-    own_s = max(job_end - (part["clock_step_s"] or 0) - part["measured_from"], 0)
+    own_s = max(end - (part["clock_step_s"] or 0) - part["measured_from"], 0)
     over_s = part["updated_at"] - part["measured_from"] - own_s
-    if over_s <= TICK_S:
+    had_epilog = part["final"] and not part["outlived_job"]
+    if over_s <= (EPILOG_LAG_S if had_epilog else TICK_S):
         return part
     part = {**part, "overran_s": round(over_s, 3)}
-    if over_s <= own_s * NEGLIGIBLE_SHARE:
+    # A node that was taken from a job may be another's at once.
+    if not left_at and over_s <= own_s * NEGLIGIBLE_SHARE:
         return _noted(
             part, f"No Epilog came, so the figures include {over_s:.0f} s after the job's end."
         )
@@ -35,7 +43,12 @@ def within_job(part: NodePart, job_end: float | None) -> NodePart:
     sure_s = max(own_s - MAX_INTERVAL_S, own_s * 2 / 3)
     part["updated_at"] = part["measured_from"] + own_s
     part["gpus"] = [_cut(gpu, sure_s) for gpu in part["gpus"]]
-    return _noted(part, NOTE)
+    # They may tell of the next job's processes.
+    uuids = tuple(filter(None, (gpu["figures"]["uuid"] for gpu in part["gpus"])))
+    part["notes"] = [
+        note for note in part["notes"] if not (note.startswith(uuids) and OUTSIDERS in note)
+    ]
+    return _noted(part, NOTE_ON_LEAVING if left_at else NOTE)
 
 
 def _noted(part: NodePart, note: str) -> NodePart:
@@ -55,6 +68,10 @@ def _cut(gpu: GpuPart, own_s: float) -> GpuPart:
             del figures[metric.field]
     if peak_mib := figures["mem_peak_mib"].value:
         figures["mem_peak_mib"] = Figure(peak_mib, estimated_by=METHOD)
+    # The timeline has no video engines, without which the GPU would seem idle.
+    if (before["busy_pct"] or 0) > (before["util_mean_pct"] or 0) + 1:
+        idle_fields = (row.field for row in METRICS if isinstance(row.source, IdleTime))
+        figures |= dict.fromkeys(("busy_pct", *idle_fields), Figure(None, LOST))
     measured_s = round(totals.levels["util_pct"].covered_s, 3)
     stored = as_stored(figures, {**before, "measured_s": measured_s})
     # What was unknown before keeps its reason.

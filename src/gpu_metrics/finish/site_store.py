@@ -30,7 +30,7 @@ from gpu_metrics.schedulers.ending import Answer, Ending
 from gpu_metrics.store.archive import ArchivedRun, archived_run_of
 from gpu_metrics.store.claim import HOLDER_DEADLINE_S, claimed
 from gpu_metrics.store.ledger import Ledger, LedgerFile
-from gpu_metrics.store.open_runs import PART, OpenRun
+from gpu_metrics.store.open_runs import LEFT, PART, OpenRun
 
 FACTS = "facts"
 # Where no token waits for them. A site may have no route to its accounting at all.
@@ -92,6 +92,11 @@ class SiteFinisher:
     ) -> list[Debt]:
         newest = max(files.values(), key=lambda part: part["started_at"])
         answer = self.ending.ask(newest, None, waits=True)
+        if answer.goes_on:
+            for name in files:
+                if name.endswith(PART):
+                    open_run.put(files[name]["node"], LEFT, b"")
+            return []
         facts = answer.facts
         # Leftovers of an earlier job with this id wait for a turn of their own.
         not_before = min(facts.submit or 0, newest["started_at"]) - MAX_CLOCK_SKEW_S
@@ -109,6 +114,7 @@ class SiteFinisher:
             debts = self._revise(open_run, run, answer, earlier, own, handed_in)
         if all(debt.duty != STORE for debt in debts):
             # Checkpoints first: one that was left alone would wait for its part.
+            open_run.remove([name for name in open_run.names() if name.endswith(LEFT)])
             open_run.remove(sorted(files, key=lambda name: name.endswith(PART)))
         return debts
 
@@ -242,4 +248,6 @@ def _log_gaps(outcome: Outcome, handed_in: set[str]) -> None:
     ):
         log.inform(f"{job} ended during its Prolog, or just after; there was little to measure")
     if suspended_s := summary["job"]["suspended_s"]:
-        log.inform(f"{job} was suspended for {suspended_s:.0f} s; its figures include that time")
+        log.inform(
+            f"{job} was suspended for {suspended_s:.0f} s; its figures may include others' work"
+        )

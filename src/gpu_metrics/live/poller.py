@@ -4,11 +4,12 @@ import threading
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import describe
+from gpu_metrics.devices import slow_start
 from gpu_metrics.devices.discovery import start_meters
 from gpu_metrics.devices.meter import GpuNow, LiveMeter
 
-# A driver without persistence mode takes seconds to start, and to open each GPU.
-START_TIMEOUT_S = 10
+# A driver without persistence mode takes seconds to open each GPU.
+OPEN_TIMEOUT_S = 10
 READ_TIMEOUT_S = 2
 HUNG = "the driver does not answer"
 # After a longer pause, rates are taken afresh over _BASELINE_S: a counter may have wrapped.
@@ -19,14 +20,14 @@ _BASELINE_S = 0.2
 class GpuPoller:
     def __init__(self, *, with_processes: bool = False) -> None:
         """DriverError without a driver."""
-        meters = start_meters(START_TIMEOUT_S)
+        meters = start_meters(slow_start.TIMEOUT_S)
         self._readers = [_Reader(meter, with_processes) for meter in meters]
         self._read_s: float | None = None
 
     def read(self) -> list[GpuNow]:
         """The cards by index. One thread at a time may call it."""
         if self._read_s is None or clock.monotonic_s() - self._read_s > MAX_GAP_S:
-            self._read_all(START_TIMEOUT_S if self._read_s is None else READ_TIMEOUT_S)
+            self._read_all(OPEN_TIMEOUT_S if self._read_s is None else READ_TIMEOUT_S)
             clock.sleep(_BASELINE_S)
         return self._read_all(READ_TIMEOUT_S)
 

@@ -4,8 +4,17 @@ from collections import Counter
 from typing import TypedDict
 
 from gpu_metrics.model import formats
+from gpu_metrics.model.comparable import mean_busy_pct
 from gpu_metrics.model.row import Row, Run, Spread, Sums, row_of, spread_of, summed
-from gpu_metrics.model.summary import Advice, AdviceBasis, Footprint, Job, Timestamp, from_rfc3339
+from gpu_metrics.model.summary import (
+    Advice,
+    AdviceBasis,
+    Footprint,
+    Job,
+    JobSummary,
+    Timestamp,
+    from_rfc3339,
+)
 
 WORST_TASKS = 10
 
@@ -35,7 +44,11 @@ class ArraySummary(TypedDict):
 
 
 def merge_array(array_id: str, runs: list[Run], pending_count: int) -> ArraySummary:
-    rows = sorted(map(row_of, runs), key=lambda row: (len(row["id"]), row["id"], _start(row)))
+    listed = [(row_of(run), run.summary) for run in runs]
+    listed.sort(key=lambda task: (len(task[0]["id"]), task[0]["id"], _start(task[0])))
+    rows = [row for row, _ in listed]
+    wasteful = [task for task in listed if _unused_hours(*task)]
+    wasteful.sort(key=lambda task: _unused_hours(*task), reverse=True)
     last_runs = {row["id"]: row for row in rows}
     states = Counter(row["state"] or "UNKNOWN" for row in last_runs.values())
     states += Counter(PENDING=pending_count)
@@ -62,7 +75,7 @@ def merge_array(array_id: str, runs: list[Run], pending_count: int) -> ArraySumm
             mem_peak_pct=spread_of(row["mem_peak_pct"] for row in rows),
             held_s=spread_of(row["held_s"] for row in rows),
         ),
-        worst=sorted(filter(_unused_hours, rows), key=_unused_hours, reverse=True)[:WORST_TASKS],
+        worst=[row for row, _ in wasteful[:WORST_TASKS]],
         tasks=rows,
         advice=[],
         advice_basis=None,
@@ -74,8 +87,9 @@ def _start(row: Row) -> float:
     return from_rfc3339(row["start"])
 
 
-def _unused_hours(row: Row) -> float:
-    """Measured GPU time with no kernel running."""
+def _unused_hours(row: Row, summary: JobSummary | None) -> float:
+    """Measured GPU time with no kernel or video engine at work."""
     if row["util_mean_pct"] is None:
         return 0
-    return (row["measured_gpu_hours"] or 0) * (1 - row["util_mean_pct"] / 100)
+    busy_pct = max(row["util_mean_pct"], mean_busy_pct(summary["gpus"] if summary else ()) or 0)
+    return (row["measured_gpu_hours"] or 0) * (1 - busy_pct / 100)

@@ -42,11 +42,19 @@ class Comparable(TypedDict):
 
 
 def mean_sm_active_pct(gpus: Iterable[Mapping[str, Any]]) -> float | None:
+    return _mean(gpus, "sm_active_pct", "activity_measured_s")
+
+
+def mean_busy_pct(gpus: Iterable[Mapping[str, Any]]) -> float | None:
+    return _mean(gpus, "busy_pct", "measured_s")
+
+
+def _mean(gpus: Iterable[Mapping[str, Any]], field: str, time_field: str) -> float | None:
     """Over the GPU time for which it is known."""
     known = [
-        (gpu["sm_active_pct"], (gpu["activity_measured_s"] or 0) * (gpu["fraction"] or 1))
+        (gpu[field], (gpu[time_field] or 0) * (gpu["fraction"] or 1))
         for gpu in gpus
-        if gpu["sm_active_pct"] is not None
+        if gpu[field] is not None
     ]
     known_s = sum(seconds for _, seconds in known)
     return round(sum(pct * seconds for pct, seconds in known) / known_s, 2) if known_s else None

@@ -71,14 +71,17 @@ def _upgrade_entry(entry: Any) -> None:
 
 
 def _upgrade_summary(summary: Any) -> None:
+    job = summary.get("job")
     for gpu in _records_in(summary.get("gpus")):
         _upgrade_figures(gpu)
+        gpu.setdefault("held_s", job.get("held_s") if isinstance(job, dict) else None)
 
 
 def _upgrade_figures(figures: Any) -> None:
     lacking = _fill(figures, GpuFigures)
     if lacking and isinstance(figures["unavailable"], dict):
-        reasons = dict.fromkeys(lacking, "not read by the release that measured it")
+        nulls = [name for name in lacking if figures[name] is None]
+        reasons = dict.fromkeys(nulls, "not read by the release that measured it")
         figures["unavailable"] = reasons | figures["unavailable"]
 
 
@@ -127,3 +130,4 @@ ARRAY_SUMMARY = Format(1)
 JOB_ROW = Format(1)
 SNAPSHOT = Format(1)
 DOCTOR_REPORT = Format(1)
+DRIVER_RECORDING = Format(1)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 
 from gpu_metrics.model import formats, hostlist
-from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.holding import Holding, Unseen
+from gpu_metrics.model.part import GpuFigures, NodePart
 from gpu_metrics.model.steps import step_figures
 from gpu_metrics.model.summary import (
     HOUR_S,
@@ -21,10 +22,10 @@ from gpu_metrics.model.summary import (
     job_of,
     to_rfc3339,
 )
-from gpu_metrics.model.timeline import TICK_S
 
 MAX_PROCESSES = 32
 MAX_MPS_CLIENTS = 256
+_WITHOUT_SUSPENSION = "without the idle time for which the job was suspended"
 
 
 def newest_per_node(parts: Iterable[NodePart]) -> list[NodePart]:
@@ -50,21 +51,20 @@ def _better(one: NodePart, other: NodePart) -> NodePart:
 
 def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSummary:
     parts = newest_per_node(parts)
-    held_s = _held_s(parts, facts)
-    gpus = [gpu for part in parts for gpu in _gpus(part, held_s)]
-    nodes = _nodes(parts, facts, final)
+    holding = Holding(parts, facts)
+    gpus = [gpu for part in parts for gpu in _gpus(part, holding)]
+    nodes = _nodes(parts, holding, final)
     notes = [f"{part['node']}: {note}" for part in parts for note in part["notes"]]
 
-    unseen_count = max((facts.gpu_count or 0) - len(gpus), 0)
-    if facts.gpu_count is None and nodes["missing"]:
-        unseen_count = round(len(gpus) / len(parts) * len(nodes["missing"]))
+    unseen = holding.unseen(nodes["missing"])
+    if unseen.is_guess:
         notes.append("The GPU count assumes that the silent nodes were like the others.")
     if facts.suspended_s:
         notes.append(
-            f"The job was suspended for {facts.suspended_s:.0f} s. The figures include that time, "
-            "and whatever other jobs did on its GPUs meanwhile."
+            f"The job was suspended for {facts.suspended_s:.0f} s, which count as neither held "
+            "nor idle. The figures include whatever other jobs did on its GPUs meanwhile."
         )
-    job = _job(parts, facts, held_s, final)
+    job = _job(parts, facts, holding.job_s, final)
     steps = step_figures(facts.steps or [], parts, job)
     if (facts.step_count or 0) > len(steps):
         notes.append(f"Of the job's {facts.step_count} steps, the longest {len(steps)} are kept.")
@@ -78,8 +78,8 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
         user_supplied=bool(facts.user_supplied),
         job=job,
         nodes=nodes,
-        totals=_totals(gpus, unseen_count, held_s),
-        host=_host(facts, held_s),
+        totals=_totals(gpus, unseen),
+        host=_host(facts, holding.job_s),
         footprint=None,
         gpus=gpus,
         processes=_processes(parts),
@@ -88,22 +88,6 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
         advice_basis=None,
         notes=notes,
     )
-
-
-def _held_s(parts: list[NodePart], facts: JobFacts) -> float:
-    on_nodes_s = max(
-        [part["updated_at"] - part["started_at"] for part in parts]
-        + [gpu["figures"]["measured_s"] for part in parts for gpu in part["gpus"]]
-    )
-    if facts.start is None:
-        return on_nodes_s
-    elapsed_s = (facts.end or max(part["updated_at"] for part in parts)) - facts.start
-    # A step of the scheduler's clock is in its count, and not in ours.
-    steps_s = {0.0, *(part["clock_step_s"] or 0.0 for part in parts)}
-    elapsed_s -= min(sorted(steps_s), key=lambda step_s: abs(elapsed_s - step_s - on_nodes_s))
-    # Slurm counts whole seconds, which would skew a short job's coverage.
-    tick_s = 0 if facts.start % 1 else TICK_S
-    return on_nodes_s if on_nodes_s > elapsed_s - tick_s else elapsed_s
 
 
 def _job(parts: list[NodePart], facts: JobFacts, held_s: float, final: bool) -> Job:
@@ -142,16 +126,17 @@ def _host(facts: JobFacts, held_s: float) -> Host | None:
     )
 
 
-def _nodes(parts: list[NodePart], facts: JobFacts, final: bool) -> Nodes:
+def _nodes(parts: list[NodePart], holding: Holding, final: bool) -> Nodes:
     reported = {part["node"] for part in parts}
     missing = [node for node in hostlist.expand(parts[0]["job"]["nodes"]) if node not in reported]
-    if accounts_for_all_gpus(parts, facts.gpu_count):
+    if accounts_for_all_gpus(parts, holding.gpu_count):
         missing = []
     return Nodes(
         expected=len(parts) + len(missing),
         reported=len(parts),
         missing=missing,
         partial=[part["node"] for part in parts if final and not part["final"]],
+        left=[node for node in holding.left_at if node in reported or node in missing],
     )
 
 
@@ -160,8 +145,9 @@ def accounts_for_all_gpus(parts: list[NodePart], gpu_count: int | None) -> bool:
     return gpu_count is not None and sum(len(part["gpus"]) for part in parts) >= gpu_count
 
 
-def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
+def _gpus(part: NodePart, holding: Holding) -> list[Gpu]:
     start, end = part["measured_from"], part["updated_at"]
+    held_s, suspended_s = holding.held_s(part["node"]), holding.suspended_s(part["node"])
 
     @cache  # a node's GPUs then share their texts
     def time_of(reading_s: float | None, otherwise: float) -> Timestamp:
@@ -170,14 +156,31 @@ def _gpus(part: NodePart, held_s: float) -> list[Gpu]:
     return [
         {
             "node": part["node"],
-            **gpu["figures"],
-            "coverage_pct": round(_percent(gpu["figures"]["measured_s"], held_s), 2),
+            **figures,
+            "held_s": round(held_s, 3),
+            "coverage_pct": round(min(_percent(figures["measured_s"], held_s), 100), 2),
             "measured_from": time_of(gpu["first_reading_s"], start),
             "measured_to": time_of(gpu["last_reading_s"], end),
             "stalled_s": None,
         }
         for gpu in part["gpus"]
+        for figures in [_without_suspension(gpu["figures"], suspended_s)]
     ]
+
+
+def _without_suspension(figures: GpuFigures, suspended_s: float) -> GpuFigures:
+    """A suspended job's GPU stands idle, unless another job has it."""
+    paused_s = min(suspended_s, figures["idle_s"] or 0)
+    own_s = figures["measured_s"] - paused_s
+    if not paused_s or own_s <= 0:
+        return figures
+    own = figures.copy()
+    own["measured_s"], own["idle_s"] = round(own_s, 3), round((own["idle_s"] or 0) - paused_s, 3)
+    for field in ("util_mean_pct", "busy_pct"):
+        if (pct := figures[field]) is not None:
+            own[field] = round(min(pct * figures["measured_s"] / own_s, 100), 3)
+            own["estimated"] = own["estimated"] | {field: _WITHOUT_SUSPENSION}
+    return own
 
 
 def _processes(parts: list[NodePart]) -> list[JobProcess]:
@@ -193,17 +196,25 @@ def _processes(parts: list[NodePart]) -> list[JobProcess]:
     return every[:MAX_PROCESSES] + clients[:MAX_MPS_CLIENTS]
 
 
-def _totals(gpus: list[Gpu], unseen_count: int, held_s: float) -> Totals:
+def _totals(gpus: list[Gpu], unseen: Unseen) -> Totals:
     seen_cards = sum(gpu["fraction"] for gpu in gpus)
-    cards = round(seen_cards + unseen_count * (seen_cards / len(gpus) if gpus else 1), 4)
+    mean_fraction = seen_cards / len(gpus) if gpus else 1
+    cards = round(seen_cards + unseen.gpu_count * mean_fraction, 4)
+    held_s = sum(gpu["held_s"] * gpu["fraction"] for gpu in gpus) + unseen.held_s * mean_fraction
+    # A sampler runs on for a moment after the scheduler's end.
+    weights = [gpu["fraction"] * min(gpu["held_s"] / (gpu["measured_s"] or 1), 1) for gpu in gpus]
     utils = [
-        (gpu["util_mean_pct"], gpu["measured_s"] * gpu["fraction"])
-        for gpu in gpus
+        (gpu["util_mean_pct"], gpu["measured_s"] * weight)
+        for gpu, weight in zip(gpus, weights, strict=True)
         if gpu["util_mean_pct"] is not None
     ]
     measured_s = sum(weight_s for _, weight_s in utils)
     busy_pct_s = sum(util_pct * weight_s for util_pct, weight_s in utils)
-    idle_s = [gpu["idle_s"] * gpu["fraction"] for gpu in gpus if gpu["idle_s"] is not None]
+    idle_s = [
+        gpu["idle_s"] * weight
+        for gpu, weight in zip(gpus, weights, strict=True)
+        if gpu["idle_s"] is not None
+    ]
     energies_j = [gpu["energy_j"] for gpu in gpus if gpu["energy_j"] is not None]
     memories = [
         (_percent(gpu["mem_peak_mib"], gpu["mem_total_mib"]), gpu["mem_peak_mib"])
@@ -212,9 +223,9 @@ def _totals(gpus: list[Gpu], unseen_count: int, held_s: float) -> Totals:
     ]
     return Totals(
         gpus=(int(cards) if cards == int(cards) else cards) or None,
-        gpu_hours=_hours(cards * held_s) if cards else None,
+        gpu_hours=_hours(held_s) if cards else None,
         measured_gpu_hours=_hours(measured_s),
-        coverage_pct=round(_percent(measured_s, cards * held_s), 2),
+        coverage_pct=round(_percent(measured_s, held_s), 2),
         idle_gpu_hours=_hours(sum(idle_s)) if idle_s else None,
         util_mean_pct=round(busy_pct_s / measured_s, 2) if measured_s else None,
         mem_peak_mib=max(memories)[1] if memories else None,

@@ -13,6 +13,11 @@ from typing import Literal, NamedTuple
 # Known over stretches of time. Throttling is a share of the time, from 0 to 1.
 Level = Literal[
     "util_pct",
+    "encoder_pct",
+    "decoder_pct",
+    "jpeg_pct",
+    "optical_flow_pct",
+    "busy_pct",  # the highest of those five. The sampler works it out
     "mem_activity_pct",
     "mem_used_mib",
     "power_w",
@@ -35,6 +40,7 @@ Level = Literal[
 Peak = Literal[
     "mem_peak_mib",
     "mem_total_mib",
+    "others_mem_peak_mib",  # the sampler works it out from the processes
     "power_max_w",
     "power_limit_w",
     "temp_max_c",
@@ -44,6 +50,7 @@ Peak = Literal[
 # Known as an increase since the reading before.
 Count = Literal["ecc_corrected", "ecc_uncorrected", "nvlink_tx_bytes", "nvlink_rx_bytes"]
 Quantity = Level | Peak | Count | Literal["xid_errors", "processes", "process_activity"]
+VIDEO_ENGINES: tuple[Level, ...] = ("encoder_pct", "decoder_pct", "jpeg_pct", "optical_flow_pct")
 
 
 # The ways from a quantity's readings to a figure.
@@ -111,7 +118,7 @@ class Trust(Enum):
     ACTIVITY = auto()
     MEMORY = auto()
     CARD = auto()  # as LOAD, and the job must have had the whole card
-    ERRORS = auto()  # as CARD, but even if the job was suspended
+    ERRORS = auto()  # the job must have had the whole card. What was seen needs no coverage
 
 
 class Metric(NamedTuple):
@@ -120,7 +127,7 @@ class Metric(NamedTuple):
     on_shared: OnShared = OnShared.KEPT
     rules: Trust | None = None  # None if rules may not use it as a number
     # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 56,
-    # so a new metric takes the next number from 57.
+    # so a new metric takes the next free number after that.
     csv_column: int | None = None
     why_not_on_slice: str | None = None
 
@@ -137,6 +144,7 @@ METRICS = (
     Metric("name", csv_column=14),
     Metric("sharing", csv_column=15),
     Metric("fraction", csv_column=16),
+    Metric("held_s", csv_column=57),
     Metric("measured_from"),
     Metric("measured_to"),
     Metric("measured_s", csv_column=17),
@@ -145,6 +153,11 @@ METRICS = (
     Metric("util_p5_pct", Percentile(5), _DIVIDED, _LOAD, 20),
     Metric("util_p50_pct", Percentile(50), _DIVIDED, _LOAD, 21),
     Metric("util_p95_pct", Percentile(95), _DIVIDED, _LOAD, 22),
+    Metric("encoder_pct", Mean("encoder_pct"), _WITHHELD, _LOAD, 59),
+    Metric("decoder_pct", Mean("decoder_pct"), _WITHHELD, _LOAD, 60),
+    Metric("jpeg_pct", Mean("jpeg_pct"), _WITHHELD, _LOAD, 61),
+    Metric("optical_flow_pct", Mean("optical_flow_pct"), _WITHHELD, _LOAD, 62),
+    Metric("busy_pct", Mean("busy_pct"), _DIVIDED, _LOAD, 58),
     Metric("idle_s", IdleTime("all"), _DIVIDED, _LOAD, 23),
     Metric("idle_start_s", IdleTime("start"), _DIVIDED, _LOAD, 24),
     Metric("idle_tail_s", IdleTime("tail"), _DIVIDED, _LOAD, 25),
@@ -157,6 +170,7 @@ METRICS = (
     Metric("mem_activity_mean_pct", Mean("mem_activity_pct"), _WITHHELD, _LOAD, 29),
     Metric("mem_peak_mib", Highest("mem_peak_mib"), _DIVIDED, _MEMORY, 30),
     Metric("mem_total_mib", Highest("mem_total_mib", is_fixed=True), _KEPT, _MEMORY, 31),
+    Metric("others_mem_peak_mib", Highest("others_mem_peak_mib"), _WITHHELD, None, 63),
     Metric("mem_measured_s", TimeKnown("mem_used_mib"), _DIVIDED),
     Metric("energy_j", Integrated("power_w"), _DIVIDED, _LOAD, 32, _CARD_ONLY),
     Metric("power_mean_w", Mean("power_w", within_readings=True), _DIVIDED, _LOAD, 33, _CARD_ONLY),
@@ -171,6 +185,7 @@ METRICS = (
     Metric("ecc_corrected", Increase("ecc_corrected"), _KEPT, _ERRORS, 40),
     Metric("ecc_uncorrected", Increase("ecc_uncorrected"), _KEPT, _ERRORS, 41),
     Metric("xid_errors", CountByCode("xid_errors")),
+    Metric("faults"),
     Metric("nvlink_tx_bytes", Increase("nvlink_tx_bytes"), _WITHHELD, why_not_on_slice=_CARD_ONLY),
     Metric("nvlink_rx_bytes", Increase("nvlink_rx_bytes"), _WITHHELD, why_not_on_slice=_CARD_ONLY),
     Metric("nvlink_tx_mib_per_s", Mean("nvlink_tx_mib_per_s"), _WITHHELD, _ACTIVITY, 51),
@@ -197,6 +212,11 @@ METRICS = (
 
 # By column, in order.
 CSV_FIELDS = dict(sorted((row.csv_column, row.field) for row in METRICS if row.csv_column))
+
+
+def holds_others_memory(others_mib: float | None, total_mib: float | None) -> bool:
+    """Whether processes outside the job held enough to matter. A display server does not."""
+    return bool(others_mib and total_mib and others_mib >= 0.03 * total_mib)
 
 
 def numbers_in(gpu: Mapping[str, object], fields: tuple[str, ...]) -> dict[str, float]:

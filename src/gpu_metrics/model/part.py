@@ -6,6 +6,8 @@ from gpu_metrics.model.allocation import JobRun, Sharing
 
 # A node with 8 busy GPUs makes about 0.1 MiB.
 MAX_PART_BYTES = 16 << 20
+# Of a job's steps, the longest are kept.
+MAX_STEPS = 200
 
 
 class GpuFigures(TypedDict):
@@ -20,6 +22,11 @@ class GpuFigures(TypedDict):
     util_p5_pct: int | None
     util_p50_pct: int | None
     util_p95_pct: int | None
+    encoder_pct: float | None
+    decoder_pct: float | None
+    jpeg_pct: float | None
+    optical_flow_pct: float | None
+    busy_pct: float | None
     idle_s: float | None
     idle_start_s: float | None
     idle_tail_s: float | None
@@ -31,6 +38,7 @@ class GpuFigures(TypedDict):
     mem_activity_mean_pct: float | None
     mem_peak_mib: float | None
     mem_total_mib: float | None
+    others_mem_peak_mib: float | None
     mem_measured_s: float | None
     energy_j: float | None
     power_mean_w: float | None
@@ -45,6 +53,7 @@ class GpuFigures(TypedDict):
     ecc_corrected: int | None
     ecc_uncorrected: int | None
     xid_errors: dict[str, int] | None
+    faults: list[str]
     nvlink_tx_bytes: int | None
     nvlink_rx_bytes: int | None
     nvlink_tx_mib_per_s: float | None
@@ -109,4 +118,6 @@ class NodePart(TypedDict):
     outlived_job: bool | None  # no Epilog stopped the sampler
     overran_s: float | None  # by how long, once the figures have been cut or a note says so
     gpus: list[GpuPart]
+    # By the id of each step that was seen here, the indexes of its GPUs in `gpus`.
+    step_gpus: dict[str, list[int]] | None
     notes: list[str]

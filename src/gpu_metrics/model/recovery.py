@@ -41,6 +41,7 @@ def facts_from(summary: JobSummary) -> JobFacts:
     host: Any = summary["host"] or {}
     facts = {name: job[name] for name in JobFacts._fields if name in job}
     facts |= {name: job[name] and from_rfc3339(job[name]) for name in ("submit", "start", "end")}
+    staying = sorted({gpu["node"] for gpu in summary["gpus"]} - set(summary["nodes"]["left"]))
     return JobFacts(
         **facts,
         cpus=host.get("cpus"),
@@ -48,6 +49,7 @@ def facts_from(summary: JobSummary) -> JobFacts:
         host_mem_mib=host.get("mem_allocated_mib"),
         host_mem_peak_mib=host.get("mem_peak_mib"),
         user_supplied=summary["user_supplied"],
+        nodes=",".join(staying) if summary["nodes"]["left"] else None,
     )
 
 
@@ -68,6 +70,7 @@ def _part(summary: JobSummary, run: JobRun, node: str, gpus: list[Gpu]) -> NodeP
         clock_step_s=None,
         outlived_job=None,
         overran_s=None,
+        step_gpus=None,
         gpus=[_gpu_part(gpu, start, processes) for gpu in gpus],
         notes=list(dict.fromkeys([*notes, NOTE])),
     )

@@ -12,6 +12,7 @@ class Booking(NamedTuple):
     job: Job
     gpus: float | None
     gpu_hours: float | None
+    is_resized: bool = False
 
 
 class Run(NamedTuple):
@@ -94,11 +95,13 @@ def _sums_of(run: Run) -> Sums:
     gpus, gpu_hours = totals["gpus"], totals["gpu_hours"]
     # Slurm counts a MIG slice as a whole GPU, and a shard as none.
     is_part_of_card = summary and any(gpu["sharing"] != "none" for gpu in summary["gpus"])
-    if booking and booking.gpus and not is_part_of_card:
+    # Of a job that has shrunk, a scheduler may tell only the size that is left.
+    has_shrunk = summary and summary["nodes"]["left"]
+    if booking and booking.gpus and not is_part_of_card and not has_shrunk:
         gpus, gpu_hours = booking.gpus, booking.gpu_hours
-    elif booking and gpus:
+    elif booking and gpus and not has_shrunk and not booking.is_resized:
         gpu_hours = gpus * booking.job["held_s"] / HOUR_S
-    # The hooks' time is a little longer than the scheduler's, and includes any suspension.
+    # The hooks' time is a little longer than the scheduler's.
     measured_hours, idle_hours = totals["measured_gpu_hours"] or 0, totals["idle_gpu_hours"]
     if gpu_hours is not None and measured_hours > gpu_hours:
         idle_hours = idle_hours and idle_hours * gpu_hours / measured_hours

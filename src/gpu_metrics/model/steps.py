@@ -3,15 +3,32 @@
 import itertools
 import math
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpu_metrics.model import hostlist
-from gpu_metrics.model.part import NodePart, Timeline
+from gpu_metrics.model.part import MAX_STEPS, GpuFigures, GpuPart, NodePart, Timeline
+from gpu_metrics.model.step_gpus import StepGpus, gpus_of
 from gpu_metrics.model.summary import Job, Step, StepFacts, to_rfc3339
 from gpu_metrics.model.timeline import TICK_S, offsets_s, origin
 
-MAX_STEPS = 200
 MAX_OVERLAPS = 10
+MAX_UUIDS = 64
+GPUS_UNKNOWN = "which GPUs it had is not known"
+
+
+class _Window(NamedTuple):
+    """A step's time on one GPU's timeline."""
+
+    timeline: Timeline
+    from_s: float
+    to_s: float
+    figures: GpuFigures
+
+    def inside(self, series: Literal["util_pct", "mem_used_mib", "power_w"]) -> list[float]:
+        """A slice that straddles an edge would bring in a neighbour's work."""
+        first = max(math.ceil(self.from_s / self.timeline["step_s"]), 0)
+        last = max(math.floor(self.to_s / self.timeline["step_s"]), 0)
+        return [value for value in self.timeline[series][first:last] if value is not None]
 
 
 def longest_steps(steps: list[StepFacts]) -> list[StepFacts]:
@@ -31,11 +48,28 @@ def longest_steps(steps: list[StepFacts]) -> list[StepFacts]:
 
 
 def step_figures(steps: list[StepFacts], parts: list[NodePart], job: Job) -> list[Step]:
-    timelines = {
-        part["node"]: (offset_s, [gpu["timeline"] for gpu in part["gpus"]])
-        for part, offset_s in zip(parts, offsets_s(parts, job), strict=True)
-    }
-    return [_step(step, timelines, origin(parts, job), job["held_s"]) for step in steps]
+    if not steps:
+        return []
+    by_node = {part["node"]: part for part in parts}
+    offset_of = dict(zip(by_node, offsets_s(parts, job), strict=True))
+    gpus_by_step = {step["id"]: gpus_of(step, by_node) for step in steps}
+    job_start, figured = origin(parts, job), []
+    for step in steps:
+        own = gpus_by_step[step["id"]]
+        overlaps = [
+            other
+            for other in step["overlaps"]
+            if own.may_share_with(gpus_by_step.get(other, StepGpus(is_known=False)))
+        ]
+        gpus = [
+            (gpu, offset_of[node])
+            for node in hostlist.expand(step["nodes"])
+            for index, gpu in enumerate(by_node[node]["gpus"] if node in by_node else ())
+            if own.some is None or (node, index) in own.some
+        ]
+        step = {**step, "overlaps": overlaps}
+        figured.append(_step(step, own, gpus, job_start, job["held_s"]))
+    return figured
 
 
 def _end(step: StepFacts) -> float:
@@ -44,37 +78,47 @@ def _end(step: StepFacts) -> float:
 
 def _step(
     step: StepFacts,
-    timelines: dict[str, tuple[float, list[Timeline | None]]],
+    own: StepGpus,
+    gpus: list[tuple[GpuPart, float]],
     job_start: float,
     held_s: float,
 ) -> Step:
+    """`gpus` are those that it may have had, each with the offset of its node's timelines."""
     start_s = step["start"] - job_start
     end_s = max(min(_end(step) - job_start, held_s), start_s)
     length_s = step["end"] - step["start"] if step["end"] else end_s - start_s
     windows = [
-        (timeline, start_s + TICK_S - node_offset_s, end_s - node_offset_s)
-        for node in hostlist.expand(step["nodes"])
-        for node_offset_s, node_timelines in [timelines.get(node, (0, []))]
-        for timeline in node_timelines
-        if timeline
+        _Window(gpu["timeline"], start_s + TICK_S - offset_s, end_s - offset_s, gpu["figures"])
+        for gpu, offset_s in gpus
+        if gpu["timeline"]
     ]
-
-    def inside(series: Literal["util_pct", "mem_used_mib", "power_w"]) -> list[list[float]]:
-        """For each GPU. A slice that straddles an edge would bring in a neighbour's work."""
-        per_gpu = []
-        for timeline, from_s, to_s in windows:
-            first = max(math.ceil(from_s / timeline["step_s"]), 0)
-            last = max(math.floor(to_s / timeline["step_s"]), 0)
-            per_gpu.append([value for value in timeline[series][first:last] if value is not None])
-        return [values for values in per_gpu if values]
-
-    utils, memories, powers = inside("util_pct"), inside("mem_used_mib"), inside("power_w")
-    util_pct = round(fmean(itertools.chain(*utils)), 2) if utils else None
-    mem_mib = max(map(max, memories), default=None)
-    energy_j = round(sum(map(fmean, powers)) * length_s, 1) if powers else None
-    is_short = any(to_s - from_s < 2 * timeline["step_s"] for timeline, from_s, to_s in windows)
+    is_short = any(
+        window.to_s - window.from_s < 2 * window.timeline["step_s"] for window in windows
+    )
     reason = "too short for the job's timeline" if is_short else "not measured"
+    if own.some == frozenset():
+        reason = "it had no GPU"
+    elif not own.is_known and len(gpus) > 1 and (step["overlaps"] or step["gpu_count"]):
+        # All of them would bring in other steps' work, or GPUs that it did not have.
+        windows, reason = [], GPUS_UNKNOWN
+
+    utils = [(sum(pcts), len(pcts)) for window in windows if (pcts := window.inside("util_pct"))]
+    util_pct = round(sum(pct for pct, _ in utils) / sum(n for _, n in utils), 2) if utils else None
+    mem_mib = max(
+        (mib for window in windows for mib in window.inside("mem_used_mib")), default=None
+    )
+    energies_j = [
+        # The step's length is in whole seconds, and can be more than the GPU was measured for.
+        min(fmean(powers_w) * length_s, window.figures["energy_j"] or math.inf)
+        for window in windows
+        if (powers_w := window.inside("power_w"))
+    ]
+    energy_j = math.floor(10 * sum(energies_j) + 1e-6) / 10 if energies_j else None
     figures = {"util_mean_pct": util_pct, "mem_peak_mib": mem_mib, "energy_j": energy_j}
+    unavailable = {field: reason for field, value in figures.items() if value is None}
+    if not own.is_known:
+        unavailable["uuids"] = GPUS_UNKNOWN
+    is_listed = own.some and len(gpus) <= MAX_UUIDS
     return Step(
         id=step["id"],
         name=step["name"],
@@ -84,9 +128,11 @@ def _step(
         end=to_rfc3339(step["end"]) if step["end"] else None,
         held_s=round(length_s, 3),
         nodes=step["nodes"],
+        gpu_count=len(gpus) if own.is_known else step["gpu_count"],
+        uuids=[gpu["figures"]["uuid"] or "" for gpu, _ in gpus] if is_listed else None,
         overlaps=step["overlaps"],
         util_mean_pct=util_pct,
         mem_peak_mib=mem_mib,
         energy_j=energy_j,
-        unavailable={field: reason for field, value in figures.items() if value is None},
+        unavailable=unavailable,
     )

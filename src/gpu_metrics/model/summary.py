@@ -21,7 +21,18 @@ class StepFacts(TypedDict):
     start: float
     end: float | None
     nodes: str  # a host list
+    gpu_count: int | None
     overlaps: list[str]
+
+
+class Stretch(TypedDict):
+    """A time in which a resized job had one size. Times are epoch seconds."""
+
+    start: float
+    end: float | None
+    suspended_s: float
+    nodes: str  # a host list
+    gpu_count: int | None
 
 
 class JobFacts(NamedTuple):
@@ -50,6 +61,8 @@ class JobFacts(NamedTuple):
     step_count: int | None = None  # `steps` holds only the longest
     slots: int | None = None
     user_supplied: bool | None = None
+    stretches: list[Stretch] | None = None  # only for a job that was resized
+    nodes: str | None = None  # those that it has now or had last, where `stretches` cannot be known
 
 
 class Job(TypedDict):
@@ -99,7 +112,7 @@ class Footprint(TypedDict):
 
 
 class Step(TypedDict):
-    """The figures cover all the job's GPUs on the step's nodes, while the step ran."""
+    """The figures cover the step's own GPUs, while it ran."""
 
     id: str
     name: str
@@ -109,6 +122,8 @@ class Step(TypedDict):
     end: Timestamp | None
     held_s: float
     nodes: str
+    gpu_count: int | None
+    uuids: list[str] | None  # only if it had some of the job's GPUs on its nodes, and not many
     overlaps: list[str]
     util_mean_pct: float | None
     mem_peak_mib: float | None
@@ -121,6 +136,7 @@ class Nodes(TypedDict):
     reported: int
     missing: list[str]
     partial: list[str]
+    left: list[str]
 
 
 class Totals(TypedDict):
@@ -137,6 +153,7 @@ class Totals(TypedDict):
 
 class Gpu(GpuFigures):
     node: str
+    held_s: float
     coverage_pct: float
     measured_from: Timestamp
     measured_to: Timestamp

@@ -15,19 +15,24 @@ def token_numbers(summary: JobSummary) -> dict[str, float]:
     return parse_token(format_token(summary)) or {}
 
 
-def format_token(summary: JobSummary) -> str:
+def format_token(summary: JobSummary, rows: int = 1) -> str:
+    """Where the record is several rows that all get the same text, each has a share of the sums."""
     totals = summary["totals"]
-    energy_j = totals["energy_j"]
+    gpu_hours, idle_hours, energy_j = (
+        amount and amount / rows
+        for amount in (totals["gpu_hours"], totals["idle_gpu_hours"], totals["energy_j"])
+    )
     pairs: dict[str, float | str | None] = {
         "gpus": totals["gpus"],
         "nodes": summary["nodes"]["expected"],
         "nodes_seen": summary["nodes"]["reported"],
-        "gpu_h": _decimal(totals["gpu_hours"], places=2),
-        "idle_h": _decimal(totals["idle_gpu_hours"], places=2),
+        "gpu_h": _decimal(gpu_hours, places=2),
+        "idle_h": _decimal(idle_hours, places=2),
         "util": _whole(totals["util_mean_pct"]),
         "mem_peak": _whole(totals["mem_peak_pct"]),
         "wh": _decimal(None if energy_j is None else energy_j / JOULES_PER_WH, places=1),
         "cov": _whole(totals["coverage_pct"]),
+        "rows": rows if rows > 1 else None,
         "sim": 1 if summary["simulated"] else None,
     }
     return "gm1:" + ",".join(f"{key}={value}" for key, value in pairs.items() if value is not None)
@@ -43,7 +48,10 @@ def parse_token(text: str) -> dict[str, float] | None:
 
 
 def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
-    gpu_hours, coverage_pct, energy_wh = pairs.get("gpu_h"), pairs.get("cov"), pairs.get("wh")
+    coverage_pct, rows = pairs.get("cov"), pairs.get("rows", 1)
+    gpu_hours, idle_hours, energy_wh = (
+        share and share * rows for share in map(pairs.get, ("gpu_h", "idle_h", "wh"))
+    )
     return JobSummary(
         schema=formats.SUMMARY.version,
         simulated=bool(pairs.get("sim")),
@@ -58,6 +66,7 @@ def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
             reported=int(pairs.get("nodes_seen", 0)),
             missing=[],
             partial=[],
+            left=[],
         ),
         totals=Totals(
             gpus=pairs.get("gpus"),
@@ -68,7 +77,7 @@ def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
                 else round(gpu_hours * coverage_pct / 100, 8)
             ),
             coverage_pct=coverage_pct,
-            idle_gpu_hours=pairs.get("idle_h"),
+            idle_gpu_hours=idle_hours,
             util_mean_pct=pairs.get("util"),
             mem_peak_mib=None,
             mem_peak_pct=pairs.get("mem_peak"),

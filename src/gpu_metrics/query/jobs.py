@@ -8,7 +8,7 @@ from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.settings import Settings, personal_store, user_name
 from gpu_metrics.model.checkpoint_rate import period_s
 from gpu_metrics.model.row import Row, Run, row_of
-from gpu_metrics.model.summary import HOUR_S, JobSummary, from_rfc3339
+from gpu_metrics.model.summary import HOUR_S, Gpu, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.query.folders import folders_of
 from gpu_metrics.query.join import joined, without_copies
@@ -161,14 +161,22 @@ def _idle_now_s(run: Run) -> float | None:
     booking, summary = run
     if not (booking and summary and booking.job["state"] == "RUNNING" and _is_fresh(summary)):
         return None
-    tails_s = [gpu["idle_tail_s"] for gpu in summary["gpus"] if gpu["idle_tail_s"] is not None]
-    if len(tails_s) < max(len(summary["gpus"]), booking.gpus or 1):
+    gpus, nodes = _still_held(summary), summary["nodes"]
+    tails_s = [gpu["idle_tail_s"] for gpu in gpus if gpu["idle_tail_s"] is not None]
+    # The scheduler's count may be that of the job's start.
+    booked_count = None if nodes["left"] else booking.gpus
+    if len(tails_s) < max(len(gpus), booked_count or 1):
         return None
-    if summary["nodes"]["missing"] and not booking.gpus:
+    if set(nodes["missing"]) - set(nodes["left"]) and not booked_count:
         return None
     return max(min(tails_s) - (booking.job["suspended_s"] or 0), 0)
 
 
 def _is_fresh(summary: JobSummary) -> bool:
     not_before = clock.epoch_s() - period_s(summary["nodes"]["expected"]) - _FRESH_MARGIN_S
-    return all(from_rfc3339(gpu["measured_to"]) >= not_before for gpu in summary["gpus"])
+    return all(from_rfc3339(gpu["measured_to"]) >= not_before for gpu in _still_held(summary))
+
+
+def _still_held(summary: JobSummary) -> list[Gpu]:
+    left = set(summary["nodes"]["left"])
+    return [gpu for gpu in summary["gpus"] if gpu["node"] not in left]

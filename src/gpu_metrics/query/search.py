@@ -1,6 +1,9 @@
 """Finds one job: in the stores, or else in what its scheduler holds."""
 
+from contextlib import suppress
+
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings, personal_store, user_name
 from gpu_metrics.finish.outcome import Outcome, summarize
 from gpu_metrics.model.identity import pick_same_run
@@ -41,11 +44,31 @@ def find_job(
         elif summary := inquiry.summary_on_record():
             summary["footprint"] = footprint_of(summary["totals"], settings)
             return Outcome(summary, [])
+        elif outcome := _of_another_component(inquiry, settings):
+            return outcome
         elif len(readable) < len(folders):
             reason = "the store is closed to you"
         else:
             reason = inquiry.why_no_report()
+            if others := inquiry.other_components():
+                reason += f"; its other components have no report either: {some_of(others)}"
     raise NoReport(f"no report for job {job_id} in {_places(scheduler, settings)}: {reason}")
+
+
+def _of_another_component(inquiry: Inquiry, settings: Settings) -> Outcome | None:
+    """The first that has a report."""
+    found = {}
+    for job_id in inquiry.other_components():
+        with suppress(NoReport):
+            found[job_id] = find_job(inquiry.scheduler, JobName(job_id), None, settings)
+    if not found:
+        return None
+    first, *others = found
+    note = f"Job {inquiry.name.id} is heterogeneous. This is its first component with a report."
+    if others:
+        note += f" There are also {some_of(others)}."
+    found[first].summary["notes"].append(note)
+    return found[first]
 
 
 def _stored_run(

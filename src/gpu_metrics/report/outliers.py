@@ -26,8 +26,10 @@ def outliers(gpus: list[Gpu], min_coverage_pct: float) -> list[tuple[int, str]]:
 def error_count(gpu: Gpu) -> int | None:
     """Corrected memory errors harm nothing, and are left to the notes."""
     if gpu["ecc_uncorrected"] is None and gpu["xid_errors"] is None:
-        return None
-    return (gpu["ecc_uncorrected"] or 0) + sum((gpu["xid_errors"] or {}).values())
+        return len(gpu["faults"]) or None
+    reported = (gpu["ecc_uncorrected"] or 0) + sum((gpu["xid_errors"] or {}).values())
+    # A failure most often follows from one of those.
+    return reported or len(gpu["faults"])
 
 
 def _reasons(gpu: Gpu, median_pct: float, min_coverage_pct: float) -> dict[str, tuple[float, str]]:

@@ -22,6 +22,7 @@ def remarks(summary: JobSummary) -> list[str]:
         )
     if partial := summary["nodes"]["partial"]:
         lines.append(f"The figures from {units.some_of(partial)} stop before the job's end.")
+    lines += _departures(summary)
 
     gpus_by_remark = defaultdict(list)
     for gpu in summary["gpus"]:
@@ -42,6 +43,19 @@ def remarks(summary: JobSummary) -> list[str]:
     if len(notes) > _MOST_LINES:
         notes = [*notes[:_MOST_LINES], f"The JSON form has all {len(notes)} notes."]
     return lines + notes
+
+
+def _departures(summary: JobSummary) -> list[str]:
+    left = set(summary["nodes"]["left"])
+    nodes_by_time: dict[float, dict[str, None]] = defaultdict(dict)
+    for gpu in summary["gpus"]:
+        if gpu["node"] in left:
+            nodes_by_time[gpu["held_s"]][gpu["node"]] = None
+    return [
+        f"{units.some_of(list(nodes))} left the job after {units.duration(held_s)}, and the "
+        "GPUs there count only until then."
+        for held_s, nodes in sorted(nodes_by_time.items())
+    ]
 
 
 def _gaps(gpu: Gpu) -> Iterator[str]:
@@ -66,6 +80,15 @@ def _gaps(gpu: Gpu) -> Iterator[str]:
 
 
 def _events(gpu: Gpu) -> Iterator[str]:
+    engines = {
+        "encoder": gpu["encoder_pct"],
+        "decoder": gpu["decoder_pct"],
+        "JPEG engine": gpu["jpeg_pct"],
+        "optical flow engine": gpu["optical_flow_pct"],
+    }
+    for name, busy_pct in engines.items():
+        if busy_pct and busy_pct >= 1:
+            yield f"its {name} was {units.percent(busy_pct)} busy, which utilization leaves out"
     for kind, errors in (
         ("corrected", gpu["ecc_corrected"]),
         ("uncorrected", gpu["ecc_uncorrected"]),

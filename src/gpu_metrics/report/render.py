@@ -10,7 +10,7 @@ from typing import Any, cast
 from gpu_metrics.advice.rule_reader import site_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.array import ArraySummary
-from gpu_metrics.model.comparable import mean_sm_active_pct
+from gpu_metrics.model.comparable import mean_busy_pct, mean_sm_active_pct
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import spread_of
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
@@ -64,6 +64,7 @@ def render(
         "gpus": shown,
         "is_wide": is_wide,
         "sm_active_pct": mean_sm_active_pct(gpus),
+        "busy_pct": mean_busy_pct(gpus),
         "outliers": [ChainMap({"why": why}, cast(Any, shown[index])) for index, why in odd],
         "util_spread": spread_of(gpu["util_mean_pct"] for gpu in gpus),
         "faulty_count": sum(bool(error_count(gpu)) for gpu in gpus),
@@ -100,6 +101,7 @@ def render_array(
         "faulty_count": sum(bool(error_count(gpu)) for task in tasks for gpu in task["gpus"]),
         "host": None,
         "sm_active_pct": mean_sm_active_pct(gpu for task in tasks for gpu in task["gpus"]),
+        "busy_pct": mean_busy_pct(gpu for task in tasks for gpu in task["gpus"]),
     }
     return _fill("array", form, context, settings, ascii)
 

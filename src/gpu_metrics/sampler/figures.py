@@ -7,10 +7,11 @@ from gpu_metrics.devices import registry
 from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.model import metrics
 from gpu_metrics.model.allocation import HeldGpu
-from gpu_metrics.model.metrics import METRICS, OnShared, Quantity
+from gpu_metrics.model.metrics import METRICS, OnShared, Peak, Quantity
 from gpu_metrics.model.part import GpuFigures, GpuPart
 from gpu_metrics.sampler.share import JobShare
 from gpu_metrics.sampler.totals import GpuTotals, Integral
+from gpu_metrics.sampler.witnesses import links
 
 _UNDIVIDED = "the GPU is shared, and this job's own part is not known"
 
@@ -21,23 +22,38 @@ class Figure(NamedTuple):
     estimated_by: str | None = None
 
 
+class Doubts(NamedTuple):
+    """What the witnesses add to a reader's own problems, caveats and rejected readings."""
+
+    problems: dict[Quantity, str]
+    caveats: dict[Peak, str]
+    rejected_readings: int
+
+
 def gpu_part(
     held: HeldGpu,
     gpu: GpuReader | None,
     totals: GpuTotals,
     readings_s: tuple[float, float],
     share: JobShare | None = None,
+    doubts: Doubts | None = None,
 ) -> GpuPart:
     """`gpu` is None for one that could not be opened; `held` then says why.
 
     `readings_s` are the times of its first and last reading.
     """
-    problems = gpu.problems if gpu else {}
+    doubts = doubts or Doubts({}, {}, 0)
+    problems = gpu.problems | doubts.problems if gpu else {}
+    if why_unlisted := problems.get("processes") or problems.get("mem_peak_mib"):
+        problems["others_mem_peak_mib"] = why_unlisted
+    caveats = gpu.caveats | doubts.caveats if gpu else {}
     figures = figures_of(totals, readings_s, problems, held["problem"] or "not measured")
     for metric in METRICS:
-        if gpu and isinstance(metric.source, metrics.Highest):
-            caveat = gpu.caveats.get(metric.source.quantity)
+        if isinstance(metric.source, metrics.Highest) and not figures[metric.field].why_unknown:
+            caveat = caveats.get(metric.source.quantity)
             figures[metric.field] = figures[metric.field]._replace(estimated_by=caveat)
+    for field, corrected in links.corrected_bytes(totals).items():
+        figures[field] = Figure(corrected, estimated_by=links.METHOD)
     for metric in METRICS:
         if isinstance(metric.source, metrics.WholeCard):
             figures[metric.field] = figures[metric.source.field]
@@ -59,7 +75,8 @@ def gpu_part(
         "sharing": "mig" if is_slice and held["sharing"] == "none" else held["sharing"],
         "fraction": round(held["fraction"] * ((gpu and gpu.mig_fraction) or 1), 6),
         "measured_s": round(totals.levels["util_pct"].covered_s, 3),
-        "rejected_readings": gpu.rejected_readings if gpu else 0,
+        "faults": [gpu.fault] if gpu and gpu.fault else [],
+        "rejected_readings": gpu.rejected_readings + doubts.rejected_readings if gpu else 0,
     }
     return GpuPart(
         figures=as_stored(figures, rest),
@@ -96,6 +113,8 @@ def figures_of(
             if figure.value is None:
                 figure = Figure(None, problems.get(reduction.quantity, otherwise))
             figures[metric.field] = figure
+    if figures["busy_pct"].value is None:
+        figures["busy_pct"] = figures["util_mean_pct"]
     return figures
 
 

@@ -3,9 +3,7 @@
 import sys
 from pathlib import Path
 
-from gpu_metrics.base import clock
 from gpu_metrics.base.files import to_json, write_atomically
-from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
@@ -37,6 +35,3 @@ class SamplerFolder:
 
     def read_checkpoint(self) -> NodePart | None:
         return formats.PART.read(self.checkpoint_file) if self.checkpoint_file.exists() else None
-
-    def wait_for_checkpoint(self, timeout_s: float) -> None:
-        wait_until(self.checkpoint_file.exists, clock.monotonic_s() + timeout_s, max_pause_s=0.005)

@@ -1,4 +1,4 @@
-"""Idle time: stretches whose 5 s means stay under 2%, and that last 60 s or the whole run."""
+"""Idle time: stretches under 2% busy in each 5 s, that last 60 s or the whole run."""
 
 from gpu_metrics.devices.gpu import Span
 

@@ -6,8 +6,15 @@ from gpu_metrics.base import proc
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
 
-# "unknown" is gone, hidden, in another pid namespace, or the user's and cut off from any job.
+# "unknown" is gone, hidden, in another pid namespace, or in no job and perhaps the owner's.
 Whose = Literal["job", "other", "unknown"]
+# As the kernel cuts their names.
+_CONTAINER_PARENTS = ("containerd-shim", "dockerd", "conmon")
+
+
+def is_in_container(pid: int) -> bool:
+    """A container daemon runs a job's programs as its own children, outside the job."""
+    return any(stat.name in _CONTAINER_PARENTS for stat in proc.ancestry_of(pid).values())
 
 
 class SchedulerLink(Protocol):
@@ -29,6 +36,10 @@ class SchedulerLink(Protocol):
 
     def after_first_reading(self) -> None: ...
 
+    def gpus_by_step(self) -> dict[str, list[int]]:
+        """For each step of the job that it has seen, indexes in the allocation's `gpus`."""
+        ...
+
     def numbering_note(self, *, follows_numbers: bool) -> str:
         """For an allocation with `numbered_gpus`: which GPUs the figures are of, and why."""
         ...
@@ -43,13 +54,18 @@ class ProcessTreeLink:
         self._root_pid = allocation["owner"]["root_pid"]
 
     def whose(self, pid: int) -> Whose:
-        return "job" if self._root_pid in proc.ancestry_of(pid) else "other"
+        if self._root_pid in proc.ancestry_of(pid):
+            return "job"
+        return "unknown" if is_in_container(pid) else "other"
 
     def before_first_reading(self, folder: SamplerFolder) -> None:
         pass
 
     def after_first_reading(self) -> None:
         pass
+
+    def gpus_by_step(self) -> dict[str, list[int]]:
+        return {}
 
     def numbering_note(self, *, follows_numbers: bool) -> str:
         chosen = "its numbers lead to" if follows_numbers else "it was given"

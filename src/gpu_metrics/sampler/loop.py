@@ -4,6 +4,7 @@ import itertools
 from contextlib import ExitStack
 
 from gpu_metrics.base import log
+from gpu_metrics.config.duration import MAX_INTERVAL_S
 from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.devices.registry import opened_gpus
 from gpu_metrics.model.allocation import Allocation
@@ -14,7 +15,7 @@ from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.node import NodeRecorder
-from gpu_metrics.sampler.share import until_next_window_s
+from gpu_metrics.sampler.share import until_next_look_s
 
 FIRST_SLEEP_S = 0.3
 # Its square multiples never repeat, and their sums wander, so polls cannot keep step with a load.
@@ -50,7 +51,9 @@ def _sleep_s(allocation: Allocation, node: NodeRecorder, age_s: float, wakes: in
     if node.needs_polling():
         period_s = 0.5 + wakes**2 * _GOLDEN_RATIO % 1
     if node.has_shared_gpu():
-        period_s = min(period_s, until_next_window_s())
+        period_s = min(period_s, until_next_look_s())
+    # The driver promises to keep its samples for no longer.
+    period_s = min(period_s, max(MAX_INTERVAL_S - node.since_full_reading_s(), FIRST_SLEEP_S))
     # Memory is known only at a reading, so a young job is read often enough to catch its peak.
     return min(period_s, max(age_s / 2, FIRST_SLEEP_S))
 

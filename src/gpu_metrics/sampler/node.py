@@ -50,7 +50,8 @@ class NodeRecorder:
             self._last_reading_s = self.age_s()
             recorder.read(self._last_reading_s, is_last=is_last)
             if cutter and recorder.gpu:
-                cutter.expect(recorder.gpu, recorder.totals, self._last_reading_s)
+                take = recorder.take_last_step if is_last else recorder.take_first_step
+                cutter.expect(recorder.gpu, take, self._last_reading_s)
         return self._last_reading_s
 
     def read_first(self) -> StepCutter:
@@ -74,7 +75,11 @@ class NodeRecorder:
         self._clock_step_s = round(step_s, 3)
 
     def needs_polling(self) -> bool:
-        return any(recorder.gpu and recorder.gpu.needs_polling for recorder in self._recorders)
+        return any(recorder.needs_polling for recorder in self._recorders)
+
+    def since_full_reading_s(self) -> float:
+        times_s = [recorder.last_full_s for recorder in self._recorders if recorder.gpu]
+        return self.age_s() - min(times_s) if times_s else 0.0
 
     def has_shared_gpu(self) -> bool:
         return any(recorder.share for recorder in self._recorders)
@@ -100,5 +105,18 @@ class NodeRecorder:
             outlived_job=None,
             overran_s=None,
             gpus=[recorder.part() for recorder in recorders],
+            step_gpus=self._step_gpus(recorders),
             notes=notes,
         )
+
+    def _step_gpus(self, reported: list[GpuRecorder]) -> dict[str, list[int]] | None:
+        allocation, uuids = self._allocation, [recorder.uuid for recorder in reported]
+        held = allocation["gpus"]
+        if uuids != [gpu["uuid"] for gpu in held]:
+            # The figures follow the job's numbers, and so do its steps.
+            held = allocation["numbered_gpus"] or []
+            place_of = [uuids.index(gpu["uuid"]) for gpu in held if gpu["uuid"] in uuids]
+        else:
+            place_of = list(range(len(held)))
+        by_step = self._link.gpus_by_step() if len(place_of) == len(allocation["gpus"]) else {}
+        return {step: [place_of[n] for n in indexes] for step, indexes in by_step.items()} or None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_metrics.base import proc
-from gpu_metrics.devices.gpu import GpuProcess, GpuReader
+from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, GpuProcess, GpuReader
 from gpu_metrics.model.part import Process
 from gpu_metrics.sampler import mps
 from gpu_metrics.sampler.link import Whose
@@ -43,9 +43,9 @@ class ProcessTable:
         self._listed_s, self._mib_when_listed = -SELDOM_S, 0.0
         self.outsiders: set[Whose] = set()
 
-    def is_due(self, now_s: float, held_mib: float | None) -> bool:
+    def is_due(self, now_s: float, held_mib: float | None, *, is_busy: bool) -> bool:
         """For a card that the job has to itself: a list holds a lock that the job's calls need."""
-        if held_mib is not None and held_mib < MEMORY_CHANGE_MIB:
+        if held_mib is not None and held_mib < NO_PROGRAM_MIB and not is_busy:
             return False
         has_changed = held_mib is None or abs(held_mib - self._mib_when_listed) >= MEMORY_CHANGE_MIB
         gap_s = min(now_s / 4, SOONEST_WHEN_OLD_S) if has_changed else SELDOM_S

@@ -10,19 +10,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpu_metrics.base import clock
-from gpu_metrics.devices.gpu import GpuReader, Level, Reading, Span
-from gpu_metrics.sampler.totals import GpuTotals
+from gpu_metrics.devices.gpu import GpuReader, Levels, Span, Stepper
 
-LOOK_EVERY_S = 0.01
-MAX_WAIT_S = 0.2
-# After a longer gap between looks, the newest step still ended within about this time.
-_MAX_STEP_AGE_S = 0.1
+# A little over the usual length of a sample. A longer one is not waited for.
+MAX_WAIT_S = 0.25
+_LEAST_PAUSE_S = 0.001
 
 
 class _AwaitedStep(NamedTuple):
-    level: Level
-    read_step: Callable[[float], list[Span]]
-    totals: GpuTotals
+    stepper: Stepper
+    take: Callable[[Levels], None]
     inside_s: tuple[float, float]
 
 
@@ -31,39 +28,40 @@ class StepCutter:
 
     def __init__(self, age_s: Callable[[], float], *, is_start: bool) -> None:
         self._age_s, self._is_start = age_s, is_start
-        # Each with the time of the last look for it.
-        self._awaited: list[tuple[_AwaitedStep, float]] = []
-        self._ended: list[tuple[_AwaitedStep, list[Span]]] = []
+        self._awaited: list[_AwaitedStep] = []
 
-    def expect(self, gpu: GpuReader, totals: GpuTotals, read_at_s: float) -> None:
+    def expect(self, gpu: GpuReader, take: Callable[[Levels], None], read_at_s: float) -> None:
+        """`take` gets the part of each step that lies inside."""
         inside_s = (read_at_s, math.inf) if self._is_start else (0, read_at_s)
-        self._awaited += [
-            (_AwaitedStep(level, read_step, totals, inside_s), read_at_s)
-            for level, read_step in gpu.steppers().items()
-        ]
+        self._awaited += [_AwaitedStep(stepper, take, inside_s) for stepper in gpu.steppers()]
         self._look()
 
     def add_straddling_steps(self) -> None:
         deadline_s = self._age_s() + MAX_WAIT_S
         self._look()
-        while self._awaited and self._age_s() < deadline_s:
-            clock.sleep(LOOK_EVERY_S)
+        while self._awaited:
+            now_s = self._age_s()
+            pause_s = min(step.stepper.until_next_look_s(now_s) for step in self._awaited)
+            if now_s + max(pause_s, 0) > deadline_s:
+                return
+            clock.sleep(max(pause_s, _LEAST_PAUSE_S))
             self._look()
-        for step, spans in self._ended:
-            inside = [_cut(span, *step.inside_s) for span in spans]
-            step.totals.add(Reading({step.level: list(filter(None, inside))}, {}, {}))
 
     def _look(self) -> None:
-        awaited, self._awaited = self._awaited, []
-        for step, looked_s in awaited:
-            now_s = self._age_s()
-            if now_s - looked_s < LOOK_EVERY_S:
-                self._awaited.append((step, looked_s))
-            # On average a step ended halfway between two looks.
-            elif spans := step.read_step(now_s - min(now_s - looked_s, _MAX_STEP_AGE_S) / 2):
-                self._ended.append((step, spans))
-            else:
-                self._awaited.append((step, now_s))
+        self._awaited = [step for step in self._awaited if not self._was_taken(step)]
+
+    def _was_taken(self, step: _AwaitedStep) -> bool:
+        now_s = self._age_s()
+        if step.stepper.until_next_look_s(now_s) > 0:
+            return False
+        levels = step.stepper.read_step(now_s)
+        inside = {
+            level: list(filter(None, (_cut(span, *step.inside_s) for span in spans)))
+            for level, spans in levels.items()
+        }
+        if levels:
+            step.take(inside)
+        return bool(levels)
 
 
 def _cut(span: Span, from_s: float, to_s: float) -> Span | None:

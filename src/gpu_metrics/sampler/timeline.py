@@ -42,6 +42,10 @@ class TimelineBuilder:
             done_s, done, step = until_s, integral, step + 1
         self._used_steps = max(self._used_steps, step)
 
+    def scale(self, level: Level, factor: float) -> None:
+        self._integrals[level] = array("d", (factor * value for value in self._integrals[level]))
+        self._means[level] = []
+
     def _coarsen(self) -> None:
         self._step_s *= 2
         self._used_steps = (self._used_steps + 1) // 2

@@ -3,8 +3,10 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from itertools import accumulate
+from operator import mul
 
 from gpu_metrics.devices.gpu import Count, Level, Peak, Reading, Span
+from gpu_metrics.model.metrics import VIDEO_ENGINES
 from gpu_metrics.sampler.idle import IdleTracker
 from gpu_metrics.sampler.timeline import SERIES, TimelineBuilder
 
@@ -34,6 +36,7 @@ class GpuTotals:
         self.idle = IdleTracker()
         self.timeline = TimelineBuilder()
         self._seconds_at_pct = [0.0] * 101
+        self._video: Span | None = None  # the busiest engine's last reading
 
     def add(self, reading: Reading) -> None:
         for level, spans in reading.levels.items():
@@ -41,8 +44,11 @@ class GpuTotals:
                 self.levels[level].add(span)
                 if level in SERIES:
                     self.timeline.add(level, span)
+        self._video = busiest_engine(reading) or self._video
         for span in reading.levels.get("util_pct", ()):
-            self.idle.add(span)
+            busy = _with_video(span, self._video)
+            self.levels["busy_pct"].add(busy)
+            self.idle.add(busy)
             samples = span.samples or ([span.duration_s], [round(span.value)])
             seconds_at_pct = self._seconds_at_pct
             for duration_s, pct in zip(*samples, strict=True):
@@ -58,7 +64,32 @@ class GpuTotals:
                 if code in self.xids or len(self.xids) < MAX_XID_CODES:
                     self.xids[code] += 1
 
+    def correct(self, level: Level, factor: float, method: str) -> None:
+        """All of it so far."""
+        integral = self.levels[level]
+        integral.total *= factor
+        integral.estimated_s.clear()
+        integral.estimated_s[method] = integral.covered_s
+        self.timeline.scale(level, factor)
+
     def util_percentile(self, percent: int) -> int:
         """The utilization that was not exceeded for that share of the measured time."""
         up_to_s = list(accumulate(self._seconds_at_pct))
         return bisect_left(up_to_s, up_to_s[-1] * percent / 100)
+
+
+def busiest_engine(reading: Reading) -> Span | None:
+    """None if the video engines were not read."""
+    latest = [spans[-1] for level in VIDEO_ENGINES if (spans := reading.levels.get(level))]
+    return max(latest, key=lambda span: span.value, default=None)
+
+
+def _with_video(util: Span, video: Span | None) -> Span:
+    """Kernels and engines may work at the same time, so the busier counts."""
+    if video is None or not video.value:
+        return util
+    durations_s, pcts = util.samples or ([util.duration_s], [round(util.value)])
+    busy_pcts = [max(pct, round(video.value)) for pct in pcts]
+    mean_pct = sum(map(mul, durations_s, busy_pcts)) / util.duration_s
+    method = util.estimated_by or video.estimated_by
+    return Span(util.end_s, util.duration_s, mean_pct, method, (durations_s, busy_pcts))

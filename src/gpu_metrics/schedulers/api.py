@@ -89,6 +89,10 @@ class Inquiry:
     def amend(self, summary: JobSummary) -> None:
         """Adds to the newest stored run what has become known since."""
 
+    def other_components(self) -> list[str]:
+        """The ids of the rest of a heterogeneous job, whose name is also its first component's."""
+        return []
+
     def summary_on_record(self) -> JobSummary | None:
         return None
 

@@ -17,6 +17,7 @@ class Answer(NamedTuple):
     gid: int | None = None  # the group that the job ran as
     # Puts a summary in a field of the job's record. None if this run has no record of its own.
     write_record: Callable[[JobSummary, str], None] | None = None
+    goes_on: bool = False  # it has not ended after all, but runs on without some of its nodes
 
 
 class Ending:

@@ -25,6 +25,8 @@ from gpu_metrics.store.layout import OPEN, UserFolder, file_name
 # Two names, so that clearing a checkpoint can never remove a part that came in meanwhile.
 CHECKPOINT = ".checkpoint"
 PART = ".part"
+# An empty mark: the job ran on without this node, which will not be there to merge it.
+LEFT = ".left"
 # Marks that only earlier releases write: on_summary is owed, and the report files are written.
 UNSENT = "unsent"
 _DELIVERED = "delivered-"

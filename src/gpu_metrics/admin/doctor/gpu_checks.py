@@ -4,10 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 
 from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
-from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.files import to_json
 from gpu_metrics.base.waiting import in_time
+from gpu_metrics.devices import slow_start
 from gpu_metrics.devices.discovery import gpus_of
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.registry import vendors
@@ -20,6 +23,9 @@ from gpu_metrics.schedulers.standalone.sampling import DRIVER_TIMEOUT_S, local_a
 
 # Some products give one sample a second.
 TRIAL_S = 1.2
+RECORDING_S = 10
+# For work that may have to start the driver again, and open each GPU.
+_LONG_TIMEOUT_S = 3 * slow_start.TIMEOUT_S
 _FIGURES = {
     "util_mean_pct": "utilization",
     "mem_peak_mib": "memory",
@@ -92,9 +98,24 @@ class GpuChecks:
         for vendor in present:
             yield from self._check_survey(vendor, interval_s)
 
+    def record(self, file: Path) -> CheckResult:
+        """Even a driver whose GPUs have all failed, since that is what a report would be about."""
+        able = [vendor for vendor in vendors() if vendor.can_survey]
+        vendor = next((vendor for vendor in able if vendor in self.cards), able[0])
+        try:
+            recording = in_time(lambda: vendor.record(RECORDING_S), _LONG_TIMEOUT_S, "the driver")
+        except Failure as error:
+            return failed("record", f"nothing was recorded: {error}", vendor.driver_remedy)
+        try:
+            file.write_bytes(to_json(recording))
+        except OSError as error:
+            return failed("record", describe(error), "Name a file that you may write.")
+        count = sum(len(device["calls"]) for device in recording["devices"])
+        return passed("record", f"{count:,} answers of the {vendor.name} driver are in {file}")
+
     def _check_survey(self, vendor: Vendor, interval_s: float) -> Iterator[CheckResult]:
         try:
-            found = in_time(vendor.survey, 4 * DRIVER_TIMEOUT_S, "the driver")
+            found = in_time(vendor.survey, _LONG_TIMEOUT_S, "the driver")
         except Failure as error:
             yield failed("hardware", str(error), vendor.driver_remedy)
             return
@@ -128,6 +149,9 @@ def _trial(uuids: list[str]) -> list[GpuFigures]:
 
 def _judge(figures: GpuFigures, remedy: str) -> Iterator[CheckResult]:
     readable = [name for field, name in _FIGURES.items() if field not in figures["unavailable"]]
+    if figures["faults"]:
+        yield failed("figures", figures["faults"][0], remedy)
+        return
     if not readable:
         reason = figures["unavailable"]["util_mean_pct"]
         yield failed("figures", f"nothing can be read: {reason}", remedy)

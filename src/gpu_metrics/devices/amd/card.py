@@ -1,8 +1,6 @@
 """One AMD GPU: a card, a die of an MI250, or a partition of an MI300."""
 
 import os
-from collections.abc import Callable
-from typing import get_args
 
 from gpu_metrics.devices.amd import inventory, sysfs
 from gpu_metrics.devices.amd.draft import ReadingDraft, Source
@@ -11,7 +9,7 @@ from gpu_metrics.devices.amd.memory import HIDDEN, Memory
 from gpu_metrics.devices.amd.pcie import Pcie
 from gpu_metrics.devices.amd.power import Power
 from gpu_metrics.devices.amd.table import TableFile
-from gpu_metrics.devices.gpu import Count, GpuProcess, Level, Peak, Quantity, Reading, Span
+from gpu_metrics.devices.gpu import QUANTITIES, GpuProcess, Peak, Quantity, Reading, Stepper
 
 GONE = "the GPU vanished from the driver"
 _OF_ANY_GPU: tuple[Quantity, ...] = (
@@ -19,13 +17,9 @@ _OF_ANY_GPU: tuple[Quantity, ...] = (
     *("mem_used_mib", "mem_peak_mib", "mem_total_mib"),
 )
 _OF_WHOLE_CARDS: tuple[Quantity, ...] = (
-    *("mem_activity_pct", "mem_clock_mhz", "temp_max_c"),
+    *("mem_activity_pct", "mem_clock_mhz", "temp_max_c", "decoder_pct"),
     *("power_w", "power_max_w", "power_limit_w"),
     *("pcie_mib_per_s", "pcie_lanes", "pcie_gt_per_s"),
-)
-_ALL: tuple[Quantity, ...] = (
-    *(*get_args(Level), *get_args(Peak), *get_args(Count)),
-    *("xid_errors", "processes", "process_activity"),
 )
 
 
@@ -37,7 +31,7 @@ class AmdGpu:
         self.caveats: dict[Peak, str] = {}
         self.rejected_readings = 0
         self.fault: str | None = None
-        self.needs_polling = False
+        self.needs_polling = self.is_memory_the_hosts = self.may_show_false_load = False
         self._last_s: float | None = None
         self._render_node = sysfs.DRM / f"renderD{device.render_minor}"
         self._table = TableFile(device)
@@ -51,10 +45,12 @@ class AmdGpu:
             self._sources = (self._memory, PartitionLoad())
             self._reported = _OF_ANY_GPU
         self.problems: dict[Quantity, str] = {
-            quantity: _why_unread(quantity) for quantity in _ALL if quantity not in self._reported
+            quantity: _why_unread(quantity)
+            for quantity in QUANTITIES
+            if quantity not in self._reported
         }
 
-    def read(self, now_s: float) -> Reading:
+    def read(self, now_s: float, *, is_full: bool) -> Reading:
         reading = Reading({}, {}, {})
         if self._is_gone():
             return reading
@@ -69,9 +65,9 @@ class AmdGpu:
         self.rejected_readings = self._table.rejected + sum(s.rejected for s in self._sources)
         return reading
 
-    def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
+    def steppers(self) -> list[Stepper]:
         # The firmware's steps of a millisecond are not worth waiting for.
-        return {}
+        return []
 
     def processes(self) -> list[GpuProcess] | None:
         if self._is_gone():

@@ -20,6 +20,7 @@ _NAMES = {
     "0x740f": "AMD Instinct MI210",
     MI300A_MODEL: "AMD Instinct MI300A",
     "0x74a1": "AMD Instinct MI300X",
+    "0x74a2": "AMD Instinct MI308X",
     "0x74a5": "AMD Instinct MI325X",
     "0x75a0": "AMD Instinct MI350X",
 }

@@ -6,6 +6,7 @@ from gpu_metrics.devices.amd.draft import ReadingDraft
 from gpu_metrics.devices.amd.inventory import Device
 from gpu_metrics.devices.amd.table import Field
 from gpu_metrics.devices.gpu import MAX_CLOCK_MHZ, MAX_TEMP_C, Level
+from gpu_metrics.devices.polling import POLLED
 
 
 class CardLoad:
@@ -13,6 +14,8 @@ class CardLoad:
         card, hwmon = device.card, sysfs.hwmon(device.card)
         self._busy = sysfs.Gauge(card / "gpu_busy_percent", most=100)
         self._mem_busy = sysfs.Gauge(card / "mem_busy_percent", most=100)
+        # An Instinct's video engines only decode.
+        self._video_busy = sysfs.Gauge(card / "vcn_busy_percent", most=100)
         self._utilization = Activity("busy_sum")
         self._mem_activity = Activity("mem_busy_sum")
         self._clocks: dict[Level, sysfs.Gauge] = {
@@ -26,7 +29,13 @@ class CardLoad:
 
     @property
     def rejected(self) -> int:
-        gauges = (self._busy, self._mem_busy, self._temperature, *self._clocks.values())
+        gauges = (
+            self._busy,
+            self._mem_busy,
+            self._video_busy,
+            self._temperature,
+            *self._clocks.values(),
+        )
         activities = self._utilization.rejected + self._mem_activity.rejected
         return activities + sum(gauge.rejected for gauge in gauges)
 
@@ -40,6 +49,8 @@ class CardLoad:
         draft.explain(self._busy.problem, "util_pct")
         levels["mem_activity_pct"] = self._mem_activity.read(now_s, table, self._mem_busy.read())
         draft.explain(self._mem_busy.problem, "mem_activity_pct")
+        draft.set_level("decoder_pct", self._video_busy.read(), POLLED)
+        draft.explain(self._video_busy.problem, "decoder_pct")
         for level, gauge in self._clocks.items():
             draft.set_level(level, gauge.read())
             draft.explain(gauge.problem, level)

@@ -1,12 +1,12 @@
 """One NVIDIA GPU or MIG slice. Use it inside a driver session."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pynvml
 
 from gpu_metrics.devices.gpu import (
     MIB,
+    NO_PROGRAM_MIB,
     Count,
     GpuProcess,
     Level,
@@ -14,17 +14,23 @@ from gpu_metrics.devices.gpu import (
     Quantity,
     Reading,
     Span,
+    Stepper,
+    mean_of,
 )
-from gpu_metrics.devices.nvidia import counters, gauges, gpm
-from gpu_metrics.devices.nvidia.driver import LOST, UNSUPPORTED, Probe, as_driver_error
+from gpu_metrics.devices.nvidia import counters, driver, gauges, gpm
+from gpu_metrics.devices.nvidia.driver import GARBAGE, UNSUPPORTED, Probe, as_driver_error
 from gpu_metrics.devices.nvidia.energy import NvidiaEnergy
+from gpu_metrics.devices.nvidia.engines import Engines
+from gpu_metrics.devices.nvidia.health import UNAVAILABLE, Health
+from gpu_metrics.devices.nvidia.opening import handle_of
 from gpu_metrics.devices.nvidia.processes import Processes
-from gpu_metrics.devices.nvidia.utilization import Utilization
+from gpu_metrics.devices.nvidia.throttling import Draw, Throttling
+from gpu_metrics.devices.nvidia.utilization import Utilizations
 from gpu_metrics.devices.nvidia.xid import XidWatch
-from gpu_metrics.devices.polling import POLLED, poll_span
+from gpu_metrics.devices.polling import poll_span
 
 _LINK: tuple[Quantity, ...] = ("pcie_lanes", "pcie_gt_per_s")
-_GPM_LEVELS_OF_A_CARD = [level for level in gpm.LEVELS if level != "util_pct"]
+_THROTTLES: tuple[Quantity, ...] = ("throttled", "throttled_power", "throttled_thermal")
 _SPLIT_INSTANCE = "the driver reports it only for this MIG slice and its neighbours together"
 _COUNTS: dict[Count, tuple[counters.Field, int]] = {
     "ecc_corrected": (counters.ECC_CORRECTED, 1),
@@ -32,18 +38,14 @@ _COUNTS: dict[Count, tuple[counters.Field, int]] = {
     "nvlink_tx_bytes": (counters.NVLINK_TX_KIB, 1024),
     "nvlink_rx_bytes": (counters.NVLINK_RX_KIB, 1024),
 }
-# The counters for each cause, and its bits in the momentary mask of clock event reasons.
-_THROTTLES: dict[Level, tuple[tuple[counters.Field, ...], int]] = {
-    "throttled": (counters.POWER_THROTTLES + counters.THERMAL_THROTTLES, 0xEC),
-    "throttled_power": (counters.POWER_THROTTLES, 0x84),
-    "throttled_thermal": (counters.THERMAL_THROTTLES, 0x60),
-}
+_FIRST_DRIVER_WITH_RECOVERY_ACTION = (570,)
+_PLAINLY_BUSY_PCT = 50
 
 
 class NvidiaGpu:
     def __init__(self, uuid: str) -> None:
         with as_driver_error():
-            handle = card = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            handle = card = handle_of(uuid)
             self._is_slice = uuid.startswith("MIG-")
             if self._is_slice:
                 card = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
@@ -53,20 +55,14 @@ class NvidiaGpu:
         self.caveats: dict[Peak, str] = {}
         self.fault: str | None = None
         self.needs_polling = False
+        numa_node = Probe(lambda: pynvml.nvmlDeviceGetNumaNodeId(card)).read()
+        self.is_memory_the_hosts = numa_node is not None and numa_node >= 0
+        self.may_show_false_load = not self._is_slice
         self._last_s: float | None = None
+        self._health = Health()
 
-        self._utilizations: dict[Level, Utilization] = {
-            "util_pct": Utilization(
-                handle,
-                pynvml.NVML_GPU_UTILIZATION_SAMPLES,
-                lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu,
-            ),
-            "mem_activity_pct": Utilization(
-                handle,
-                pynvml.NVML_MEMORY_UTILIZATION_SAMPLES,
-                lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).memory,
-            ),
-        }
+        self._utilizations = Utilizations(handle)
+        self._engines = Engines(handle)
         self._memory = gauges.memory(handle)
         self._processes = Processes(handle)
         self._gpm: gpm.Gpm | None = gpm.Gpm(card, handle if self._is_slice else None)
@@ -84,48 +80,54 @@ class NvidiaGpu:
         }
         self._clock_reasons = gauges.clock_reasons(card)
         self._energy = NvidiaEnergy(card)
-        self._counters = counters.Counters(card)
+        version = driver.version()
+        self._throttling = Throttling(version)
+        fields = [field for field, _ in _COUNTS.values()] + self._throttling.fields
+        if version >= _FIRST_DRIVER_WITH_RECOVERY_ACTION:
+            fields.append(counters.RECOVERY_ACTION)
+        self._counters = counters.Counters(card, fields)
         self._xids = XidWatch(card)
 
-    def read(self, now_s: float) -> Reading:
-        reading = Reading({}, {}, {}, self._xids.probe.read())
-        self._explain("xid_errors", self._xids.probe.problem)
+    def read(self, now_s: float, *, is_full: bool) -> Reading:
+        reading = Reading({}, {}, {}, self._read_xids())
         # The counters come first: they have no stamps, and are taken to be of `now_s`.
         self._read_gauges(reading, now_s)
         reading.levels["power_w"] = self._energy.read(now_s, reading.peaks.get("power_max_w"))
         self._explain("power_w", self._energy.counter.problem)
-        self._read_counters(reading, now_s)
-        for level, utilization in self._utilizations.items():
-            reading.levels[level] = utilization.read(now_s)
-            self._explain(level, utilization.poll.problem)
-        self._read_gpm(reading, now_s)
+        increases = self._counters.read(now_s) if is_full else {}
+        self._read_utilizations(reading, now_s, is_full)
         self._read_memory(reading, now_s)
+        if is_full:
+            reading = reading._replace(second_util=self._read_gpm(reading, now_s))
+            self._read_counts(reading, increases)
+            self._read_throttling(reading, increases, now_s)
+            self._read_engines(reading, now_s)
 
         self._last_s = now_s
-        self.needs_polling = self._utilizations["util_pct"].is_polling or self._energy.is_polling
+        self.needs_polling = self._utilizations.kernels.is_polling or self._energy.is_polling
+        self._health.note_reading(now_s, self._failure_of_all(reading))
+        self.fault = self._health.fault
         return reading
 
     @property
     def rejected_readings(self) -> int:
-        probes = (
-            self._memory,
-            self._energy.counter,
-            *self._gauges.values(),
-            *self._clocks.values(),
-        )
+        probes: list[Probe[Any]] = [self._memory, self._energy.counter]
+        probes += [*self._gauges.values(), *self._clocks.values(), *self._engines.probes.values()]
         return (
-            self._counters.rejected
+            sum(probe.rejected for probe in probes)
+            + self._counters.rejected
             + (self._gpm.rejected if self._gpm else 0)
-            + sum(probe.rejected for probe in probes)
-            + sum(utilization.rejected for utilization in self._utilizations.values())
+            + self._utilizations.kernels.rejected
+            + self._utilizations.memory.rejected
         )
 
-    def steppers(self) -> dict[Level, Callable[[float], list[Span]]]:
-        sources: dict[Level, Utilization | NvidiaEnergy] = {
-            **self._utilizations,
-            "power_w": self._energy,
-        }
-        return {level: source.read_step for level, source in sources.items() if source.is_stepping}
+    def steppers(self) -> list[Stepper]:
+        steppers: list[Stepper] = []
+        if self._utilizations.kernels.is_stepping:
+            steppers.append(self._utilizations)
+        if self._energy.is_stepping:
+            steppers.append(self._energy)
+        return steppers
 
     def processes(self) -> list[GpuProcess] | None:
         listed = self._processes.listed()
@@ -152,28 +154,30 @@ class NvidiaGpu:
             self._gpm = None
             self.caveats["mem_peak_mib"] = "includes the other slices of its GPU instance"
 
-    def _read_gpm(self, reading: Reading, now_s: float) -> None:
-        levels = self._gpm.read(now_s) if self._gpm else {}
-        # A whole card's utilization comes from the sample ring, which is finer.
-        for level in gpm.LEVELS if self._is_slice else _GPM_LEVELS_OF_A_CARD:
-            reading.levels[level] = levels.get(level) or []
-            if level not in levels:
-                problem = self._gpm.problem(level) if self._gpm else _SPLIT_INSTANCE
-                if self._is_slice and problem == gpm.NEEDS_HOPPER:
-                    problem = f"for a MIG slice {problem}"
-                self._explain(level, problem)
-
     def _explain(self, quantity: Quantity, problem: str | None) -> None:
         if not problem:
             return
         if self._is_slice and problem == UNSUPPORTED:
             problem = "the driver does not report it for a MIG slice"
-        if problem == LOST:
-            self.fault = problem
+        self._health.note_problem(problem)
         self.problems[quantity] = problem
 
-    def _since_last(self, now_s: float, value: float, method: str | None = None) -> list[Span]:
-        return [] if self._last_s is None else [poll_span(self._last_s, now_s, value, method)]
+    def _failure_of_all(self, reading: Reading) -> str | None:
+        if reading.peaks or any(reading.levels.values()):
+            return None
+        probes = (self._memory, *self._gauges.values())
+        problems = (probe.problem for probe in probes if not probe.is_given_up)
+        return next((problem for problem in problems if problem != GARBAGE), None)
+
+    def _since_last(self, now_s: float, value: float) -> list[Span]:
+        return [] if self._last_s is None else [poll_span(self._last_s, now_s, value)]
+
+    def _read_xids(self) -> list[int] | None:
+        codes = self._xids.probe.read()
+        self._explain("xid_errors", self._xids.probe.problem)
+        if self._xids.is_unavailable:
+            self._health.note_problem(UNAVAILABLE)
+        return codes
 
     def _read_gauges(self, reading: Reading, now_s: float) -> None:
         for peak, gauge in self._gauges.items():
@@ -187,6 +191,13 @@ class NvidiaGpu:
             else:
                 self._explain(level, gauge.problem)
 
+    def _read_utilizations(self, reading: Reading, now_s: float, is_full: bool) -> None:
+        kernels, memory = self._utilizations.kernels, self._utilizations.memory
+        reading.levels["util_pct"] = kernels.read(now_s, may_fetch=is_full)
+        reading.levels["mem_activity_pct"] = memory.read(now_s, may_fetch=is_full)
+        self._explain("util_pct", kernels.poll.problem)
+        self._explain("mem_activity_pct", memory.poll.problem)
+
     def _read_memory(self, reading: Reading, now_s: float) -> None:
         memory = self._memory.read()
         if memory is None:
@@ -199,24 +210,44 @@ class NvidiaGpu:
         if self._memory.fell_back:
             self.caveats["mem_peak_mib"] = "includes the driver's own reserve"
 
-    def _read_counters(self, reading: Reading, now_s: float) -> None:
-        increases = self._counters.read(now_s)
+    def _read_gpm(self, reading: Reading, now_s: float) -> list[Span]:
+        """Returns a whole card's utilization, which is only a witness: the ring's is finer."""
+        levels = self._gpm.read(now_s) if self._gpm else {}
+        for level in gpm.LEVELS_OF_A_SLICE if self._is_slice else gpm.LEVELS_OF_A_CARD:
+            reading.levels[level] = levels.get(level) or []
+            if level not in levels:
+                problem = self._gpm.problem(level) if self._gpm else _SPLIT_INSTANCE
+                if self._is_slice and problem == gpm.NEEDS_HOPPER:
+                    problem = f"for a MIG slice {problem}"
+                self._explain(level, problem)
+        return [] if self._is_slice else levels.get("util_pct", [])
+
+    def _read_counts(
+        self, reading: Reading, increases: dict[counters.Field, counters.Increase]
+    ) -> None:
         for count, (field, unit) in _COUNTS.items():
             if field in increases:
                 reading.counts[count] = int(increases[field][0] * unit)
             else:
                 self._explain(count, self._counters.problem(field))
+        self._health.note_recovery_action(self._counters.latest(counters.RECOVERY_ACTION))
 
-        has_counters = self._counters.has_worked(counters.POWER_CAP_NS)
-        reasons = None if has_counters else self._clock_reasons.read()
-        for level, (fields, mask) in _THROTTLES.items():
-            if reasons is not None:
-                reading.levels[level] = self._since_last(now_s, bool(reasons & mask), POLLED)
-            elif known := [increases[field] for field in fields if field in increases]:
-                # Causes overlap, so the longest is taken rather than their sum.
-                throttled_ns, over_s = max(known)
-                if over_s:
-                    share = min(throttled_ns / counters.NS_PER_S / over_s, 1)
-                    reading.levels[level] = [Span(now_s, over_s, share)]
-            if fields[0] not in increases:
-                self._explain(level, self._counters.problem(fields[0]))
+    def _read_throttling(
+        self, reading: Reading, increases: dict[counters.Field, counters.Increase], now_s: float
+    ) -> None:
+        # A slice's utilization says nothing of its card's.
+        util_pct = None if self._is_slice else mean_of(reading.levels["util_pct"])
+        draw = Draw(reading.peaks.get("power_max_w"), reading.peaks.get("power_limit_w"), util_pct)
+        mask = self._clock_reasons.read()
+        reading.levels.update(self._throttling.read(now_s, increases, mask, draw))
+        for level in _THROTTLES:
+            self._explain(level, self._clock_reasons.problem)
+
+    def _read_engines(self, reading: Reading, now_s: float) -> None:
+        if self._is_slice:
+            return  # GPM gives them.
+        has_program = reading.peaks.get("mem_peak_mib", NO_PROGRAM_MIB) >= NO_PROGRAM_MIB
+        is_quiet = (mean_of(reading.levels["util_pct"]) or 0) < _PLAINLY_BUSY_PCT
+        reading.levels.update(self._engines.read(now_s, may_seem_idle=has_program and is_quiet))
+        for level, probe in self._engines.probes.items():
+            self._explain(level, probe.problem)

@@ -20,16 +20,10 @@ class Field(NamedTuple):
 
 ECC_CORRECTED = Field(3, 1e9)
 ECC_UNCORRECTED = Field(4, 1e9)
-POWER_CAP_NS = Field(74, 2 * NS_PER_S)
-POWER_BRAKE_NS = Field(271, 2 * NS_PER_S)
-THERMAL_POLICY_NS = Field(75, 2 * NS_PER_S)
-SOFTWARE_THERMAL_NS = Field(269, 2 * NS_PER_S)
-HARDWARE_THERMAL_NS = Field(270, 2 * NS_PER_S)
 NVLINK_TX_KIB = Field(138, 1e10, ALL_LINKS)
 NVLINK_RX_KIB = Field(139, 1e10, ALL_LINKS)
-
-POWER_THROTTLES = (POWER_CAP_NS, POWER_BRAKE_NS)
-THERMAL_THROTTLES = (THERMAL_POLICY_NS, SOFTWARE_THERMAL_NS, HARDWARE_THERMAL_NS)
+# A state, which comes along in the same call.
+RECOVERY_ACTION = Field(230, 0)
 
 _ANSWER = layout_of(pynvml.c_nvmlFieldValue_t, valueType="I", nvmlReturn="I", value="Q")
 _OTHER_TYPES = {
@@ -48,9 +42,8 @@ def value_of(answer: Any) -> float:
 
 
 class Counters:
-    def __init__(self, handle: Any) -> None:
-        self._fields = [ECC_CORRECTED, ECC_UNCORRECTED, NVLINK_TX_KIB, NVLINK_RX_KIB]
-        self._fields += POWER_THROTTLES + THERMAL_THROTTLES
+    def __init__(self, handle: Any, fields: list[Field]) -> None:
+        self._fields = list(fields)
         self._handle = handle
         self._answers: Any = ()
         self._call = Probe(self._fetch)
@@ -61,8 +54,8 @@ class Counters:
     def problem(self, field: Field) -> str | None:
         return self._problems.get(field) or self._call.problem
 
-    def has_worked(self, field: Field) -> bool:
-        return field in self._last
+    def latest(self, field: Field) -> float | None:
+        return self._last[field][0] if field in self._last else None
 
     def read(self, now_s: float) -> dict[Field, Increase]:
         answers = self._call.read() if self._fields else None
@@ -70,13 +63,15 @@ class Counters:
         for index, (field, (kind, code, total)) in enumerate(answers or ()):
             if code:
                 self._problems[field] = reason(code)
-                if is_lasting(code) and not self.has_worked(field):
+                if is_lasting(code) and field not in self._last:
                     self._fields.remove(field)
                 continue
             if kind in _OTHER_TYPES:
                 total = value_of(self._answers[index])
             total_before, since_s = self._last.get(field) or (total, now_s)
             self._last[field] = total, now_s
+            if field == RECOVERY_ACTION:
+                continue
             if 0 <= total - total_before <= field.max_per_s * (now_s - since_s + 1):
                 increases[field] = total - total_before, now_s - since_s
             else:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,12 +10,15 @@ from typing import Any, Generic, TypeVar
 
 import pynvml
 
+from gpu_metrics.base import clock
+from gpu_metrics.devices import slow_start
 from gpu_metrics.devices.gpu import DriverError
 
 T = TypeVar("T")
 
 GARBAGE = "the driver gave impossible values"
 LOST = "the GPU fell off the bus"
+NEEDS_RESET = "the GPU needs a reset"
 UNSUPPORTED = "not supported by this GPU"
 _LASTING_REASONS = {
     pynvml.NVML_ERROR_NOT_SUPPORTED: UNSUPPORTED,
@@ -26,11 +30,19 @@ _LASTING_REASONS = {
 _REASONS = {
     **_LASTING_REASONS,
     pynvml.NVML_ERROR_GPU_IS_LOST: LOST,
+    pynvml.NVML_ERROR_RESET_REQUIRED: NEEDS_RESET,
     pynvml.NVML_ERROR_NOT_FOUND: "the driver does not have this GPU",
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver (libnvidia-ml.so.1 was not found)",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "no NVIDIA driver (its kernel module is not loaded)",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the NVIDIA driver and its library do not match",
 }
+FAILURES_TO_OPEN = (
+    pynvml.NVML_ERROR_GPU_IS_LOST,
+    pynvml.NVML_ERROR_RESET_REQUIRED,
+    pynvml.NVML_ERROR_UNKNOWN,
+)
+_VENDOR = "NVIDIA"
+_users = 0
 
 
 def reason(code: int) -> str:
@@ -51,11 +63,43 @@ def as_driver_error() -> Iterator[None]:
         raise DriverError(GARBAGE) from error
 
 
-def start() -> None:
-    with as_driver_error():
+def start(flags: int = 0) -> None:
+    """Each call needs a `stop`. Only the first reaches the driver."""
+    global _users
+    began_s = clock.monotonic_s()
+    if not _users:
         # With this set, NVML answers nearly every call with "not supported".
         os.environ.pop("NVML_MPS_DEVICE_ENUMERATION", None)
-        pynvml.nvmlInit()
+        with as_driver_error():
+            pynvml.nvmlInitWithFlags(flags)
+    _users += 1
+    if clock.monotonic_s() - began_s >= slow_start.SLOW_S:
+        keep()
+
+
+def stop() -> None:
+    global _users
+    _users -= 1
+    if not _users:
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
+def is_started() -> bool:
+    return _users > 0
+
+
+def keep() -> None:
+    """Beyond the end of the present session."""
+    if _VENDOR not in slow_start.kept:
+        slow_start.kept.add(_VENDOR)
+        start()
+
+
+def stop_keeping() -> None:
+    if _VENDOR in slow_start.kept:
+        slow_start.kept.remove(_VENDOR)
+        stop()
 
 
 def start_for_good() -> int:
@@ -71,8 +115,13 @@ def session() -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(pynvml.NVMLError):
-            pynvml.nvmlShutdown()
+        stop()
+
+
+def version() -> tuple[int, ...]:
+    """Such as (580, 82, 7). Empty if the driver does not say."""
+    text = Probe(pynvml.nvmlSystemGetDriverVersion).read() or ""
+    return tuple(map(int, re.findall("[0-9]+", text)))
 
 
 def layout_of(structure: Any, **codes: str) -> struct.Struct:

@@ -4,13 +4,14 @@ from typing import Any
 
 import pynvml
 
-from gpu_metrics.devices.gpu import MAX_POWER_W, Span
+from gpu_metrics.devices.gpu import MAX_POWER_W, Levels, Span
 from gpu_metrics.devices.nvidia.driver import Probe
 from gpu_metrics.devices.polling import FROM_POWER, poll_span
 
 # The counter steps about this often; one that stands still for ten times as long is stuck.
 STEP_S = 0.1
 MAX_STEP_S = 1.0
+_LOOK_EVERY_S = 0.01
 
 
 class NvidiaEnergy:
@@ -19,20 +20,30 @@ class NvidiaEnergy:
         self.is_polling = False
         self._last_mj: int | None = None
         self._last_s: float | None = None
+        self._looked_s = 0.0
 
     @property
     def is_stepping(self) -> bool:
         return self.counter.problem is None
 
-    def read_step(self, now_s: float) -> list[Span]:
+    def until_next_look_s(self, now_s: float) -> float:
+        return self._looked_s + _LOOK_EVERY_S - now_s
+
+    def read_step(self, now_s: float) -> Levels:
+        # On average a step ended halfway between two looks, and no longer ago than its length.
+        end_s = now_s - min(now_s - self._looked_s, STEP_S) / 2
+        spans = self.read(end_s, power_w=None)
+        self._looked_s = now_s
         # The step began before the last reading did.
-        return [
-            Span(now_s, max(span.duration_s, STEP_S), span.value * min(span.duration_s / STEP_S, 1))
-            for span in self.read(now_s, power_w=None)
+        steps = [
+            Span(end_s, max(span.duration_s, STEP_S), span.value * min(span.duration_s / STEP_S, 1))
+            for span in spans
         ]
+        return {"power_w": steps} if steps else {}
 
     def read(self, now_s: float, power_w: float | None) -> list[Span]:
         """The mean power since the reading before."""
+        self._looked_s = now_s
         since_s, before_mj, now_mj = self._last_s, self._last_mj, self.counter.read()
         if now_mj is None and power_w is None:
             # If the GPU answers again, the counter will cover this stretch too.

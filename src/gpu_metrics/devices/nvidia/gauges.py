@@ -1,4 +1,7 @@
-"""Momentary readings that the sampler and the live views share."""
+"""Momentary readings that the sampler and the live views share.
+
+A sensor that is absent can answer 0 without an error, which no GPU at work draws or measures.
+"""
 
 from typing import Any
 
@@ -14,21 +17,21 @@ def memory(handle: Any) -> Probe[Any]:
     return Probe(
         lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
         lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
-        plausible=lambda memory: memory.used <= memory.total <= MAX_MEMORY_BYTES,
+        plausible=lambda memory: max(memory.used, 1) <= memory.total <= MAX_MEMORY_BYTES,
     )
 
 
 def power_w(handle: Any) -> Probe[float]:
     return Probe(
         lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000,
-        plausible=lambda watts: watts <= MAX_POWER_W,
+        plausible=lambda watts: 0 < watts <= MAX_POWER_W,
     )
 
 
 def power_limit_w(handle: Any) -> Probe[float]:
     return Probe(
         lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,
-        plausible=lambda watts: watts <= MAX_POWER_W,
+        plausible=lambda watts: 0 < watts <= MAX_POWER_W,
     )
 
 
@@ -37,7 +40,7 @@ def temperature_c(handle: Any) -> Probe[float]:
     return Probe(
         lambda: pynvml.nvmlDeviceGetTemperatureV(handle, sensor),
         lambda: pynvml.nvmlDeviceGetTemperature(handle, sensor),
-        plausible=lambda celsius: 0 <= celsius <= MAX_TEMP_C,
+        plausible=lambda celsius: 0 < celsius <= MAX_TEMP_C,
     )
 
 

@@ -27,14 +27,24 @@ _METRICS: dict[Level, int] = {
     "nvlink_rx_mib_per_s": 60,
     "nvlink_tx_mib_per_s": 61,
 }
-LEVELS: tuple[Level, ...] = (*_METRICS, "pcie_mib_per_s")
-_MOST = [(level, 100 if level.endswith("_pct") else _MAX_MIB_PER_S) for level in _METRICS]
+# An id for each engine of the kind. Only a slice is asked, since it has no other source.
+_ENGINES: dict[Level, range] = {
+    "decoder_pct": range(30, 38),
+    "jpeg_pct": range(40, 48),
+    "optical_flow_pct": range(50, 52),
+    "encoder_pct": range(166, 170),
+}
+LEVELS_OF_A_CARD: list[Level] = [*(n for n in _METRICS if n != "util_pct"), "pcie_mib_per_s"]
+LEVELS_OF_A_SLICE: list[Level] = ["util_pct", *LEVELS_OF_A_CARD, *_ENGINES]
 _ANSWER = layout_of(pynvml.c_nvmlGpmMetric_t, nvmlReturn="I", value="d")
 
 
 class Gpm:
     def __init__(self, card: Any, mig_slice: Any = None) -> None:
         self._card, self._slice = card, mig_slice
+        self._asked = list(_METRICS.items())
+        if mig_slice:
+            self._asked += [(level, number) for level, ids in _ENGINES.items() for number in ids]
         self._instance_id: int | None = None
         self._samples: list[Any] = []  # the older first
         self._request: Any = None
@@ -86,25 +96,39 @@ class Gpm:
     def _compute(self) -> dict[Level, float]:
         if self._request is None:
             self._request = pynvml.c_nvmlGpmMetricsGet_t(
-                pynvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
+                pynvml.NVML_GPM_METRICS_GET_VERSION, len(self._asked)
             )
-            for metric, metric_id in zip(self._request.metrics, _METRICS.values(), strict=False):
+            for metric, (_, metric_id) in zip(self._request.metrics, self._asked, strict=False):
                 metric.metricId = metric_id
             self._answers = memoryview(self._request.metrics).cast("B")
         self._request.sample1, self._request.sample2 = self._samples
-        pynvml.nvmlGpmMetricsGet(self._request)
-        means = {}
-        for (level, most), (code, value) in zip(
-            _MOST, _ANSWER.iter_unpack(self._answers), strict=False
+        self._ask()
+        means: dict[Level, float] = {}
+        for (level, _), (code, value) in zip(
+            self._asked, _ANSWER.iter_unpack(self._answers), strict=False
         ):
+            most = 100 if level.endswith("_pct") else _MAX_MIB_PER_S
             if code:
                 self._problems[level] = reason(code)
             # A share can pass 100 by a little, since its two counters are not read at one instant.
             elif 0 <= value <= 1.05 * most:
-                means[level] = value if value < most else most
+                # Of several engines, the busiest.
+                means[level] = min(max(value, means.get(level, 0)), most)
             else:
                 self._problems[level] = GARBAGE
                 self.rejected += 1
         if problem := self._problems.get("pcie_tx_mib_per_s"):
             self._problems["pcie_mib_per_s"] = problem
         return means
+
+    def _ask(self) -> None:
+        try:
+            pynvml.nvmlGpmMetricsGet(self._request)
+        except pynvml.NVMLError_InvalidArgument:
+            if len(self._asked) == len(_METRICS):
+                raise
+            # A driver that does not know an engine's id may refuse the whole request.
+            del self._asked[len(_METRICS) :]
+            self._request.numMetrics = len(_METRICS)
+            self._problems |= dict.fromkeys(_ENGINES, reason(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND))
+            pynvml.nvmlGpmMetricsGet(self._request)

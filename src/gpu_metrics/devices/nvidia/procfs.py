@@ -1,6 +1,7 @@
 """Which UUID each /dev/nvidiaN has, from the kernel module and without waking a GPU."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,15 +29,25 @@ def card_count() -> int:
 
 
 def uuids_by_minor() -> dict[int, str]:
-    """In PCI order. A GPU that nothing has opened yet shows question marks, and is left out."""
-    uuids = {}
+    """In PCI order."""
+    return {minor: uuid for _, minor, uuid in _named_cards()}
+
+
+def bus_ids_by_uuid() -> dict[str, str]:
+    return {uuid: bus_id for bus_id, _, uuid in _named_cards()}
+
+
+def _named_cards() -> Iterator[tuple[str, int, str]]:
+    """A GPU that nothing has opened yet shows question marks, and is left out."""
     for file in sorted(_CARDS.glob("*/information")):
-        information = file.read_text(errors="replace")
+        try:
+            information = file.read_text(errors="replace")
+        except OSError:
+            continue
         minor = re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE)
         uuid = re.search(r"^GPU UUID:\s*(GPU-[\w-]+)\s*$", information, re.MULTILINE)
         if minor and uuid:
-            uuids[int(minor[1])] = uuid[1]
-    return uuids
+            yield file.parent.name, int(minor[1]), uuid[1]
 
 
 def slice_of_capability(minor: int) -> SlicePlace | None:

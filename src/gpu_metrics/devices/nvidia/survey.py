@@ -14,8 +14,9 @@ import pynvml
 from gpu_metrics.base import clock, proc
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.nvidia.card import NvidiaGpu
-from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session
+from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session, stop_keeping
 from gpu_metrics.devices.nvidia.inventory import list_cards
+from gpu_metrics.devices.nvidia.opening import handle_of, session_for
 from gpu_metrics.devices.survey import Call, Ring, Survey
 
 READINGS = 10
@@ -31,9 +32,12 @@ def survey() -> Survey:
     cards = list(filter(None, list_cards()))
     if not cards:
         raise DriverError("no GPU is answering")
-    with session():
+    # Or the GPUs that were opened for that list would still be open.
+    stop_keeping()
+    with session_for([cards[-1].uuid]):
         NvidiaGpu(cards[-1].uuid).close()
         others = _open_device_files() - {f"/dev/nvidia{cards[-1].minor}"}
+    with session():
         rings = [_ring(card.uuid, kind) for card in cards for kind in _RINGS]
     with _calls_timed() as costs_s:
         _act_as_sampler([uuid for card in cards for uuid in card.slice_uuids or [card.uuid]])
@@ -57,7 +61,7 @@ def _open_device_files() -> set[str]:
 
 def _ring(uuid: str, kind: str) -> Ring:
     with as_driver_error():
-        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        handle = handle_of(uuid)
 
     def stamps_us() -> list[int]:
         with suppress(pynvml.NVMLError_NotFound):
@@ -86,7 +90,7 @@ def _act_as_sampler(uuids: list[str]) -> None:
             stack.callback(gpu.close)
         for _ in range(READINGS):
             for gpu in gpus:
-                gpu.read(clock.monotonic_s())
+                gpu.read(clock.monotonic_s(), is_full=True)
                 gpu.processes()
                 gpu.activity_by_pid()
             clock.sleep(READING_EVERY_S)

@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from gpu_metrics.base.waiting import NoAnswer, in_time
+from gpu_metrics.devices.failed import FailedGpu
 from gpu_metrics.devices.gpu import DriverError, GpuReader
 from gpu_metrics.devices.meter import LiveMeter
 from gpu_metrics.devices.nvidia import lookup, procfs, visibility
-from gpu_metrics.devices.survey import Survey
+from gpu_metrics.devices.survey import DriverRecording, Survey
 from gpu_metrics.devices.vendor import DriverRemark, FoundGpu, FoundGpus, Vendor
 
 
@@ -21,15 +22,24 @@ class Nvidia(Vendor):
     runtime_takes_uuids = True
     can_survey = True
 
-    def session(self) -> AbstractContextManager[None]:
-        from gpu_metrics.devices.nvidia import driver
+    def session(self, uuids: Sequence[str]) -> AbstractContextManager[None]:
+        from gpu_metrics.devices.nvidia.opening import session_for
 
-        return driver.session()
+        return session_for(uuids)
 
     def open_reader(self, uuid: str) -> GpuReader:
         from gpu_metrics.devices.nvidia.card import NvidiaGpu
+        from gpu_metrics.devices.nvidia.opening import GpuFailed
 
-        return NvidiaGpu(uuid)
+        try:
+            return NvidiaGpu(uuid)
+        except GpuFailed as failure:
+            return FailedGpu(str(failure))
+
+    def started(self) -> AbstractContextManager[None]:
+        from gpu_metrics.devices.nvidia import driver
+
+        return driver.session()
 
     def list_gpus(self) -> FoundGpus:
         from gpu_metrics.devices.nvidia.inventory import list_cards
@@ -91,11 +101,26 @@ class Nvidia(Vendor):
             else:
                 remedy = "See `nvidia-smi` and the kernel's log."
                 yield DriverRemark("gpu", "fail", "a GPU is not answering", remedy)
+        modes = [gpu.is_persistent for gpu in gpus if gpu and gpu.is_persistent is not None]
+        if False in modes:
+            text = f"persistence mode is off on {modes.count(False)} of {len(gpus)} GPUs"
+            remedy = (
+                "The driver then starts anew for each job, which can take 30 s that are not "
+                "measured. Enable nvidia-persistenced."
+            )
+            yield DriverRemark("driver", "note", text, remedy)
+        elif modes:
+            yield DriverRemark("driver", "ok", "persistence mode is on")
 
     def survey(self) -> Survey:
         from gpu_metrics.devices.nvidia.survey import survey
 
         return survey()
+
+    def record(self, length_s: float) -> DriverRecording:
+        from gpu_metrics.devices.nvidia.recorder import record
+
+        return record(length_s)
 
 
 VENDOR = Nvidia()

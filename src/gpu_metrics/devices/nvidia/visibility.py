@@ -14,8 +14,12 @@ def is_in_pci_order(cards: list[FoundGpu], environ: Mapping[str, str]) -> bool:
 
 
 def visible_uuids(listed: FoundGpus, environ: Mapping[str, str]) -> list[str]:
-    """Follow CUDA: no variable means all, and the first entry that names no GPU ends the list."""
+    """Follow CUDA: no variable means all, and the first entry that names no GPU ends the list.
+
+    A GPU that does not answer keeps its number.
+    """
     cards = sorted(filter(None, listed), key=lambda card: card.bus_id or "")
+    numbered = cards if all(listed) else listed
     if "CUDA_VISIBLE_DEVICES" not in environ:
         return [uuid for card in cards for uuid in card.workable_uuids]
 
@@ -26,7 +30,10 @@ def visible_uuids(listed: FoundGpus, environ: Mapping[str, str]) -> list[str]:
     by_index = False
     for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
         if re.fullmatch("[0-9]{1,9}", entry):
-            matches = [card.uuid for card in cards[int(entry) : int(entry) + 1]]
+            named = numbered[int(entry) : int(entry) + 1]
+            if not all(named):
+                continue
+            matches = [card.uuid for card in named if card]
             by_index |= bool(matches)
         elif entry in slices:
             matches = [slices[entry]]
@@ -36,8 +43,6 @@ def visible_uuids(listed: FoundGpus, environ: Mapping[str, str]) -> list[str]:
             break
         chosen[matches[0]] = None
 
-    if by_index and len(cards) < len(listed):
-        raise DriverError("a GPU is not answering, so CUDA's numbers are in doubt; use UUIDs")
     if by_index and not is_in_pci_order(cards, environ) and len(chosen) < len(cards):
         raise DriverError(
             "this machine mixes GPU models, so CUDA's numbers are in doubt; "

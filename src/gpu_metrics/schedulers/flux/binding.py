@@ -5,46 +5,68 @@ whichever order Flux counted them in: positions among the GPUs that a process he
 """
 
 import os
+from typing import NamedTuple
 
 from gpu_metrics.devices.discovery import gpus_by_vendor
 from gpu_metrics.devices.gpu import DriverError
+from gpu_metrics.devices.vendor import FoundGpus, Vendor
 from gpu_metrics.model.allocation import HeldGpu, unidentified_gpu, whole_gpu
 
+_MUTE = "the GPU is not answering"
 
-def bind(gpu_ids: list[int], given_gpus: str | None, order: str | None) -> list[HeldGpu]:
+
+class BoundGpus(NamedTuple):
+    gpus: list[HeldGpu]
+    # Where the ids lead if the runtime passes over a GPU that does not answer, and that differs.
+    numbered_gpus: list[HeldGpu] | None = None
+
+
+def bind(gpu_ids: list[int], given_gpus: str | None, order: str | None) -> BoundGpus:
     """With the broker's CUDA_VISIBLE_DEVICES, and the job's CUDA_DEVICE_ORDER.
 
     Flux sets those two for the GPUs of any vendor.
     """
+    environ = {"CUDA_DEVICE_ORDER": order or "PCI_BUS_ID"}
     try:
-        return _bind(gpu_ids, given_gpus, {"CUDA_DEVICE_ORDER": order or "PCI_BUS_ID"})
+        found = gpus_by_vendor()
+        if not found:
+            return BoundGpus([_not_shown(gpu_id, 0) for gpu_id in gpu_ids])
+        if len(found) > 1:
+            names = " and ".join(vendor.name for vendor in found)
+            raise DriverError(f"this node has {names} GPUs, so Flux's GPU ids are in doubt")
+        ((vendor, listed),) = found.items()
+        gpus = _bind(vendor, listed, gpu_ids, given_gpus, environ)
+        if all(listed):
+            return BoundGpus(gpus)
+        renumbered = _bind(vendor, list(filter(None, listed)), gpu_ids, given_gpus, environ)
     except DriverError as error:
-        return [unidentified_gpu(str(error)) for _ in gpu_ids]
+        return BoundGpus([unidentified_gpu(str(error)) for _ in gpu_ids])
+    is_another_choice = renumbered != gpus and all(gpu["uuid"] for gpu in renumbered)
+    return BoundGpus(gpus, renumbered if is_another_choice else None)
 
 
-def _bind(gpu_ids: list[int], given_gpus: str | None, order: dict[str, str]) -> list[HeldGpu]:
-    found = gpus_by_vendor()
-    if not found:
-        return [_not_shown(gpu_id, 0) for gpu_id in gpu_ids]
-    if len(found) > 1:
-        names = " and ".join(vendor.name for vendor in found)
-        raise DriverError(f"this node has {names} GPUs, so Flux's GPU ids are in doubt")
-    ((vendor, listed),) = found.items()
+def _bind(
+    vendor: Vendor,
+    listed: FoundGpus,
+    gpu_ids: list[int],
+    given_gpus: str | None,
+    order: dict[str, str],
+) -> list[HeldGpu]:
     gpus = [gpu for gpu in listed if gpu]
-    if len(gpus) < len(listed):
-        raise DriverError("a GPU is not answering, so Flux's GPU ids are in doubt")
     # A device cgroup numbers its GPUs from 0, whatever the resource set calls them.
-    if len(gpus) == len(gpu_ids) and vendor.is_confined():
-        return [whole_gpu(gpu.uuid) for gpu in gpus]
+    if len(listed) == len(gpu_ids) and vendor.is_confined():
+        return [whole_gpu(gpu.uuid) if gpu else unidentified_gpu(_MUTE) for gpu in listed]
     if doubt := vendor.doubt_about_ids(gpus, gpu_ids, {**os.environ, **order}, "Flux"):
         raise DriverError(doubt)
     given = {} if given_gpus is None else vendor.variables_choosing(given_gpus)
-    of_instance = set(vendor.visible_uuids(gpus, given | order))
+    of_instance = set(vendor.visible_uuids(listed, given | order))
 
     def held(gpu_id: int) -> HeldGpu:
-        if gpu_id >= len(gpus):
-            return _not_shown(gpu_id, len(gpus))
-        gpu = gpus[gpu_id]
+        if gpu_id >= len(listed):
+            return _not_shown(gpu_id, len(listed))
+        gpu = listed[gpu_id]
+        if gpu is None:
+            return unidentified_gpu(_MUTE)
         # An instance that found its GPUs by itself, as in a Slurm job, numbers them from 0.
         if of_instance.isdisjoint([gpu.uuid, *gpu.slice_uuids]):
             return _not_given(gpu_id, given_gpus)

@@ -25,6 +25,7 @@ from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode
 from gpu_metrics.schedulers.flux.option import spec_of
 from gpu_metrics.schedulers.flux.record import post_status
+from gpu_metrics.schedulers.launching import become_sampler
 
 
 def launch(folder: NodeFolder, job_id: int, shell_rank: int, wish: str) -> None:
@@ -41,10 +42,10 @@ def launch(folder: NodeFolder, job_id: int, shell_rank: int, wish: str) -> None:
         return
     # Written before binding too, so that a job is accounted for even if the driver hangs there.
     folder.write_allocation(allocation)
-    allocation["gpus"] = bind(node.gpu_ids, given_gpus, os.environ.get("CUDA_DEVICE_ORDER"))
+    order = os.environ.get("CUDA_DEVICE_ORDER")
+    allocation["gpus"], allocation["numbered_gpus"] = bind(node.gpu_ids, given_gpus, order)
     folder.write_allocation(allocation)
-    command = folder.command()
-    os.execv(command[0], command)
+    become_sampler(folder)
 
 
 def _is_plainly_unmeasured(wish: str) -> bool:

@@ -23,6 +23,7 @@ class Binding(NamedTuple):
     gpus: list[HeldGpu]
     notes: list[str]
     numbered_gpus: list[HeldGpu] | None = None  # as in an Allocation
+    positions: list[int] | None = None  # of each of `gpus`, unless the job shares them
 
 
 class GivenGpus(NamedTuple):
@@ -119,7 +120,8 @@ def _bind_listed(job: JobRun, node: str, given: GivenGpus, listed: DeviceList) -
     if share:
         files_at = [_all_files(gpu["files"], listed) for gpu in listed.shared[share[0]]]
 
-    gpus = []
+    gpus: list[HeldGpu] = []
+    position_of: list[int] = []
     for position in positions:
         if position in given.uuid_at:
             gpus.append(gpu_named(given.uuid_at[position]))
@@ -127,10 +129,11 @@ def _bind_listed(job: JobRun, node: str, given: GivenGpus, listed: DeviceList) -
             gpus += gpus_behind(files_at[position])
         else:
             gpus.append(unidentified_gpu(f"slurmd -G lists no GPU at position {position}"))
+        position_of += [position] * (len(gpus) - len(position_of))
     if share:
         for gpu in gpus:
             gpu["sharing"], gpu["fraction"] = share
-    return Binding(gpus, notes)
+    return Binding(gpus, notes, positions=None if share else position_of)
 
 
 def _may_be_shared(listed: DeviceList, positions: list[int]) -> bool:

@@ -23,9 +23,13 @@ from gpu_metrics.schedulers.slurm.client.job_rows import (
     ask_controller,
 )
 from gpu_metrics.schedulers.slurm.client.record import summary_on_record
-
-# A run's rows, oldest first. There are several if the job was resized.
-RunRows = list[JobRow]
+from gpu_metrics.schedulers.slurm.client.resizes import (
+    RESIZING,
+    RunRows,
+    as_one_row,
+    held_s,
+    runs_of,
+)
 
 # A year of a busy cluster's jobs is too much to hold at once.
 _SLICE_S = 92 * 86400
@@ -104,13 +108,12 @@ def _rows_in_period(
 
 def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[BookedRun]:
     """Each run that has started, once. The controller hears of it some seconds sooner."""
-    by_job: dict[tuple[str, int], list[RunRows]] = defaultdict(list)
+    rows_by_job = defaultdict(list)
     for row in sorted(accounted, key=lambda row: row.facts.submit or 0):
-        runs = by_job[row.raw_id, row.uid]
-        if runs and runs[-1][-1].facts.state == "RESIZING":
-            runs[-1].append(row)
-        elif row.facts.start:
-            runs.append([row])
+        rows_by_job[row.raw_id, row.uid].append(row)
+    by_job: dict[tuple[str, int], list[RunRows]] = defaultdict(list)
+    for job, rows in rows_by_job.items():
+        by_job[job] = [run for run in runs_of(rows) if run[0].facts.start]
     for row in live:
         runs = by_job[row.raw_id, row.uid]
         submits = [run[0].facts.submit for run in runs]
@@ -120,24 +123,14 @@ def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[BookedR
 
 
 def _booked(rows: RunRows) -> BookedRun:
-    last = rows[-1]
-    whole = last._replace(
-        facts=last.facts._replace(start=rows[0].facts.start), elapsed_s=sum(map(_held_s, rows))
-    )
-    gpu_s = sum(row.gpus * _held_s(row) for row in rows)
+    whole = as_one_row(rows)._replace(elapsed_s=sum(map(held_s, rows)))
+    gpu_hours = sum(row.gpus * held_s(row) for row in rows) / HOUR_S
     return BookedRun(
-        booking=Booking(whole.job(), rows[0].gpus or None, gpu_s / HOUR_S),
-        facts=last.facts,
+        booking=Booking(whole.job(), whole.gpus or None, gpu_hours, is_resized=len(rows) > 1),
+        facts=whole.facts,
         keys=[key_of(whole)._replace(submit=row.facts.submit) for row in rows],
-        on_record=summary_on_record(last),
+        on_record=summary_on_record(whole),
     )
-
-
-def _held_s(row: JobRow) -> float:
-    """A resized job's last row has the whole job's start, and the resize as its submit time."""
-    facts = row.facts
-    since_s = (facts.end or clock.epoch_s()) - max(facts.start or 0, facts.submit or 0)
-    return max(min(row.elapsed_s, since_s), 0)
 
 
 def blind_spots(*, of_others: bool) -> Iterator[str]:
@@ -163,7 +156,7 @@ def _hides_running_jobs() -> bool:
 
 def _is_piece(row: JobRow) -> bool:
     facts = row.facts
-    return facts.state == "RESIZING" or bool(facts.start and (facts.submit or 0) > facts.start)
+    return facts.state == RESIZING or bool(facts.start and (facts.submit or 0) > facts.start)
 
 
 def _sacctmgr(*words: str) -> str:

@@ -13,7 +13,12 @@ from gpu_metrics.schedulers.slurm.client.client import SlurmClient
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import AccountingDisabled, JobRow
 from gpu_metrics.schedulers.slurm.client.record import FieldInUse, write_token
-from gpu_metrics.schedulers.slurm.lookup import accounting_row, controller_row, settled_facts
+from gpu_metrics.schedulers.slurm.lookup import (
+    accounting_row,
+    controller_row,
+    has_shrunk,
+    settled_facts,
+)
 from gpu_metrics.store.turns import turn
 
 # Accounting hears of a job's end up to some seconds after the nodes do.
@@ -43,6 +48,9 @@ class SlurmEnding(Ending):
         facts = live.facts if live else JobFacts()
         if is_requeued:
             facts = facts._replace(state="REQUEUED", submit=None, start=None, end=None)
+            facts = facts._replace(nodes=None)
+        elif live and facts.state in ("RUNNING", "SUSPENDED") and has_shrunk(live, part):
+            return Answer(facts, goes_on=True)
 
         row = None
         try:
@@ -107,6 +115,6 @@ class SlurmEnding(Ending):
 
     def _write_record(self, row: JobRow, summary: JobSummary, field: str) -> None:
         try:
-            write_token(self._client, row, field, format_token(summary))
+            write_token(self._client, row, field, partial(format_token, summary))
         except FieldInUse as error:
             log.warn(f"job {row.raw_id}: no token in {field}: {error}; see record_field")

@@ -25,10 +25,12 @@ def _allocation(hook: HookFolder) -> Allocation | None:
 
 
 def close_if_gone(hook: HookFolder) -> JobRow | None:
-    """Returns the job's row if the run is not over."""
+    """Returns the job's row if the run is not over on this node."""
     run, allocation = hook.run(), _allocation(hook)
     for row in controller_rows(hook.job_id):
         is_this_run = allocation is None or row.restart == allocation["job"]["restart"]
+        if allocation and row.has_lost(allocation["node"]):
+            is_this_run = False
         # A requeue is counted before the Epilog of the run before.
         is_here = row.facts.state == "COMPLETING" or (is_this_run and not row.has_ended)
         if row.raw_id == hook.job_id and is_here:

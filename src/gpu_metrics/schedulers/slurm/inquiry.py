@@ -17,6 +17,7 @@ from gpu_metrics.schedulers.slurm.client.job_rows import (
     is_federated,
 )
 from gpu_metrics.schedulers.slurm.client.record import summary_on_record
+from gpu_metrics.schedulers.slurm.client.resizes import as_one_row, runs_of
 from gpu_metrics.schedulers.slurm.lookup import facts_so_far
 
 
@@ -50,6 +51,12 @@ class SlurmInquiry(Inquiry):
                 f"This run was requeued. The job's last run has no figures: {reason}."
             )
 
+    def other_components(self) -> list[str]:
+        job_id = self.name.id
+        display_ids = (row.facts.display_id or "" for row in self._rows)
+        others = {name for name in display_ids if name.startswith(f"{job_id}+")} - {f"{job_id}+0"}
+        return sorted(others, key=lambda name: (len(name), name))
+
     def summary_on_record(self) -> JobSummary | None:
         return summary_on_record(self._row) if self._row else None
 
@@ -58,20 +65,29 @@ class SlurmInquiry(Inquiry):
             return why_no_figures(self._row, self._settings)
         return self._problem or "Slurm knows no such job, or does not let you see it"
 
-    @cached_property
+    @property
     def _row(self) -> JobRow | None:
         """The job's newest."""
+        own = self._own(self._rows)
+        return as_one_row(runs_of(own)[-1]) if own else None
+
+    @cached_property
+    def _rows(self) -> list[JobRow]:
+        """With those of its array's tasks, or of its components."""
         job_id = self.name.id
         for ask in (_federation_rows if is_federated(job_id) else accounting_rows, controller_rows):
             try:
-                rows = [row for row in ask(job_id) if job_id in (row.raw_id, row.facts.display_id)]
+                rows = ask(job_id)
             except SlurmError as error:
                 self._problem = self._problem or str(error)
             else:
                 # For some seconds, accounting may know of a job only by its steps, and as root's.
-                if rows and (rows[-1].uid or rows[-1].partition):
-                    return rows[-1]
-        return None
+                if (own := self._own(rows)) and (own[-1].uid or own[-1].partition):
+                    return rows
+        return []
+
+    def _own(self, rows: list[JobRow]) -> list[JobRow]:
+        return [row for row in rows if self.name.id in (row.raw_id, row.facts.display_id)]
 
 
 def _federation_rows(job_id: str) -> list[JobRow]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gpu_metrics.base import proc
 from gpu_metrics.model.allocation import JobRun
-from gpu_metrics.sampler.link import Whose
+from gpu_metrics.sampler.link import Whose, is_in_container
 
 # Slurm's own top folder comes first: a user can make cgroups of any name in their own part.
 _JOB_CGROUP = re.compile(
@@ -13,7 +13,7 @@ _JOB_CGROUP = re.compile(
     r"/(job_\d+|s[0-9A-Z]{13})(?:/|$)",
     re.MULTILINE,
 )
-_STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.")
+_STEP_DAEMON = re.compile(r"slurmstepd: \[(\d+)\.(\d*)")
 
 
 def whose(pid: int, job: JobRun, sluid: str | None) -> Whose:
@@ -48,10 +48,26 @@ def first_task_of(job: JobRun) -> int | None:
     return None
 
 
+def tasks_by_step(job: JobRun) -> dict[str, list[int]]:
+    """The children of the slurmstepd of each of the job's numbered steps."""
+    stats = {pid: stat for pid in proc.pids() if (stat := proc.stat_of(pid))}
+    step_of = {}
+    for pid, stat in stats.items():
+        with suppress(OSError):
+            if (title := _step_daemons_title(pid, stat)) and title[1] == job["id"] and title[2]:
+                step_of[pid] = title[2]
+    tasks: dict[str, list[int]] = {}
+    for pid, stat in stats.items():
+        if stat.parent_pid in step_of and not stat.is_zombie:
+            tasks.setdefault(step_of[stat.parent_pid], []).append(pid)
+    return tasks
+
+
 def _by_step_daemon(pid: int, job: JobRun) -> Whose:
     if job_id := _step_daemons_job(pid):
         return "job" if job_id == job["id"] else "other"
-    return "unknown" if proc.uid_of(pid) == job["uid"] else "other"
+    # Docker runs a job's programs as root, unless it is told otherwise.
+    return "unknown" if proc.uid_of(pid) in (job["uid"], 0) or is_in_container(pid) else "other"
 
 
 def _step_daemons_job(pid: int) -> str | None:
@@ -60,8 +76,12 @@ def _step_daemons_job(pid: int) -> str | None:
 
 
 def _job_of_step_daemon(pid: int, stat: proc.ProcessStat) -> str | None:
+    title = _step_daemons_title(pid, stat)
+    return title[1] if title else None
+
+
+def _step_daemons_title(pid: int, stat: proc.ProcessStat) -> re.Match[str] | None:
     # Only root's: anybody can take the name, and reading a command line can hang.
     if stat.name != "slurmstepd" or proc.uid_of(pid) != 0:
         return None
-    title = _STEP_DAEMON.match(" ".join(proc.arguments_of(pid)))
-    return title[1] if title else None
+    return _STEP_DAEMON.match(" ".join(proc.arguments_of(pid)))

@@ -13,6 +13,7 @@ from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.config.reader import load_settings
+from gpu_metrics.schedulers.launching import become_sampler
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.client.gres import job_gres
@@ -72,9 +73,10 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         log.warn(f"job {job_id}: {problem}")
     allocation["gpus"], allocation["numbered_gpus"] = binding.gpus, binding.numbered_gpus
     allocation["notes"] += binding.notes
+    if allocation["slurmd"]:
+        allocation["slurmd"]["gpu_positions"] = binding.positions
     run.write_allocation(allocation)
-    command = run.command()
-    os.execv(command[0], command)
+    become_sampler(run)
 
 
 def _slurmd(hook: HookFolder, node: str, environ: Mapping[str, str]) -> Slurmd | None:
@@ -95,6 +97,7 @@ def _slurmd(hook: HookFolder, node: str, environ: Mapping[str, str]) -> Slurmd |
         pid_file=pid_file,
         pid=slurmd_process(pid_file),
         orphan_command=[sys.executable, "-I", "-m", module, str(hook.path)],
+        gpu_positions=None,
     )
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from gpu_metrics.base import clock
+from gpu_metrics.model import hostlist
 from gpu_metrics.model.identity import RunKey, pick_same_run
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
@@ -10,6 +11,7 @@ from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.client.client import SlurmClient
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.client.resizes import RESIZING, as_one_row, runs_of
 
 _COMPLETING_PAUSES_S = (0.3, 1, 2, 4)
 
@@ -28,12 +30,20 @@ def controller_row(client: SlurmClient, part: NodePart) -> JobRow | None:
 
 
 def accounting_row(client: SlurmClient, part: NodePart, submit: float | None) -> JobRow | None:
-    """The run's last row: each resize starts a new one."""
+    """One for the whole run, however often it was resized."""
     job_id = part["job"]["id"]
-    rows = [row for row in client.accounting_rows(job_id) if row.raw_id == job_id]
-    picked = pick_same_run(RunKey.of_part(part, submit), rows, JobRow.key)
-    from_picked = rows[rows.index(picked) :] if picked else []
-    return next((row for row in from_picked if row.facts.state != "RESIZING"), None)
+    runs = runs_of(row for row in client.accounting_rows(job_id) if row.raw_id == job_id)
+    candidates = [(row.key(), run) for run in runs for row in run]
+    picked = pick_same_run(RunKey.of_part(part, submit), candidates, lambda candidate: candidate[0])
+    if picked is None or picked[1][-1].facts.state == RESIZING:
+        return None
+    return as_one_row(picked[1])
+
+
+def has_shrunk(live: JobRow, part: NodePart) -> bool:
+    """By the controller's row."""
+    nodes = live.facts.nodes
+    return nodes is not None and hostlist.count(nodes) < hostlist.count(part["job"]["nodes"])
 
 
 def controller_facts(client: SlurmClient, part: NodePart) -> JobFacts:
@@ -63,6 +73,9 @@ def facts_so_far(part: NodePart) -> JobFacts:
         row = controller_row(client, part)
         if row is None or row.restart != part["job"]["restart"]:
             row = accounting_row(client, part, submit=None)
+        elif has_shrunk(row, part):
+            facts = row.facts
+            row = accounting_row(client, part, facts.submit) or row
         if row:
             facts = row.facts
             facts = client.usage_of(row).added_to(row)

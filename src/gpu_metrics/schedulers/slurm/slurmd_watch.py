@@ -2,8 +2,11 @@
 
 Asking the controller now and then would cost it more the longer and wider jobs are. So a thread
 watches slurmd's own files for a hint, and only then runs the command that asks.
+
+A node that is taken from a job under --no-kill gets no hint but that its steps end.
 """
 
+import math
 import os
 import re
 import threading
@@ -11,10 +14,13 @@ from contextlib import suppress
 from typing import TypedDict
 
 from gpu_metrics.base import clock, proc
+from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import Allocation
 
 FIRST_PAUSE_S = 2.0
 LONGEST_PAUSE_S = 30.0
+# A node of several asks after this long without a step, and again whenever that time has doubled.
+LEAST_STEPLESS_S = 10.0
 _A_DAY_S = 86400
 
 
@@ -25,6 +31,8 @@ class Slurmd(TypedDict):
     pid_file: str
     pid: int | None  # when the job began
     orphan_command: list[str]
+    # Slurm's position of each of the allocation's GPUs, if they are its own. Newer than the rest.
+    gpu_positions: list[int] | None
 
 
 def slurmd_of(allocation: Allocation) -> Slurmd | None:
@@ -46,11 +54,17 @@ def slurmd_process(pid_file: str) -> int | None:
 
 
 def has_steps(slurmd: Slurmd, allocation: Allocation) -> bool:
-    """Each step has a socket in the spool. A job may hold the node without any."""
+    """A job may hold the node without any."""
+    return bool(step_ids(slurmd, allocation))
+
+
+def step_ids(slurmd: Slurmd, allocation: Allocation) -> set[str]:
+    """Each step has a socket in the spool. The batch script's and the like have very high ids."""
     prefix = f"{allocation['node']}_{allocation['job']['id']}."
     with suppress(OSError):
-        return any(name.startswith(prefix) for name in os.listdir(slurmd["spool_dir"]))
-    return False
+        names = [name for name in os.listdir(slurmd["spool_dir"]) if name.startswith(prefix)]
+        return {name.removeprefix(prefix).partition(".")[0] for name in names}
+    return set()
 
 
 def seems_revoked(cred_state: bytes, job_id: int, started_at: float) -> bool:
@@ -72,10 +86,13 @@ def watch_slurmd(slurmd: Slurmd, allocation: Allocation) -> None:
     # A hint is slurmd's pid and whether it has revoked the job. Each is followed up once.
     settled = previous = (slurmd["pid"], False)
     began_s, pause_s = clock.monotonic_s(), FIRST_PAUSE_S
+    first_patience_s = _first_patience_s(allocation)
+    stepless_since_s, patience_s = began_s, first_patience_s
     while True:
         clock.sleep(pause_s)
         pause_s = min(FIRST_PAUSE_S + (clock.monotonic_s() - began_s) / 10, LONGEST_PAUSE_S)
         if has_steps(slurmd, allocation):
+            stepless_since_s, patience_s = clock.monotonic_s(), first_patience_s
             continue
         hint = slurmd_process(slurmd["pid_file"]), _is_revoked(slurmd, allocation)
         if hint != settled and hint != previous:
@@ -85,7 +102,18 @@ def watch_slurmd(slurmd: Slurmd, allocation: Allocation) -> None:
             settled = hint
         elif hint != settled:
             pause_s = min(pause_s * 4, LONGEST_PAUSE_S)
+        elif (stepless_s := clock.monotonic_s() - stepless_since_s) >= patience_s:
+            patience_s = 2 * stepless_s
+            _ask(slurmd["orphan_command"])
         previous = hint
+
+
+def _first_patience_s(allocation: Allocation) -> float:
+    """The nodes of a job of any width ask at most about once a second between them."""
+    nodes = hostlist.expand(allocation["job"]["nodes"])
+    if len(nodes) < 2 or allocation["node"] not in nodes:
+        return math.inf
+    return max(LEAST_STEPLESS_S, len(nodes)) + nodes.index(allocation["node"])
 
 
 def _is_revoked(slurmd: Slurmd, allocation: Allocation) -> bool:

@@ -3,13 +3,15 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 from gpu_metrics.base import clock
+from gpu_metrics.base.waiting import wait_until
 from gpu_metrics.config.settings import user_name
-from gpu_metrics.devices.discovery import visible_uuids
+from gpu_metrics.devices import slow_start
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, StoreSpec, whole_gpu
@@ -18,17 +20,11 @@ from gpu_metrics.sampler.folder import STOP, SamplerFolder
 from gpu_metrics.sampler.unmeasured import unmeasured_part
 
 JOB_ID_VARIABLE = "GPU_METRICS_JOB_ID"
-# A driver without persistence mode takes seconds to start, and a broken one never answers.
+# For a driver that has started. A broken one never answers.
 DRIVER_TIMEOUT_S = 15
 STOP_TIMEOUT_S = 5
-
-
-def find_visible_gpus() -> list[str]:
-    """The UUIDs that a command started from here can use; DriverError if there are none."""
-    uuids = visible_uuids(os.environ, DRIVER_TIMEOUT_S)
-    if not uuids:
-        raise DriverError("no GPU is visible here")
-    return uuids
+PROBLEM_FILE = "problem"
+_LAUNCHER = "gpu_metrics.schedulers.standalone.launcher"
 
 
 def local_allocation(
@@ -70,18 +66,29 @@ class LocalSampler:
     """A sampler that has taken its first reading. It stops by itself if this process dies."""
 
     def __init__(self, allocation: Allocation) -> None:
+        """An allocation without GPUs gets those that are visible; DriverError if there are none."""
         self._scratch = tempfile.TemporaryDirectory(prefix="gpu-metrics.")
         self._folder = SamplerFolder(Path(self._scratch.name))
         self._folder.write_allocation(allocation)
+        launcher = [sys.executable, "-I", "-m", _LAUNCHER, self._scratch.name]
         # In a session of its own, out of reach of the terminal's signals.
         self._process = subprocess.Popen(
-            self._folder.command(),
+            self._folder.command() if allocation["gpus"] else launcher,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._folder.wait_for_checkpoint(DRIVER_TIMEOUT_S)
+        # The launcher's own limits come first.
+        deadline_s = clock.monotonic_s() + slow_start.TIMEOUT_S + 2 * DRIVER_TIMEOUT_S
+        wait_until(self._has_read_or_ended, deadline_s, max_pause_s=0.005)
+        if (problem_file := self._folder.path / PROBLEM_FILE).exists():
+            with self._scratch:
+                self._process.communicate()
+                raise DriverError(problem_file.read_text())
+
+    def _has_read_or_ended(self) -> bool:
+        return self._folder.checkpoint_file.exists() or self._process.poll() is not None
 
     def stop(self) -> NodePart:
         with self._scratch:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.text import readable
+from gpu_metrics.model import hostlist
 from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.summary import Job, JobFacts, job_of
 from gpu_metrics.schedulers.slurm.client import commands, fields
@@ -33,6 +34,7 @@ _SHARED_FIELDS = {
     "Elapsed": "TimeUsed",
     "Timelimit": "TimeLimit",
     "AllocTRES": "tres-alloc",
+    "NodeList": "NodeList",
 }
 _COMMENTS = ("AdminComment", "SystemComment")
 
@@ -50,6 +52,7 @@ class JobRow(NamedTuple):
     cluster: str = ""
     partition: str | None = None
     gpus: int = 0  # 0 too where Slurm does not track them
+    nodes: str | None = None  # a host list
     elapsed_s: float = 0  # without suspensions
     restart: int | None = None  # known to the controller only
     comments: dict[str, str] = {}  # known to accounting only  # noqa: RUF012
@@ -57,6 +60,10 @@ class JobRow(NamedTuple):
     @property
     def has_ended(self) -> bool:
         return self.facts.state not in NOT_ENDED
+
+    def has_lost(self, node: str) -> bool:
+        """By the controller's row."""
+        return bool(self.facts.nodes) and node not in hostlist.expand(self.facts.nodes or "")
 
     def key(self) -> RunKey:
         facts = self.facts
@@ -126,7 +133,10 @@ def _from_controller(printed: dict[str, str]) -> JobRow:
     if facts.start and facts.state != "COMPLETING":
         # squeue tells of suspensions only by leaving them out of the time used.
         suspended_s = round((facts.end or clock.epoch_s()) - facts.start - row.elapsed_s)
-        facts = facts._replace(suspended_s=suspended_s if suspended_s > 5 else None)
+        # While a job is COMPLETING, its list has only the nodes that are not done.
+        facts = facts._replace(
+            suspended_s=suspended_s if suspended_s > 5 else None, nodes=row.nodes
+        )
     return row._replace(facts=facts, restart=int(printed["RestartCnt"]))
 
 
@@ -170,5 +180,6 @@ def _row(printed: dict[str, str]) -> JobRow:
         cluster=text("Cluster") or "",
         partition=text("Partition"),
         gpus=fields.gpus(tres),
+        nodes=None if printed["NodeList"] == "None assigned" else text("NodeList"),
         elapsed_s=fields.seconds(printed["Elapsed"]) or 0,
     )

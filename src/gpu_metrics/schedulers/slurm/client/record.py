@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from collections.abc import Callable
 
 from gpu_metrics.base import log
 from gpu_metrics.base.child import in_child
@@ -14,6 +15,7 @@ from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.client import SlurmClient
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.client.resizes import RESIZING, as_one_row, runs_of
 
 MAX_FIELD_BYTES = 65535
 _PYSLURM_NAMES = {"AdminComment": "admin_comment", "SystemComment": "system_comment"}
@@ -23,31 +25,42 @@ class FieldInUse(Failure):
     """Writing would alter the text that is there, or break its readers."""
 
 
-def write_token(client: SlurmClient, row: JobRow, field: str, token: str) -> None:
-    """It returns once the token has been read back, or the row can no longer be amended."""
-    before = _text_now(client, row, field)
-    if before is None:
+def write_token(
+    client: SlurmClient, row: JobRow, field: str, token_for: Callable[[int], str]
+) -> None:
+    """It returns once the token has been read back, or the row can no longer be amended.
+
+    `token_for` is told how many rows will have it.
+    """
+    amended = _amended_rows(client, row)
+    if not amended:
         return
+    if any(other.uid != row.uid for other in amended):
+        raise FieldInUse("Slurm would also write on the row of an older job with this id")
+    before, token = amended[-1].comments[field], token_for(len(amended))
     after = with_token(before, token)
     if after == before:
         return
-    if not _wrote_through_pyslurm(client, row, field, token):
+    if len(amended) > 1 or not _wrote_through_pyslurm(client, row, field, token):
         _write_through_sacctmgr(client, row, field, before, after)
-    written = _text_now(client, row, field)
-    if written is not None and token not in written.split():
+    amended = _amended_rows(client, row)
+    if amended and token not in amended[-1].comments[field].split():
         raise SlurmError("accounting took the token, and does not have it")
 
 
-def _text_now(client: SlurmClient, row: JobRow, field: str) -> str | None:
-    """Only the newest row with an id can be amended. None if that is a later run's or job's."""
+def _amended_rows(client: SlurmClient, row: JobRow) -> list[JobRow]:
+    """Slurm amends the newest row with an id, and with it every row that a resize ended.
+
+    Empty if the newest is a later run's or job's.
+    """
     rows = client.accounting_rows(row.facts.display_id or row.raw_id)
     rows = [fresh for fresh in rows if fresh.raw_id == row.raw_id]
     if not rows:
         raise SlurmError("accounting does not show the job")
-    if not same_run(rows[-1].key(), row.key()):
+    if not same_run(as_one_row(runs_of(rows)[-1]).key(), row.key()):
         log.inform(f"job {row.raw_id}: no token, since a later run has the id now")
-        return None
-    return rows[-1].comments[field]
+        return []
+    return [*(earlier for earlier in rows[:-1] if earlier.facts.state == RESIZING), rows[-1]]
 
 
 def _wrote_through_pyslurm(client: SlurmClient, row: JobRow, field: str, token: str) -> bool:

@@ -10,11 +10,13 @@ from gpu_metrics.model.summary import JobFacts, StepFacts
 from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import NOT_ENDED, JobRow
+from gpu_metrics.schedulers.slurm.client.resizes import RESIZING
 
 Printed = dict[str, str]
 
 _FIELDS = (
-    "JobIDRaw JobName State Submit Start End ExitCode NodeList TotalCPU TRESUsageInTot SubmitLine"
+    "JobIDRaw JobName State Submit Start End ExitCode NodeList AllocTRES TotalCPU TRESUsageInTot "
+    "SubmitLine"
 )
 _INTERACTIVE = re.compile(r"(\S*/)?(salloc\b|srun\b.* --pty\b)")
 
@@ -40,14 +42,13 @@ def ask_usage(row: JobRow) -> Usage:
     job_id = row.facts.display_id or row.raw_id
     job: Printed = {}
     steps, is_this_run = [], False
-    # Each run's steps follow its own row.
+    # Each run's steps follow its own rows.
     for printed in commands.sacct(_FIELDS.split(), "--duplicates", f"--jobs={job_id}"):
         raw_id, _, step_id = printed["JobIDRaw"].partition(".")
         if not step_id:
-            is_this_run = (raw_id, fields.epoch(printed["Submit"])) == (
-                row.raw_id,
-                row.facts.submit,
-            )
+            is_resized = is_this_run and fields.state(job["State"]) == RESIZING
+            is_first = fields.epoch(printed["Submit"]) == row.facts.submit
+            is_this_run = raw_id == row.raw_id and (is_first or is_resized)
             job = printed if is_this_run else job
         elif is_this_run:
             steps.append(printed)
@@ -61,12 +62,15 @@ def _has_ended(step: Printed) -> bool:
 
 
 def _facts(row: JobRow, job: Printed, steps: list[Printed]) -> JobFacts:
-    srun_steps = [step for printed in steps if (step := _srun_step(printed))]
+    srun_steps = [step for printed in steps if (step := _srun_step(printed, row))]
     facts = row.facts._replace(
         interactive=bool(_INTERACTIVE.match(job["SubmitLine"])),
         steps=longest_steps(srun_steps),
         step_count=len(srun_steps),
     )
+    # Accounting loses what was used by the steps that ran on through a resize.
+    if facts.stretches:
+        return facts
     usages = [fields.tres(step["TRESUsageInTot"]) for step in steps]
     # Without a JobAcctGatherType, Slurm prints a CPU time of zero. So it does until a step ends.
     if not row.has_ended or not all(map(_has_ended, steps)) or not any("cpu" in u for u in usages):
@@ -80,7 +84,7 @@ def _facts(row: JobRow, job: Printed, steps: list[Printed]) -> JobFacts:
     return facts._replace(cpu_used_s=round(cpu_s, 3), host_mem_peak_mib=peak_mib or None)
 
 
-def _srun_step(printed: Printed) -> StepFacts | None:
+def _srun_step(printed: Printed, row: JobRow) -> StepFacts | None:
     """None for the batch script, and Slurm's other steps that span the job."""
     step_id, start = printed["JobIDRaw"].partition(".")[2], fields.epoch(printed["Start"])
     if not step_id[:1].isdecimal() or start is None:
@@ -93,5 +97,6 @@ def _srun_step(printed: Printed) -> StepFacts | None:
         start=start,
         end=fields.epoch(printed["End"]),
         nodes=printed["NodeList"],
+        gpu_count=fields.gpus(fields.tres(printed["AllocTRES"])) if row.gpus else None,
         overlaps=[],
     )
