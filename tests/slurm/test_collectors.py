@@ -254,3 +254,25 @@ def test_gpu_jobs_resumes_and_loses_nothing_to_an_outage(cluster):
     assert (done.returncode, f"{file} is damaged" in done.stderr) == (1, True)
     collect(cluster, words)
     assert sent()[-1]["sacct"]["JobID"] == damaged
+
+
+def test_a_pending_job_has_the_gpus_that_it_asked_for_in_any_way(cluster):
+    asked = {"--gpus=3": 3, "-n2 --gpus-per-task=2": 4, "-N2 --gres=gpu:2": 2, "": 0}
+    asked["--gpus-per-socket=2 --sockets-per-node=1"] = 2
+    jobs = {cluster.submit(f"--hold {options}", "true"): count for options, count in asked.items()}
+    records = collect(cluster, "slurm_job_monitor --once")
+    assert {row["JOBID"]: row["GPUS_REQUESTED"] for row in records if "JOBID" in row} == jobs
+
+
+def test_a_node_counts_as_powering_down_and_then_as_powered_down(cluster):
+    power_saving = ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true", "SuspendTime=99999")
+
+    def counted_as(shown):
+        wait_until(lambda: cluster.run("sinfo -h -n node3 -p split -o %T").strip() == shown, shown)
+        load = collect(cluster, "slurm_monitor --once")[-1]
+        return load["nodes_powering_down"], load["nodes_powered_down"], load["total_gpus_down"]
+
+    with cluster.changed(*power_saving, "SuspendTimeout=8"):
+        cluster.run("scontrol update node=node3 state=power_down")
+        assert counted_as("idle%") == (1, 0, 2)
+        assert counted_as("idle~") == (0, 1, 2)

@@ -19,6 +19,7 @@ _NODE_STATES = (
     "reboot_requested reserved unknown"
 )
 _DOWN = "down drained fail future inval maint perfctrs powered_down powering_down powering_up"
+_POWER_MARKS = {"~": "powered_down", "%": "powering_down", "#": "powering_up", "!": "power_down"}
 _FAILED = "BOOT_FAIL CANCELLED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
 _CONTROLLER = (
     "server_thread_count agent_queue_size agent_count agent_thread_count dbd_agent_queue_size"
@@ -225,7 +226,11 @@ def _cluster_load(
 
 
 def _state(node: Printed) -> str:
-    return node["StateLong"].rstrip("*~#!%$@^-+")
+    state = node["StateLong"].rstrip("*~#!%$@^-+")
+    marks = node["StateLong"].removeprefix(state)
+    # A node that is down or has jobs is that, whatever its power.
+    by_power = [_POWER_MARKS[mark] for mark in marks if mark in _POWER_MARKS]
+    return by_power[0] if by_power and state == "idle" else state
 
 
 def _nodes_by_state(nodes: list[Printed]) -> dict[str, int]:

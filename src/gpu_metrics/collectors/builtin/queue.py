@@ -12,7 +12,8 @@ _JOB_FIELDS = (
     "tres-per-node MinCpus JobArrayID JobID Name TimeLimit MinMemory Command Priority State "
     "UserName NumCPUs NumNodes TimeLeft TimeUsed NodeList Dependency ExcNodes StartTime SubmitTime "
     "EligibleTime AccrueTime PendingTime Comment Partition Account QOS Reason tres-alloc "
-    "Reservation Requeue Feature RestartCnt SchedNodes"
+    "Reservation Requeue Feature RestartCnt SchedNodes tres-per-job tres-per-task tres-per-socket "
+    "NumTasks"
 )
 
 
@@ -65,7 +66,7 @@ class QueuedJob(Collected):
     RESERVATION: str
     REQUEUE: str
     RESTARTCNT: int | None
-    GPUS_REQUESTED: int
+    GPUS_REQUESTED: int | None
     MIN_CPUS: int | None
     MIN_MEMORY: int | None
     CPUS: int | None
@@ -152,7 +153,7 @@ def queued_job(context: Context, now_s: int, row: dict[str, str]) -> QueuedJob:
         RESERVATION=row["Reservation"],
         REQUEUE=row["Requeue"],
         RESTARTCNT=fields.count(row["RestartCnt"]),
-        GPUS_REQUESTED=fields.gres_gpus(row["tres-per-node"]),
+        GPUS_REQUESTED=_gpus_requested(row),
         MIN_CPUS=fields.count(row["MinCpus"]),
         MIN_MEMORY=fields.whole_mib(row["MinMemory"]),
         CPUS=fields.count(row["NumCPUs"]),
@@ -174,3 +175,15 @@ def queued_job(context: Context, now_s: int, row: dict[str, str]) -> QueuedJob:
         START_TIME=with_offset(row["StartTime"]),
         PENDING_TIME=fields.count(row["PendingTime"]),
     )
+
+
+def _gpus_requested(row: dict[str, str]) -> int | None:
+    """For each node where the job asked so, and otherwise for the whole job."""
+    if count := fields.gres_gpus(row["tres-per-node"]) or fields.gres_gpus(row["tres-per-job"]):
+        return count
+    if per_task := fields.gres_gpus(row["tres-per-task"]):
+        tasks = fields.count(row["NumTasks"])
+        return tasks * per_task if tasks else None
+    if fields.gres_gpus(row["tres-per-socket"]):
+        return fields.gpus(fields.tres(row["tres-alloc"])) or None
+    return 0
