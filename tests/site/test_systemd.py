@@ -95,7 +95,8 @@ def test_no_socket_of_slurms_is_touched_by_our_slurmd_g(guest, site):
     sockets = "stat -c '%n %i' /run/slurm/* /run/munge/*"
     before = guest.attempt(sockets).stdout
     program = (
-        "from pathlib import Path; from gpu_metrics.schedulers.slurm import conf, slurmd_g; "
+        "from pathlib import Path; from gpu_metrics.schedulers.slurm import slurmd_g; "
+        "from gpu_metrics.schedulers.slurm.client import conf; "
         "site = conf.SlurmConf(Path('/etc/slurm/slurm.conf')); "
         "print(slurmd_g.print_gres(site, 'node1', ['gpu']))"
     )
