@@ -10,12 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, ageing, cluster, cost, store, wide_job
+from benchmarks import accuracy, ageing, cluster, cost, driver_lock, store, wide_job
 
 BENCHMARKS = {
     "cost": cost,
     "ageing": ageing,
     "accuracy": accuracy,
+    "driver-lock": driver_lock,
     "cluster": cluster,
     "wide-job": wide_job,
     "store": store,
