@@ -79,7 +79,8 @@ def test_a_silent_node_is_named_and_its_late_part_is_merged(cluster, site):
     ],
 )
 def test_while_the_store_fails_the_run_stays_queued(cluster, site, how, cause):
-    job = site.start("-w node1 --gres=gpu:1 --gpu-metrics")
+    # Or the sampler's first copies could meet the broken store, and log a line of their own.
+    job = site.start("-w node1 --gres=gpu:1 --gpu-metrics", in_store=True)
     if how == "missing":
         site.do(f"mv {STORE} {STORE}.away", f"mv {STORE}.away {STORE}")
     elif how == "unmounted":

@@ -91,7 +91,9 @@ def test_a_month_costs_no_more_memory_than_an_hour():
 @pytest.mark.parametrize("period_s", [0.5, 1, 2])
 def test_polls_do_not_keep_step_with_a_load_of_a_round_period(period_s):
     """A load of 30% for 15 s, at any phase. So few polls give only a rough figure."""
-    account = SimpleNamespace(needs_polling=lambda: True, has_shared_gpu=lambda: False)
+    account = SimpleNamespace(
+        needs_polling=lambda: True, has_shared_gpu=lambda: False, since_full_reading_s=lambda: 0
+    )
     times_s = [0]
     while times_s[-1] < 15:
         times_s.append(
