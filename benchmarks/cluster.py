@@ -13,11 +13,12 @@ from tests.cluster import STORE, Cluster, why_unavailable
 from tests.slurm.by_hand import HOOK_VARIABLES
 from tests.slurm.site import SlurmCalls
 from tests.standin import build_library
+from tests.truth import SAMPLE_S
 
 # Nodes and seconds.
 SHAPES = ((1, 2), (3, 2), (3, 60))
 REPEATS = 5
-DRIVER_SAMPLE_MS = 1000 / 6  # the stand-in's, of utilization
+DRIVER_SAMPLE_MS = 1000 * SAMPLE_S
 
 
 def rows(folder):
