@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 
 Pid = int | Literal["self"]
 
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _MAX_ANCESTORS = 200
+_KERNEL_THREAD_FLAG = 0x200000
 _MAX_ENVIRON_BYTES = 1 << 23  # the kernel allows arguments and environment 6 MiB together
 
 
@@ -24,6 +26,32 @@ class ProcessStat(NamedTuple):
     @property
     def is_zombie(self) -> bool:
         return self.state == "Z"
+
+
+class TaskStat(NamedTuple):
+    """A thread's, or that of a process with all the threads that it has had."""
+
+    name: str
+    is_blocked: bool  # in a sleep that signals do not end, as on a disk or a file server
+    parent_pid: int
+    is_kernel_thread: bool
+    cpu_ticks: int
+    system_ticks: int
+    reaped_ticks: int  # of the children that it has waited for
+    thread_count: int
+    started_ticks: int
+    resident_pages: int
+
+
+class Io(NamedTuple):
+    """On any file system or pipe, with that of the children that it has waited for."""
+
+    read_bytes: int
+    write_bytes: int
+
+
+NO_TASK = TaskStat("", False, 0, False, 0, 0, 0, 0, 0, 0)
+NO_IO = Io(0, 0)
 
 
 class Mount(NamedTuple):
@@ -55,6 +83,53 @@ def stat_of(pid: Pid) -> ProcessStat | None:
         started_ticks=int(field[22]),
         argument_addresses=range(int(field[48]), int(field[49])),
     )
+
+
+def usage_of(pid: int, tid: int | None = None) -> TaskStat:
+    """It can wait on a process that is stuck while it starts a program."""
+    text = _read_short(f"/proc/{pid}/task/{tid}/stat" if tid else f"/proc/{pid}/stat")
+    name, _, rest = text.partition(b"(")[2].rpartition(b")")
+    field = rest.split(None, 22)  # 3 less than their numbers in proc(5)
+    system_ticks = int(field[12])
+    return TaskStat(
+        name.decode(errors="backslashreplace"),
+        field[0] == b"D",
+        int(field[1]),
+        bool(int(field[6]) & _KERNEL_THREAD_FLAG),
+        int(field[11]) + system_ticks,
+        system_ticks,
+        int(field[13]) + int(field[14]),
+        int(field[17]),
+        int(field[19]),
+        int(field[21]),
+    )
+
+
+def threads_of(pid: int) -> list[int]:
+    return list(map(int, os.listdir(f"/proc/{pid}/task")))
+
+
+def running_and_queued_s_of(pid: int, tid: int) -> tuple[float, float]:
+    """Its time on a core, and its time in line for one. Some kernels keep neither."""
+    running_ns, queued_ns, _ = _read_short(f"/proc/{pid}/task/{tid}/schedstat").split()
+    return int(running_ns) / 1e9, int(queued_ns) / 1e9
+
+
+def io_of(pid: int) -> Io:
+    words = _read_short(f"/proc/{pid}/io").split()
+    # The count of calls misses mapped files, and that of the block layer misses Lustre and NFS.
+    return Io(max(int(words[1]), int(words[9])), max(int(words[3]), int(words[11])))
+
+
+def private_and_shared_kib_of(pid: int) -> tuple[int, int]:
+    """Resident, and backed by no file."""
+    found = re.search(rb"\nRssAnon:\s*(\d+).*\n.*\nRssShmem:\s*(\d+)", _read(pid, "status"))
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def host_oom_kills() -> int:
+    found = re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes())
+    return int(found[1]) if found else 0
 
 
 def ancestry_of(pid: int) -> dict[int, ProcessStat]:
@@ -132,6 +207,15 @@ def pid_space() -> str:
 def _read(pid: Pid, name: str, max_bytes: int = -1) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read(max_bytes)
+
+
+def _read_short(path: str) -> bytes:
+    """A third of the cost of `open`, which counts for a job of thousands of threads."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 2048)
+    finally:
+        os.close(descriptor)
 
 
 def _status_numbers(pid: Pid, key: bytes) -> list[int]:
