@@ -5,8 +5,15 @@ const readings = source && JSON.parse(source.textContent);
 const heat = readings && atob(readings.heat);
 const tip = document.getElementById("tip");
 const cursor = Object.assign(document.createElement("i"), { className: "cursor" });
+const STALLED = 102;
+const percent = (pct) => `${Math.round(pct)}%`;
+const rate = (mib) => `${mib.toFixed(1)} MiB/s`;
 const units = {
-  util_pct: (pct) => `${Math.round(pct)}%`,
+  util_pct: percent,
+  cpu_util_pct: percent,
+  busiest_thread_pct: percent,
+  read_mib_per_s: rate,
+  write_mib_per_s: rate,
   mem_used_mib: (mib) => (mib >= 1024 ? `${(mib / 1024).toFixed(1)} GiB` : `${Math.round(mib)} MiB`),
   power_w: (watts) => `${Math.round(watts)} W`,
 };
@@ -22,15 +29,17 @@ function slot(share, count) {
 }
 
 function valuesAt(plot, cell, down) {
-  const { series, first, count } = plot.dataset;
-  if (!series) {
+  const { series, host, first, count } = plot.dataset;
+  if (!series && !host) {
     const row = Number(first) + slot(down, count);
     const pct = heat.charCodeAt(row * readings.cells + cell);
-    return [`${readings.gpus[row]}: ${pct > 100 ? "not measured" : units.util_pct(pct)}`];
+    const beyond = pct === STALLED ? "stalled" : "not measured";
+    return [`${readings.gpus[row]}: ${pct > 100 ? beyond : percent(pct)}`];
   }
-  const names = readings.own_lines ? readings.gpus : ["lowest", "mean", "highest"];
-  return readings.curves[series].map(
-    (values, n) => `${names[n]}: ${values[cell] === null ? "not measured" : units[series](values[cell])}`,
+  const own = host ? readings.hosts : readings.own_lines && readings.gpus;
+  const names = own || ["lowest", "mean", "highest"];
+  return (host ? readings.host_curves[host] : readings.curves[series]).map(
+    (values, n) => `${names[n]}: ${values[cell] === null ? "not measured" : units[series || host](values[cell])}`,
   );
 }
 

@@ -9,23 +9,43 @@ from gpu_metrics.finish.duties import StoreDuty
 from gpu_metrics.finish.earlier import with_earlier
 from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.finish.pipeline import EndedRun, revise
+from gpu_metrics.model.stalls import Spell
 from gpu_metrics.model.steps import longest_steps
 from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.sampler.host_totals import HostTotals
 from gpu_metrics.store.archive import archived_run_of
 from gpu_metrics.store.layout import UserFolder
-from tests.parts import part_of, totals_of
+from tests.parts import host_stretch, part_of, thread, totals_of
 
 HOUR = 3600
 MIB = 81920
 JULY_1 = 1_751_328_000  # 2025, at midnight UTC
 
 
-def gpu(*stretches, mem_mib=40_000, total_mib=MIB, **figures):
+def gpu(*stretches, mem_mib=40_000, total_mib=MIB, waits_s=None, **figures):
     """One GPU's part. The keywords replace figures that a load cannot give."""
     held_s = sum(stretch[0] for stretch in stretches)
     (made,) = part_of("", [totals_of(stretches, mem_mib, total_mib)], held_s)["gpus"]
     made["figures"] |= {"name": "Simulated GPU 80GB", **figures}
+    made["waits_s"] = waits_s or {}
     return made, held_s
+
+
+def host(held_s=HOUR, awaited=None, mem_mib=lambda share: 20_000, **stretch):
+    """One node's host part. The GPUs waited for the thread `awaited`."""
+    totals, looks = HostTotals(), 100
+    for look in range(looks):
+        when = Spell(held_s * look / looks, held_s * (look + 1) / looks)
+        threads = [awaited] if awaited else []
+        seen = host_stretch(*threads, length_s=when.length_s, mem_mib=mem_mib(look / looks))
+        totals.add(seen._replace(**stretch), when, is_any_gpu_waiting=True)
+    if awaited:
+        totals.blame(awaited, held_s / 2)
+    return totals.export(has_hidden_processes=False)
+
+
+def rules(summary):
+    return [advice["rule"] for advice in summary["advice"]]
 
 
 def step(
@@ -41,7 +61,7 @@ def step(
     )
 
 
-def run_of(*nodes, job=(), silent=0, final=True, **facts):
+def run_of(*nodes, job=(), silent=0, final=True, hosts=(), **facts):
     """The parts and facts of a job. Each node is a list of `gpu`s."""
     held_s = max(held_s for node in nodes for _, held_s in node)
     start = facts.get("start", JULY_1)
@@ -50,6 +70,7 @@ def run_of(*nodes, job=(), silent=0, final=True, **facts):
         part = part_of(f"n{number}", [], held_s, f"n[0-{len(nodes) + silent - 1}]", final)
         part |= {"started_at": start, "measured_from": start, "updated_at": start + held_s}
         part["job"] |= dict(job)
+        part["host"] = hosts[number] if hosts else None
         for index, (made, _) in enumerate(node):
             uuid = f"GPU-{number:04x}{index:04x}-0000-0000-0000-000000000000"
             part["gpus"].append(
@@ -111,6 +132,7 @@ def wasteful_training(settings):
         settings=settings,
         job={"id": "1838", "user": "demo", "cluster": "example", "partition": "gpu"},
         steps=steps,
+        hosts=[host(6 * HOUR, thread(0.4 + n / 5), cpus=32, cores_used=12 + n) for n in range(2)],
         cpus=64,
         cpu_used_s=0.41 * 64 * 6 * HOUR,
         time_limit_s=8 * HOUR,

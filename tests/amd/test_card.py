@@ -60,6 +60,7 @@ def test_accumulators_see_what_polls_miss(tree, version, wraps_at_s):
     assert (watch.mean("sm_clock_mhz"), watch.mean("mem_clock_mhz")) == (1700, 1300)
     assert watch.totals.peaks == {
         "mem_peak_mib": 2000 + fake.RESERVE_MIB,
+        "mem_last_mib": 2000 + fake.RESERVE_MIB,
         "mem_total_mib": fake.TOTAL_MIB,
         "power_max_w": fake.BUSY_W,
         "power_limit_w": fake.LIMIT_W,
@@ -243,6 +244,7 @@ def test_a_partition_has_only_its_own_figures(tree, version, count):
         assert watch.mean("sm_clock_mhz") == fake.CLOCK_MHZ + number
         assert watch.totals.peaks == {
             "mem_peak_mib": 1000 + number,
+            "mem_last_mib": 1000 + number,
             "mem_total_mib": fake.TOTAL_MIB / count,
         }
         assert watch.mean("power_w") is None

@@ -56,7 +56,7 @@ def test_every_column_sorts_both_ways_with_unknown_values_last(listed):
     rows = listed(*YEAR, field=None)
     # As text, 9 would come last.
     as_numbers = {"id": ["9", "10", "11", "12_1"], "raw_id": ["9", "10", "11", "12"]}
-    for field in ROW_FIELDS:
+    for field in set(ROW_FIELDS) - {"unused_by_cause"}:
         known = [row[field] for row in rows if row[field] is not None]
         rising = as_numbers.get(field, sorted(known))
         unknown = [None] * (len(rows) - len(known))
@@ -91,7 +91,7 @@ def test_a_roll_up_weights_by_measured_time(listed, gpu_metrics):
         "12",
     ]
     total = gpu_metrics("jobs", *YEAR, "--by", "array").stdout.splitlines()[-2]
-    assert total.split() == ["Total", "4", "10.00", "10.00", "2.00", "0.00", "59%", "2.00"]
+    assert total.split() == ["Total", "4", "10.00", "10.00", "2.00", "0.00", "59%", "2.00", "4.10"]
 
 
 def test_without_sacct_it_says_that_jobs_may_be_missing(listed, gpu_metrics):
@@ -223,3 +223,12 @@ def test_slow_work_shows_a_bar_on_a_terminal_and_nowhere_else():
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env={"TERM": "xterm"})
     assert done.stdout == b"105\n"
     assert re.search(rb"Reading jobs.*15/15", os.read(screen, 65536), re.DOTALL)
+
+
+def test_the_most_unused_time_comes_first(listed):
+    assert listed(*YEAR, "--sort", "-unused", field="unused_gpu_hours") == [2, 0.8, 0.8, 0.5]
+    by_account = listed(*YEAR, "--by", "account", "--sort", "-unused", field=None)
+    assert [(row["account"], row["unused_gpu_hours"]) for row in by_account][:2] == [
+        ("b", 2),
+        ("a", 1.3),
+    ]

@@ -77,7 +77,7 @@ def test_one_gpu_its_heat_map_curves_and_steps(opened):
 
 def test_eight_gpus_in_light_dark_print_and_on_a_phone(opened):
     page = opened(scenes.wasteful_training(Settings()))
-    assert page.locator(".headline").inner_text() == "2 of 8 GPUs did no work."
+    assert page.locator(".headline").inner_text() == "Poor. 2 of 8 GPUs did no work."
     assert page.locator(".verdict code").inner_text() == "--gres=gpu:3"
     assert tip_at(page, ".panel .plot", 0.5, 7.5 / 8)[-1] == "n1 GPU-00010003: 0%"
     assert page.locator("[data-series=power_w] path").count() == 8
@@ -117,3 +117,30 @@ def test_a_name_stays_text(opened):
     assert page.title() == page.locator("h1").inner_text() == f'GPU report for job 7 "{name}"'
     assert tip_at(page, ".plot", 0.5)[0] == f"step 0 {name}"
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 1)
+
+
+STALLED_COLOUR = [120, 16, 60, 255]
+
+
+def test_each_hang_is_marked_and_told_of_and_is_not_drawn_as_work(opened):
+    work, hang = (HOUR, 100, 400, 50), (HOUR, 100, 120, 0)
+    page = opened(scenes.outcome_of([gpu(work, hang, (20, 100, 400, 50), hang, work)]))
+    image = page.locator(".panel img").element_handle()
+    colours = [page.evaluate(PIXEL, [image, across, 0]) for across in (0.1, 0.4)]
+    assert colours == [BUSY_COLOUR, STALLED_COLOUR]
+    assert tip_at(page, ".panel .plot", 0.4) == ["n0 GPU-00000000: stalled"]
+    assert page.locator(".panel .stall").count() == 2
+    assert page.locator("#stalls li").all_inner_texts() == [
+        "From 2025-07-01 01:00 UTC, 1h into the job, for 1h, on 1 GPU.",
+        "From 2025-07-01 02:00 UTC, 2h into the job, for 1h, on 1 GPU.",
+    ]
+
+
+def test_the_hosts_curves_are_on_the_gpus_time_axis(opened):
+    host = scenes.host(mem_mib=lambda share: 1024 if share < 0.5 else 2048, cores_used=2)
+    page = opened(scenes.outcome_of([gpu((HOUR, 90))], hosts=[host]))
+    boxes = [page.locator(f"[data-{name}]").first.bounding_box() for name in ("series", "host")]
+    assert len({(box["x"], box["width"]) for box in boxes}) == 1
+    tips = [tip_at(page, "[data-host=mem_used_mib]", across) for across in (0.45, 0.55)]
+    assert tips == [["n0: 1.0 GiB"], ["n0: 2.0 GiB"]]
+    assert tip_at(page, "[data-host=cpu_util_pct]", 0.5) == ["n0: 25%"]

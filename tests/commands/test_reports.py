@@ -43,7 +43,7 @@ def columns(line):
 def test_the_text_opens_with_the_verdict(stored, gpu_metrics):
     stored()
     assert gpu_metrics("show", 7).stdout.splitlines()[3:8] == [
-        "  Verdict     1 of 2 GPUs did no work.",
+        "  Verdict     Poor. 1 of 2 GPUs did no work.",
         "  Held        2 GPUs for 1h (2 GPU-hours)",
         "  Used        45% mean utilization, memory held up to 49% (39.1 GiB)",
         "  Idle        1 GPU-hour (50% of the time measured)",
@@ -54,7 +54,7 @@ def test_the_text_opens_with_the_verdict(stored, gpu_metrics):
 @pytest.mark.parametrize(
     ("load", "verdict"),
     [
-        (gpu((HOUR, 90)), "Nothing to change."),
+        (gpu((HOUR, 90)), "Good. The GPUs were put to good use"),
         (gpu((60, 0)), "Too short to judge."),
         (gpu((600, 0), (3000, None)), "Too little of the job's own GPU use is known"),
         (gpu((60, 90), xid_errors={"31": 1}), "The driver reported errors on 1 GPU."),

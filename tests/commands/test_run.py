@@ -13,6 +13,7 @@ import pytest
 
 from tests.cluster import REPOSITORY, wait_until
 from tests.conftest import GPU_METRICS
+from tests.standin import SPINNING
 
 
 def summary_of(gpu_metrics, tmp_path, *command, **variables):
@@ -246,3 +247,24 @@ def test_where_cuda_passes_over_a_lost_gpu_the_figures_follow_it(gpu_metrics, gp
     work = (REPOSITORY / "tests/cluster/gpu-process", 1.5, 50, 900)
     summary = summary_of(gpu_metrics, tmp_path, *work, CUDA_VISIBLE_DEVICES="2", GPU="1")
     assert [gpu["uuid"] for gpu in summary["gpus"]] == [gpus.uuid(1)]
+
+
+@pytest.mark.parametrize(("count", "rule"), [(1, "few-workers"), (2, "cpu-pinned")])
+def test_a_command_whose_gpu_waits_for_its_loaders_is_told_why(
+    gpu_metrics, gpus, tmp_path, count, rule
+):
+    (tmp_path / "config.yaml").write_text("advice_after: 0\n")
+    gpus.set_load(3, 30, mem_mib=40_000)
+    burn = "import time\nwhile time.process_time() < 3: pass"
+    core = min(os.sched_getaffinity(0))
+    script = f'taskset -c {core} {sys.executable} -c "{burn}" & ' * count + "wait"
+    summary = summary_of(gpu_metrics, tmp_path, "sh", "-c", script, CUDA_VISIBLE_DEVICES="1")
+    assert summary["host"]["nodes"][0]["cpu_used_s"] == pytest.approx(3 * count, abs=0.2)
+    assert (summary["verdict"]["kind"], summary["advice"][0]["rule"]) == ("poor", rule)
+
+
+def test_a_sites_own_limits_for_a_stall_reach_the_sampler(gpu_metrics, gpus, tmp_path):
+    (tmp_path / "advice.yaml").write_text("stall: {lasts_s: at least 1s}\n")
+    gpus.set_load(3, 100, start=time.time() - 5, kernel=SPINNING)
+    summary = summary_of(gpu_metrics, tmp_path, "sleep", 4, CUDA_VISIBLE_DEVICES="1")
+    assert len(summary["stalls"]) == 1

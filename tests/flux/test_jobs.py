@@ -318,3 +318,18 @@ def test_the_live_views_know_the_job_and_its_gpus(flux):
     (gpu,) = snapshot["devices"]
     assert gpu["UUID"] in [flux.user.uuid(node, position) for node in flux.user.gpus]
     assert process["job"] == job.replace("ƒ", "f")
+
+
+def test_a_job_is_told_of_its_one_busy_loader(flux):
+    flux.user.configure(advice_after=0)
+    (flux.user.home / "loader.py").write_text("import time\nwhile time.process_time() < 8: pass")
+    job = flux.finish(
+        "-n1 -c2 -g1", "gpu-load loaded 30 0.01 40000 & python3 loader.py; touch loaded; wait"
+    )
+    summary = flux.summary(job)
+    (node,) = summary["host"]["nodes"]
+    assert (node["cpus"], node["cpu_used_s"]) == (
+        2,
+        pytest.approx(summary["host"]["cpu_used_s"], abs=0.3),
+    )
+    assert summary["advice"][0]["rule"] == "few-workers"

@@ -84,13 +84,14 @@ class SampledRun:
         ended_by="stop",
         scheduler="standalone",
         interval_s=5.0,
+        host=None,
         **held,
     ):
         self.folder = SamplerFolder(folder)
         allocation = _allocation(scheduler, interval_s)
         allocation["gpus"] = [whole_gpu(uuid) | held for uuid in uuids]
         control = ScriptedControl(clock, [*script, (length_s, ended_by)])
-        sample(self.folder, allocation, link_for(allocation), control)
+        sample(self.folder, allocation, link_for(allocation), control, host)
         self.part = self.folder.read_checkpoint()
         facts = JobFacts(start=BEGAN_AT, end=BEGAN_AT + length_s)
         self.summary = summarize([self.part], facts, SETTINGS, final=True).summary
@@ -115,4 +116,5 @@ def _allocation(scheduler, interval_s):
         "notes": [],
         "interval_s": interval_s,
         **dict.fromkeys(("numbered_gpus", "store", "spare_folder", "slurmd")),
+        **dict.fromkeys(("cpus", "stall_limits")),
     }

@@ -25,7 +25,7 @@ def test_one_that_fails_a_tenth_of_the_way_in(node, clock, trait):
     advice = run.summary["advice"][0]
     assert (advice["rule"], advice["severity"]) == ("hardware-errors", "critical")
     assert FAILURES[trait] in advice["evidence"]
-    assert "Verdict A GPU failed." in run.report()
+    assert "Verdict Poor. A GPU failed." in run.report()
     assert_exact(run.gpus[0], node)
 
 

@@ -76,6 +76,7 @@ def test_without_slurmdbd_there_are_reports_and_no_record(cluster, site):
     summary = json.loads(cluster.run(f"cat gpu-metrics-{job}.json", "alice"))
     assert (summary["job"]["state"], summary["nodes"]["reported"]) == ("FAILED", 2)
     assert cluster.summary(job)["totals"] == summary["totals"]
+    assert [node["cpus"] for node in summary["host"]["nodes"]] == [1, 1]
     assert (cluster.syslog(), cluster.run("gpu-metrics sweep", host="node1")) == ([], "")
     assert "has no accounting" in cluster.attempt("gpu-metrics doctor", host="node1").stdout
 

@@ -68,10 +68,7 @@ def test_cpu_use_tells_a_starved_gpu_from_a_waiting_one_and_a_session_from_both(
     cluster.configure(advice_after=0)
     # The job uses 4 s of CPU, however long that takes on a crowded machine.
     cluster.path("/etc/gpu-metrics/advice.yaml").write_text(
-        "min_coverage_pct: 20\n"
-        "rules:\n"
-        "  cpu-starved: {job: {cpu_util_pct: at least 5}}\n"
-        "  interactive-idle: {job: {idle_s: at least 1s}}\n"
+        "min_coverage_pct: 20\nrules:\n  interactive-idle: {job: {idle_s: at least 1s}}\n"
     )
     burn = "import time\nheld = b'x' * (200 << 20)\nwhile time.process_time() < 4: pass"
     cluster.path("/home/alice/burn.py").write_text(burn)

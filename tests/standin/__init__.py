@@ -2,7 +2,8 @@
 
 The library reads one folder:
   gpus          a line a GPU, in NVML order: minor, bus, MiB, UUID, traits, name
-  load.<minor>  a line a change of load: epoch time, duty, period in s, MiB held
+  load.<minor>  a line a change of load: epoch time, duty, period in s, MiB held, and
+                perhaps its kernels' shares of the busy power and of the memory's time
   processes     a line a process on a GPU: minor, MIG slot, pid, kind
   load.<minor>.<pid>  that process's own load, on top of the GPU's
 A load is a square wave: a kernel runs for the first `duty` of each period.
@@ -23,6 +24,8 @@ RESERVE_MIB = 512
 TOTAL_MIB = 81920
 # No program runs a kernel with less.
 PROGRAM_MIB = 500
+# Kernels, as shares of the busy power and of the memory's time.
+SPINNING, MEMORY_BOUND = (0.12, 0), (0.15, 0.9)
 NVLINK_TX_BYTES_PER_BUSY_S = 4e6 * 1024
 TRUTH_STEP_S = 0.0005
 # Tests break GPUs from timers, two of which may fire at once.
@@ -109,11 +112,13 @@ class StandIn:
             self.cards[minor].traits = traits
             self.save()
 
-    def set_load(self, minor, util_pct, period_s=0.01, mem_mib=None, start=None):
+    def set_load(self, minor, util_pct, period_s=0.01, mem_mib=None, start=None, kernel=()):
         if mem_mib is None:
             mem_mib = PROGRAM_MIB if util_pct else 0
         with open(self.folder / f"load.{minor}", "a") as load:
-            load.write(f"{start or time.time():.6f} {util_pct / 100} {period_s} {mem_mib}\n")
+            print(
+                f"{start or time.time():.6f}", util_pct / 100, period_s, mem_mib, *kernel, file=load
+            )
 
     def add_process(
         self, minor, pid, util_pct, mem_mib, kind="c", slot=0, period_s=0.01, start=None
@@ -138,7 +143,7 @@ class StandIn:
         busy, until = 0, round((end - start) / TRUTH_STEP_S)
         origin = start + TRUTH_STEP_S / 2
         # Each load holds from its first instant until a later line's.
-        for since, duty, period_s, _ in reversed(loads):
+        for since, duty, period_s, *_ in reversed(loads):
             first = min(max(math.ceil((since - origin) / TRUTH_STEP_S), 0), until)
             age_s, on_s = origin - since, duty * period_s
             busy += sum((age_s + n * TRUTH_STEP_S) % period_s < on_s for n in range(first, until))

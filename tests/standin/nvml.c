@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -55,7 +56,11 @@ struct nvmlEventSet_st {
 
 struct load {
     double start, duty, period_s, mem_mib;
+    double effort, traffic; /* while a kernel runs: shares of the busy power and of memory's time */
 };
+
+/* What to count of the time with a kernel running. */
+enum weight { TIME, EFFORT, TRAFFIC };
 
 /* Its kind is c for compute, g for graphics, m for an MPS client and s for their server. */
 struct process {
@@ -103,11 +108,13 @@ static void take_time(double seconds)
 /* Not NVML's: lets a benchmark live through days in moments. */
 void standin_skip(double seconds) { skipped_s += seconds; }
 
+#define PATH_OF(name, path) \
+    char path[4096];        \
+    snprintf(path, sizeof path, "%s/%s", getenv("NVML_STANDIN_DIR") ?: "/run/nvml-standin", name)
+
 static FILE *open_file(const char *name, const char *mode)
 {
-    const char *folder = getenv("NVML_STANDIN_DIR");
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s", folder ? folder : "/run/nvml-standin", name);
+    PATH_OF(name, path);
     return fopen(path, mode);
 }
 
@@ -182,40 +189,69 @@ static double trait(nvmlDevice_t g, const char *name)
     return !found ? 0 : found[length] == '=' ? atof(found + length + 1) : 1;
 }
 
-static double busy_since_start(const struct load *l, double t)
+static double busy_since_start(const struct load *l, double t, enum weight weight)
 {
     double cycles = floor((t - l->start) / l->period_s), on_s = l->duty * l->period_s;
-    return cycles * on_s + fmin(t - l->start - cycles * l->period_s, on_s);
+    double busy_s = cycles * on_s + fmin(t - l->start - cycles * l->period_s, on_s);
+    return busy_s * (weight == EFFORT ? l->effort : weight == TRAFFIC ? l->traffic : 1);
 }
 
-/* Seconds with a kernel running up to time t, and the memory held at t. Pid 0 is nobody's load. */
-static double busy_in_process(nvmlDevice_t g, unsigned pid, double t, double *mem_mib)
+struct loads {
+    struct stat of_file;
+    struct load *lines;
+    unsigned count;
+};
+
+/* A program that logs each kernel makes a long file, so the last one read is kept until it grows. */
+static const struct loads *read_loads(nvmlDevice_t g, unsigned pid)
 {
-    /* Frozen, a GPU has one load of nobody's, and one of a process. */
-    static struct load frozen[MAX_GPUS][2];
-    struct load current = {DRIVER_LOADED_AT, 0, 1, 0}, next, *kept = &frozen[g->minor][!!pid];
-    double busy_s = 0;
-    char name[32];
-    FILE *file = NULL;
-    if (FROZEN && kept->period_s) {
-        current = *kept;
-    } else {
-        snprintf(name, sizeof name, pid ? "load.%u.%u" : "load.%u", g->minor, pid);
-        file = open_input(name);
-    }
-    while (file &&
-           fscanf(file, "%lf %lf %lf %lf", &next.start, &next.duty, &next.period_s,
-                  &next.mem_mib) == 4 &&
-           (FROZEN || next.start <= t)) {
-        busy_s += busy_since_start(&current, next.start);
-        current = next;
+    static __thread struct loads kept[2];
+    struct loads *loads = &kept[!!pid];
+    struct stat is = {0}, *was = &loads->of_file;
+    char name[32], line[256];
+    snprintf(name, sizeof name, pid ? "load.%u.%u" : "load.%u", g->minor, pid);
+    PATH_OF(name, path);
+    if (!standin_test_time && !stat(path, &is) && is.st_ino == was->st_ino &&
+        is.st_size == was->st_size && !memcmp(&is.st_mtim, &was->st_mtim, sizeof is.st_mtim))
+        return loads;
+    *was = is;
+    loads->count = 0;
+    FILE *file = open_input(name);
+    while (file && fgets(line, sizeof line, file)) {
+        struct load l = {.effort = 1, .traffic = 0.4};
+        if (sscanf(line, "%lf %lf %lf %lf %lf %lf", &l.start, &l.duty, &l.period_s, &l.mem_mib,
+                   &l.effort, &l.traffic) < 4)
+            break;
+        if (loads->count % 256 == 0)
+            loads->lines = realloc(loads->lines, (loads->count + 256) * sizeof l);
+        loads->lines[loads->count++] = l;
     }
     if (file)
         fclose(file);
+    return loads;
+}
+
+/* Seconds with a kernel running up to time t, and the memory held at t. Pid 0 is nobody's load. */
+static double busy_in_process(nvmlDevice_t g, unsigned pid, double t, double *mem_mib,
+                              enum weight weight)
+{
+    /* Frozen, a GPU has one load of nobody's, and one of a process. */
+    static struct load frozen[MAX_GPUS][2];
+    struct load current = {DRIVER_LOADED_AT, 0, 1, 0}, *kept = &frozen[g->minor][!!pid];
+    double busy_s = 0;
+    if (FROZEN && kept->period_s) {
+        current = *kept;
+    } else {
+        const struct loads *loads = read_loads(g, pid);
+        for (unsigned i = 0; i < loads->count && (FROZEN || loads->lines[i].start <= t); i++) {
+            busy_s += busy_since_start(&current, loads->lines[i].start, weight);
+            current = loads->lines[i];
+        }
+    }
     *kept = current;
     if (mem_mib)
         *mem_mib = current.mem_mib;
-    return busy_s + busy_since_start(&current, t);
+    return busy_s + busy_since_start(&current, t, weight);
 }
 
 static unsigned read_processes(nvmlDevice_t g, struct process *found)
@@ -236,25 +272,36 @@ static unsigned read_processes(nvmlDevice_t g, struct process *found)
 }
 
 /* The processes take turns, so their times add up. */
-static double busy_until(nvmlDevice_t g, double t, double *mem_mib)
+static double weighted_until(nvmlDevice_t g, double t, double *mem_mib, enum weight weight)
 {
     struct process processes[MAX_PROCESSES];
-    double all_mib, own_mib, busy_s = busy_in_process(g, 0, t, &all_mib);
+    double all_mib, own_mib, busy_s = busy_in_process(g, 0, t, &all_mib, weight);
     for (unsigned i = read_processes(g, processes); i--; all_mib += own_mib)
-        busy_s += busy_in_process(g, processes[i].pid, t, &own_mib);
+        busy_s += busy_in_process(g, processes[i].pid, t, &own_mib, weight);
     if (mem_mib)
         *mem_mib = all_mib;
     return busy_s;
 }
 
+static double busy_until(nvmlDevice_t g, double t, double *mem_mib)
+{
+    return weighted_until(g, t, mem_mib, TIME);
+}
+
+static double weighted_share(nvmlDevice_t g, double end, double span_s, enum weight weight)
+{
+    double before_s = weighted_until(g, end - span_s, NULL, weight);
+    return (weighted_until(g, end, NULL, weight) - before_s) / span_s;
+}
+
 static double busy_share(nvmlDevice_t g, double end, double span_s)
 {
-    return (busy_until(g, end, NULL) - busy_until(g, end - span_s, NULL)) / span_s;
+    return weighted_share(g, end, span_s, TIME);
 }
 
 static double power_w(nvmlDevice_t g, double end, double span_s)
 {
-    return IDLE_W + (BUSY_W - IDLE_W) * busy_share(g, end, span_s);
+    return IDLE_W + (BUSY_W - IDLE_W) * weighted_share(g, end, span_s, EFFORT);
 }
 
 static void trace(const char *function, unsigned minor)
@@ -514,7 +561,7 @@ static unsigned util_pct(nvmlDevice_t g, double end, int of_memory)
 {
     if (trait(g, "dead-samples"))
         return 0;
-    return lround(fmin(busy_share(g, end, UTIL_PERIOD_S), 1) * (of_memory ? 40 : 100));
+    return lround(fmin(weighted_share(g, end, UTIL_PERIOD_S, of_memory ? TRAFFIC : TIME), 1) * 100);
 }
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t g, nvmlUtilization_t *rates)
@@ -680,7 +727,7 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t g, nvmlTemperatureSensors_t s
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t g, nvmlClockType_t clock, unsigned *mhz)
 {
     ENTER(g, g->parent);
-    *mhz = clock == NVML_CLOCK_MEM ? 1593 : 1410;
+    *mhz = clock == NVML_CLOCK_MEM ? 1593 : trait(g, "sm-clock") ?: 1410;
     return NVML_SUCCESS;
 }
 
@@ -847,7 +894,7 @@ static nvmlReturn_t list_processes(nvmlDevice_t g, const char *kinds, unsigned *
         take_time(0.015);
     *count = 0;
     for (struct process *p = processes; p < processes + all; p++) {
-        busy_in_process(g, p->pid, now(), &mem_mib);
+        busy_in_process(g, p->pid, now(), &mem_mib, TIME);
         if (!mem_mib || !strchr(kinds, p->kind) || ++*count > room)
             continue;
         int is_garbled = trait(g, "garbled-lists") && *count > 1;
@@ -886,8 +933,8 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t g, nvmlProcessUtilizat
     double span_s = fmin(end - cursor_us / 1e6, UTIL_SLOTS * UTIL_PERIOD_S), clients_s = 0;
     unsigned all = read_processes(g, processes), filled = 0;
     for (unsigned i = 0; i < all; i++) {
-        busy_s[i] = busy_in_process(g, processes[i].pid, end, NULL) -
-                    busy_in_process(g, processes[i].pid, end - span_s, NULL);
+        busy_s[i] = busy_in_process(g, processes[i].pid, end, NULL, TIME) -
+                    busy_in_process(g, processes[i].pid, end - span_s, NULL, TIME);
         clients_s += processes[i].kind == 'm' ? busy_s[i] : 0;
     }
     for (unsigned i = 0; i < all && span_s > 0.01; i++) {

@@ -258,6 +258,11 @@ nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t g, nvmlClockType_t clock, unsig
     return number(g, with_number("GetClockInfo", clock), mhz);
 }
 
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t g, nvmlClockType_t clock, unsigned *mhz)
+{
+    return number(g, "GetMaxClockInfo", mhz);
+}
+
 #define ENGINE(name)                                                                  \
     nvmlReturn_t nvmlDevice##name(nvmlDevice_t g, unsigned *pct, unsigned *period_us) \
     {                                                                                 \

@@ -11,11 +11,16 @@ from gpu_metrics.advice.rule_reader import read_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize_array
 from gpu_metrics.model.row import Run
-from tests.scenes import HOUR, MIB, gpu, outcome_of
+from tests.parts import thread
+from tests.scenes import HOUR, MIB, gpu, host, outcome_of
 
 BUSY, UNUSED = gpu((HOUR, 90)), gpu((HOUR, 0))
 NO_ACCOUNTING = {"interactive": None}
 WORK = (1800, 95, 500, 40)
+BRIEF_SPIN = [(200, 95, 500, 40), (100, 100, 150, 0)]
+FAILED = {"state": "FAILED", "exit_code": "1:0"}
+# Every poor job gets one of these, if no other.
+LAST_RESORTS = {"unexplained", "unused-time"}
 
 
 def cpus(count, busy_pct):
@@ -28,6 +33,18 @@ def at(pct, **details):
 
 def with_sms(util_pct, sm_pct, known_s=HOUR):
     return at(util_pct, sm_active_pct=sm_pct, activity_measured_s=known_s)
+
+
+def waiting(wait, pct=40, waited_pct=55):
+    return [[at(pct, waits_s={wait: HOUR * waited_pct / 100})]]
+
+
+def on_host(*arguments, **details):
+    return {"hosts": [host(HOUR, *arguments, **details)]}
+
+
+def growing(from_mib, to_mib):
+    return on_host(mem_mib=lambda share: from_mib + share * (to_mib - from_mib))
 
 
 def advice_on(*nodes, **details):
@@ -68,6 +85,53 @@ TRIPS = [
     ("stalled", [[gpu(WORK, (400, 100, 150, 0))]], {}, "GPU-00000000", None),
     ("stalled", [[gpu(WORK, (400, 100, 150, 0), WORK)]], {}, "GPU-00000000", None),
     ("cpu-starved", [[at(20)] * 2], cpus(6, 86), "86% busy", "--cpus-per-gpu=6"),
+    ("cpu-starved", waiting("all_cores"), on_host(), "55% of their time", "--cpus-per-gpu=16"),
+    ("few-workers", waiting("workers"), on_host(thread(1)), "thread loader was 100% busy", None),
+    ("few-workers", waiting("workers"), on_host(), "8 CPUs were only 0% busy", None),
+    ("few-workers", waiting("main_thread"), on_host(thread(1)), "only 12% busy", None),
+    (
+        "cpu-pinned",
+        waiting("pinned"),
+        on_host(thread(0.5, cores=2)),
+        "2 of the job's 8",
+        "srun --cpu-bind=none",
+    ),
+    ("slow-io", waiting("reading"), on_host(read_bytes_per_s=2**20), "read 3.5 GiB", None),
+    ("slow-io", waiting("writing"), on_host(write_bytes_per_s=2**20), "wrote 3.5 GiB", None),
+    ("low-utilization", [[at(24)]], on_host(), "no thread of the job was kept busy", None),
+    ("unexplained", [[at(50)]], on_host(), "no thread of the job was kept busy", None),
+    ("unexplained", [[at(50)]], {}, "not seen well enough", None),
+    ("unused-time", [[gpu((290, 0), (600, 90))]], {}, "No one cause", None),
+    ("straggler", [[at(50, waits_s={"slower_gpu": 1700})] * 2], {}, "while another worked", None),
+    ("spinning", [[gpu(*BRIEF_SPIN * 30)]], {}, "up to 33% of the time", None),
+    ("slowed", [[gpu((2400, 98), (1200, 50))]], {}, "from 98% to 50%", None),
+    ("slowed", [[gpu((2400, 98), (1200, 70))]], {}, "from 98% to 70%", None),
+    ("slowed", [[gpu(WORK, (1800, 95, 300, 20))]], {}, "from 500 W to 300 W", None),
+    (
+        "low-clock",
+        [[at(90, sm_clock_busy_mhz=700, sm_clock_max_mhz=1410)]],
+        {},
+        "700 MHz of 1,410",
+        "--exclude=n0",
+    ),
+    (
+        "low-clock",
+        [[at(90, sm_clock_busy_mhz=mhz)] for mhz in (1400, 1000)],
+        {},
+        "against 1,400",
+        "--exclude=n1",
+    ),
+    ("gpu-memory-full", [[at(90, mem_mib=0.97 * MIB)]], FAILED, "77.6 GiB of 80.0 GiB", None),
+    (
+        "host-memory-full",
+        [[BUSY]],
+        FAILED | on_host(mem_mib=lambda _: 95_000),
+        "92.8 GiB",
+        "--mem=150000M",
+    ),
+    ("host-memory-full", [[BUSY]], on_host(oom_kills=1), "were killed", "--mem=150000M"),
+    ("host-memory-growing", [[BUSY]], growing(30_000, 80_000), "rose by 39.", None),
+    ("host-memory-growing", [[BUSY]], growing(10_000, 50_000), "of 97.7 GiB", None),
     ("fits-smaller-gpu", [[at(29, mem_mib=0.19 * MIB)]], {}, "15.2 GiB of 80.0 GiB", None),
     ("memory-nearly-full", [[BUSY, at(90, mem_mib=0.96 * MIB)]], {}, "76.8 GiB", None),
     ("throttled", [[BUSY], [at(90, throttled_thermal_s=400)]], {}, "6m40s", "--exclude=n1"),
@@ -104,7 +168,7 @@ MISSES = {
     "few-sms-busy: GPM failed early": ([[with_sms(90, 10, 0.7 * HOUR)]], {}),
     "low-utilization: a shard": ([[at(12, sharing="shard", fraction=0.125)]], {}),
     "straggler": ([[BUSY] * 3 + [at(66)]], {}),
-    "stalled: memory is active": ([[gpu(WORK, (400, 100, 150, 5))]], {}),
+    "stalled: memory is active": ([[gpu(WORK, (400, 100, 150, 5), WORK)]], {}),
     "stalled: power stays up": ([[gpu(WORK, (400, 100, 400, 0))]], {}),
     "stalled: brief": ([[gpu(WORK, (280, 100, 150, 0), WORK)]], {}),
     "stalled: never was otherwise": ([[gpu((HOUR, 100, 150, 0))]], {}),
@@ -121,6 +185,45 @@ MISSES = {
     "interactive-idle": ([[gpu((2800, 5), (800, 0))]], {"interactive": True}),
     "little-used": ([[at(25)]], NO_ACCOUNTING),
     "little-used: a known session": ([[at(10)]], {"interactive": True}),
+    "few-workers: the GPU is fed": (waiting("workers", 70, 30), on_host(thread(1))),
+    "few-workers: a small part": (waiting("workers", 60, 9), on_host(thread(1))),
+    "cpu-pinned": (waiting("pinned", 70, 30), on_host(thread(1, cores=1))),
+    "cpu-starved: busy CPUs that held nothing up": ([[at(40)]], cpus(8, 99) | on_host()),
+    "slow-io": (waiting("reading", 60, 9), on_host()),
+    "spinning": ([[gpu(*[*BRIEF_SPIN, (50, *WORK[1:])] * 30)]], {}),
+    "slowed: a little": ([[gpu((1800, 98), (1800, 76))]], {}),
+    "slowed: only at the end": ([[gpu((3200, 98), (400, 50))]], {}),
+    "slowed: for a while": ([[gpu((1400, 98), (800, 50), (1400, 98))]], {}),
+    "low-clock": ([[at(90, sm_clock_busy_mhz=900, sm_clock_max_mhz=1410)]], {}),
+    "low-clock: at its power limit": (
+        [
+            [
+                at(
+                    90,
+                    sm_clock_busy_mhz=700,
+                    sm_clock_max_mhz=1590,
+                    throttled_power_s=1000,
+                    power_max_w=70,
+                    power_limit_w=70,
+                )
+            ]
+        ],
+        {},
+    ),
+    "gpu-memory-full": ([[at(90, mem_mib=0.89 * MIB)]], FAILED),
+    "host-memory-full: it ended well": ([[BUSY]], on_host(mem_mib=lambda _: 99_000)),
+    "host-memory-full: a guess": ([[BUSY]], on_host(oom_kills=1, are_oom_kills_exact=False)),
+    "host-memory-full: counted twice": (
+        [[BUSY]],
+        FAILED | on_host(mem_mib=lambda _: 300_000, mem_source="processes"),
+    ),
+    "host-memory-growing: one step": (
+        [[BUSY]],
+        on_host(mem_mib=lambda share: 30_000 + 50_000 * (share > 0.5)),
+    ),
+    "host-memory-growing: slowly": ([[BUSY]], growing(70_000, 85_000)),
+    "unexplained": ([[at(70)]], on_host()),
+    "unused-time": ([[gpu((290, 0), (1100, 90))]], {}),
     "too short": ([[gpu((299, 0))]], {}),
 }
 
@@ -128,7 +231,8 @@ MISSES = {
 @pytest.mark.parametrize(("rule", "nodes", "facts", "evidence", "change"), TRIPS)
 def test_a_job_trips_its_rule_and_no_other(rule, nodes, facts, evidence, change):
     advice = advice_on(*nodes, **facts)
-    assert list(advice) == [rule]
+    assert [name for name in advice if name == rule or name not in LAST_RESORTS] == [rule]
+    assert advice[rule]["gpu_hours"] > 0
     assert evidence in advice[rule]["evidence"]
     assert advice[rule]["change"] == change
     assert all(advice[rule][part] in advice[rule]["text"] for part in ("headline", "remedy"))
@@ -139,7 +243,9 @@ def test_a_near_miss(name):
     nodes, facts = MISSES[name]
     # A session that barely works is told of its pauses, but not that a GPU was unused.
     expected = ["interactive-idle"] if name.startswith("unused-gpus") else []
-    assert list(advice_on(*nodes, **facts)) == expected
+    is_poor = outcome_of(*nodes, **facts).summary["verdict"]["kind"] == "poor"
+    passed_over = LAST_RESORTS - {name} if is_poor else ()
+    assert [rule for rule in advice_on(*nodes, **facts) if rule not in passed_over] == expected
 
 
 def test_every_shipped_rule_has_both():
@@ -155,7 +261,9 @@ def altered(nodes, change):
     ]
 
 
-@pytest.mark.parametrize(("rule", "nodes", "facts"), [trip[:3] for trip in TRIPS])
+@pytest.mark.parametrize(
+    ("rule", "nodes", "facts"), [trip[:3] for trip in TRIPS if not trip[0].startswith("host-")]
+)
 def test_no_rule_fires_on_thin_or_unknown_figures(rule, nodes, facts):
     def thin(known):
         return known | dict.fromkeys(("measured_s", "mem_measured_s"), 0.79 * known["measured_s"])
@@ -180,13 +288,16 @@ def test_the_load_during_a_suspension_may_be_another_jobs():
     assert not advice_on([UNUSED], suspended_s=600)
 
 
-@pytest.mark.parametrize(("rule", "nodes", "facts"), [trip[:3] for trip in TRIPS])
+# A job that may have been a session has failed if its state says so.
+@pytest.mark.parametrize(
+    ("rule", "nodes", "facts"), [trip[:3] for trip in TRIPS if "exit_code" not in trip[2]]
+)
 def test_without_accounting_a_job_gets_only_what_holds_for_sessions_and_others(rule, nodes, facts):
     session, batch, unknown = (
         advice_on(*nodes, **facts | {"interactive": answer}).keys()
         for answer in (True, False, None)
     )
-    assert unknown - {"little-used"} == session & batch
+    assert unknown - {"little-used", *LAST_RESORTS} == session & batch - LAST_RESORTS
 
 
 @pytest.mark.parametrize(
@@ -213,10 +324,14 @@ def test_advice_changes_no_measurement():
     summary["job"]["interactive"] = summary["gpus"][0]["stalled_s"] = None
     before = copy.deepcopy(summary)
     add_advice(summary, read_rules(None), 0)
-    assert {key for key in summary if summary[key] != before[key]} <= {"advice", "advice_basis"}
+    assert {key for key in summary if summary[key] != before[key]} <= {
+        "advice",
+        "advice_basis",
+        "verdict",
+    }
 
 
-def test_the_gravest_comes_first():
+def test_what_puts_the_whole_job_in_doubt_comes_first_and_a_note_last():
     advice = advice_on([at(90, mem_mib=MIB), UNUSED, at(90, ecc_uncorrected=1)])
     assert list(advice) == ["hardware-errors", "unused-gpus", "memory-nearly-full"]
 
@@ -240,7 +355,7 @@ def test_an_array_of_short_tasks_is_advised_on_their_summed_time():
 
     slow_start = [gpu((50, 0), (50, 90))] * 2
     assert [advice["rule"] for advice in array_advice((slow_start, 6))] == ["idle-start"]
-    assert array_advice((slow_start, 5)) == []
+    assert [advice["rule"] for advice in array_advice((slow_start, 5))] == ["unused-time"]
     assert array_advice((slow_start, 6), (fine, 60)) == []
 
 

@@ -34,6 +34,8 @@ def test_totals_are_weighted_by_what_was_measured_and_count_silent_nodes_as_held
         "measured_gpu_hours": 2.5,
         "coverage_pct": 50,
         "idle_gpu_hours": 1,
+        "unused_gpu_hours": 1.3,
+        "unused_by_cause": None,
         "util_mean_pct": 48,
         "mem_peak_mib": 4000,
         "mem_peak_pct": 50,
@@ -44,7 +46,7 @@ def test_totals_are_weighted_by_what_was_measured_and_count_silent_nodes_as_held
         "2027-01-15T09:00:00Z",
     )
     assert format_token(summary) == (
-        "gm1:gpus=5,nodes=3,nodes_seen=2,gpu_h=5.0,idle_h=1.0,util=48,mem_peak=50,wh=500.0,cov=50"
+        "gm1:gpus=5,nodes=3,nodes_seen=2,gpu_h=5.0,idle_h=1.0,util=48,mem_peak=50,wh=500.0,cov=50,unused_h=1.3"
     )
 
 

@@ -39,9 +39,9 @@ rules:
 )
 def test_a_site_tunes_rewords_links_drops_and_adds(tmp_path, content):
     (tmp_path / "advice.yaml").write_bytes(content)
-    node = [gpu((HOUR, 70)), gpu((HOUR, 20)), gpu((HOUR, 0))]
+    node = [gpu((HOUR, 55)), gpu((HOUR, 25)), gpu((HOUR, 0))]
     summary, _ = outcome_of(node, settings=Settings(file=tmp_path / "config.yaml"))
-    unused, low, own = summary["advice"]
+    low, unused, own = summary["advice"]
     assert (unused["change"], unused["link"]) == (
         "--gpus-per-node=2",
         "https://help.example.org/unused",
@@ -50,7 +50,8 @@ def test_a_site_tunes_rewords_links_drops_and_adds(tmp_path, content):
         "Come to the clinic, user.",
         "https://help.example.org/gpus",
     )
-    assert (own["severity"], own["text"]) == ("info", "3 big GPUs for 1h. Café rules apply.")
+    assert own["severity"] == "info"
+    assert own["text"] == "3 big GPUs for 1h. This concerns 3 GPU-hours. Café rules apply."
 
 
 def test_a_whole_copy_or_an_empty_file_changes_nothing(tmp_path):
@@ -88,6 +89,9 @@ def test_any_lifts_a_condition(tmp_path):
         ("link: javascript:alert(1)", "link must start with https://"),
         ("serious_xids: [many]", "a list of numbers"),
         ("stall: {power: below 5}", "unknown figure 'power'"),
+        ("stall: {util_pct: is not 5}", "or a range such as"),
+        ("good_used_pct: most", "a number such as 80"),
+        ("rules: {slowed: {concerns: held_s}}", "unknown time 'held_s'"),
         ("rules: {a: b: c}", "not valid YAML"),
     ],
 )

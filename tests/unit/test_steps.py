@@ -6,7 +6,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.model.merge import merge
 from gpu_metrics.report.render import render
-from tests.scenes import HOUR, gpu, outcome_of, run_of, step
+from tests.scenes import HOUR, gpu, outcome_of, rules, run_of, step
 
 FIRST = gpu((600, 0, 100, 0), (2400, 90, 400, 40), (600, 30, 200, 10))
 SECOND = gpu((HOUR, 50, 300, 20))
@@ -66,14 +66,14 @@ def test_steps_side_by_side_have_their_own_gpus_figures(gpu_count):
     first, second = (each["uuid"] for each in summary["gpus"])
     assert figures == [(95, [first], []), (20, [second], [])]
     assert sum(each["energy_j"] for each in summary["steps"]) == summary["totals"]["energy_j"]
-    assert summary["advice"] == []
+    assert rules(summary) == ["unexplained"]
 
 
 @pytest.mark.parametrize("gpu_count", [1, None])
 def test_where_their_gpus_are_not_known_they_have_no_figures_and_say_so(gpu_count):
     outcome = side_by_side(None, gpu_count)
     assert [each["util_mean_pct"] for each in outcome.summary["steps"]] == [None, None]
-    assert outcome.summary["advice"] == []
+    assert rules(outcome.summary) == ["unexplained"]
     assert "which GPUs it had is not known" in " ".join(
         render("text", *outcome, Settings()).split()
     )
@@ -81,12 +81,13 @@ def test_where_their_gpus_are_not_known_they_have_no_figures_and_say_so(gpu_coun
 
 def test_steps_on_the_same_gpus_can_have_a_straggler():
     summary, _ = side_by_side(None, 2)
-    assert [advice["rule"] for advice in summary["advice"]] == ["straggler"]
+    assert rules(summary) == ["straggler"]
 
 
 def test_steps_on_different_nodes_have_no_straggler():
     steps = [step(0, "a", 0, HOUR, "n0"), step(1, "b", 0, HOUR, "n1")]
-    assert outcome_of([gpu((HOUR, 95))], [gpu((HOUR, 20))], steps=steps).summary["advice"] == []
+    summary = outcome_of([gpu((HOUR, 95))], [gpu((HOUR, 20))], steps=steps).summary
+    assert rules(summary) == ["unexplained"]
 
 
 def test_a_step_without_gpus_is_credited_with_none():

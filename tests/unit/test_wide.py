@@ -78,7 +78,7 @@ def test_an_object_that_is_cut_short_or_runs_on_is_refused():
 
 def grid_of(part, cells):
     summary, parts = summarize([part], JobFacts(), Settings(), final=True)
-    return Grid(parts, summary["job"], cells)
+    return Grid.of_gpus(parts, summary["job"], cells)
 
 
 def test_a_cell_weighs_each_step_by_its_share_and_leaves_gaps_out():

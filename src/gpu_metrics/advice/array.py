@@ -7,13 +7,14 @@ from gpu_metrics.advice.findings import (
     FiredRule,
     as_paragraph,
     findings,
+    holds_however_short,
     in_order,
-    is_about_hardware,
 )
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.model.array import ArraySummary
 from gpu_metrics.model.summary import AdviceBasis, JobSummary
+from gpu_metrics.model.verdict import FAILURES, verdict_of
 
 # Short of a critical finding, a few odd tasks are left to the list of the worst.
 MIN_SHARE_PCT = 10
@@ -39,6 +40,17 @@ def add_array_advice(
             if found and _adds_up(found, array, advice_after_s)
         ]
     )
+    array["verdict"] = verdict_of(
+        _failure(array), array["totals"], array["advice"], array["advice_basis"], book.good_used_pct
+    )
+
+
+def _failure(array: ArraySummary) -> str | None:
+    """A few failed tasks are in the count of states."""
+    failed_count = sum(array["states"].get(state, 0) for state in FAILURES)
+    if failed_count < array["task_count"] / 2:
+        return None
+    return f"{units.number(failed_count)} of {units.count(array['task_count'], 'task')} failed."
 
 
 def _is_summed(condition: Condition) -> bool:
@@ -56,7 +68,7 @@ def _adds_up(found: list[FiredRule], array: ArraySummary, advice_after_s: float)
             for test, of_tasks in summed
             if _is_summed(test)
         )
-        and (is_about_hardware(found[0]) or held_s >= advice_after_s)
+        and (holds_however_short(found[0]) or held_s >= advice_after_s)
         and (case.severity == "critical" or _share_pct(found, array) >= MIN_SHARE_PCT)
     )
 
@@ -92,5 +104,6 @@ def _for_all(found: list[FiredRule], array: ArraySummary) -> FiredRule:
         f"The figures are those of {typical.job.texts['id']}, a typical one. "
         f"{advice['evidence'] or ''}"
     ).strip()
+    advice["gpu_hours"] = round(sum(finding.advice["gpu_hours"] or 0 for finding in found), 8)
     advice["text"] = as_paragraph(advice)
     return typical._replace(advice=advice)

@@ -1,11 +1,13 @@
 """Conditions in words, such as `below 25`, `at least 10m` or `is gpu, gpu-*`."""
 
+import math
 import operator
 import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from gpu_metrics.config.duration import parse_duration_s
+from gpu_metrics.model.stalls import NO_LIMIT
 
 Value = float | str | None
 
@@ -60,6 +62,23 @@ def parse_conditions(figure: str, text: str, *, is_text: bool) -> list[Condition
             Condition(figure, found[1], words if is_text else number(figure, found[2]))
         )
     return conditions
+
+
+def bounds(conditions: list[Condition]) -> list[float]:
+    """The lowest and highest number for which they all hold. ValueError if that is no range."""
+    lowest, highest = -NO_LIMIT, NO_LIMIT
+    for _, comparison, bound in conditions:
+        if isinstance(bound, tuple) or comparison == "is not":
+            raise ValueError
+        if comparison in ("at least", "above", "is"):
+            lowest = max(
+                lowest, math.nextafter(bound, math.inf) if comparison == "above" else bound
+            )
+        if comparison in ("at most", "below", "is"):
+            highest = min(
+                highest, math.nextafter(bound, -math.inf) if comparison == "below" else bound
+            )
+    return [lowest, highest]
 
 
 def number(figure: str, text: str) -> float:

@@ -1,17 +1,19 @@
 """The figures that rules may test and quote. One that nobody should be judged on is unknown."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from statistics import fmean, median
+from statistics import fmean, median, median_high
 from typing import NamedTuple, TypeVar
 
+from gpu_metrics.advice import cause_figures, host_figures
 from gpu_metrics.advice.peers import peer_groups
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.devices.registry import is_unknown_to_runtime
 from gpu_metrics.model.metrics import METRICS, Trust, holds_others_memory, numbers_in
-from gpu_metrics.model.summary import Gpu, Job, JobSummary
+from gpu_metrics.model.summary import HOUR_S, Gpu, Job, JobSummary
+from gpu_metrics.model.verdict import failure_of
 
 _Value = TypeVar("_Value")
 
@@ -20,7 +22,7 @@ _FIELDS_BY_TRUST = {
 }
 _SHARES = {
     f"{name}_pct": f"{name}_s"
-    for name in ("idle", "throttled", "throttled_power", "throttled_thermal", "stalled")
+    for name in ("idle", "throttled", "throttled_power", "throttled_thermal", "stalled", "spinning")
 }
 _PHASES = ("idle", "idle_start", "idle_tail", "idle_between")
 
@@ -29,20 +31,24 @@ ERROR_NUMBERS = ("serious_errors", "fault_count", "link_errors")
 GPU_NUMBERS = (
     *(metric.field for metric in METRICS if metric.rules),
     *(*_SHARES, "mem_peak_pct", *ERROR_NUMBERS, "others_util_pct", "lead_points"),
+    *("measured_s", "mem_last_pct", "clock_pct", "others_clock_mhz", "clock_to_others_pct"),
 )
 JOB_TEXTS = (
     *("id", "name", "user", "account", "partition", "qos", "state", "scheduler"),
-    *("interactive", "running", "all_judged", "used_uuids"),
+    *("interactive", "running", "all_judged", "used_uuids", "failed"),
+    *cause_figures.TEXTS,
+    *host_figures.TEXTS,
 )
 JOB_NUMBERS = (
     *("held_s", "time_limit_s", "gpu_count", "node_count", "gpu_hours", "idle_gpu_hours"),
     *("util_mean_pct", "active_util_pct", "mem_peak_mib", "mem_peak_pct", "enough_minutes"),
     *(f"{phase}_{unit}" for phase in _PHASES for unit in ("s", "pct")),
     *("used_count", "used_per_node", "used_node_count", "unused_node_count"),
-    *("cpus", "cpus_per_gpu", "twice_cpus_per_gpu", "cpu_util_pct", "host_mem_peak_pct"),
-    *("slots", "used_per_slot", "twice_cpus_per_slot"),
+    *("slots", "used_per_slot", "twice_cpus_per_slot", "idle_between_hours"),
+    *cause_figures.NUMBERS,
+    *host_figures.NUMBERS,
 )
-# Only accounting knows these, so they can be unknown however well the GPUs were measured.
+# These can need accounting, and so be unknown however well the GPUs were measured.
 FROM_ACCOUNTING = ("interactive", "cpu_util_pct", "host_mem_peak_pct")
 # Of the GPUs that met a rule's conditions. For its wording only.
 MATCH_NAMES = ("matched_count", "gpu_names", "node_names")
@@ -72,7 +78,27 @@ def gpu_figures(summary: JobSummary, book: RuleBook) -> list[RuleFigures]:
         gpus.append(figures)
     for group in peer_groups(summary):
         _add_leads([gpus[index].numbers for index in group if _is_judged_on_its_level(gpus[index])])
+    _add_others_clocks(gpus)
     return gpus
+
+
+def _add_others_clocks(gpus: list[RuleFigures]) -> None:
+    by_model = defaultdict(list)
+    for gpu in gpus:
+        if gpu.numbers.get("sm_clock_busy_mhz") and not _is_held_back(gpu.numbers):
+            by_model[gpu.texts.get("name")].append(gpu.numbers)
+    for alike in by_model.values():
+        usual_mhz = median_high(gpu["sm_clock_busy_mhz"] for gpu in alike)
+        for numbers in alike if alike[1:] else ():
+            numbers["others_clock_mhz"] = usual_mhz
+            numbers["clock_to_others_pct"] = _percent(numbers["sm_clock_busy_mhz"], usual_mhz)
+
+
+def _is_held_back(gpu: dict[str, float]) -> bool:
+    """By heat, or by drawing all that it may. Its clock then says nothing more."""
+    is_at_limit = gpu.get("power_max_w", 0) >= 0.9 * gpu.get("power_limit_w", math.inf)
+    is_capped = is_at_limit and gpu.get("throttled_power_pct", 0) >= 10
+    return is_capped or gpu.get("throttled_thermal_pct", 0) >= 10
 
 
 def _add_leads(peers: list[dict[str, float]]) -> None:
@@ -86,10 +112,8 @@ def _add_leads(peers: list[dict[str, float]]) -> None:
         gpu["lead_points"] = round(gpu["busy_pct"] - gpu["others_util_pct"], 3)
 
 
-def job_figures(
-    summary: JobSummary, gpus: list[RuleFigures], min_coverage_pct: float
-) -> RuleFigures:
-    job, totals = summary["job"], summary["totals"]
+def job_figures(summary: JobSummary, gpus: list[RuleFigures], book: RuleBook) -> RuleFigures:
+    job, totals, min_coverage_pct = summary["job"], summary["totals"], book.min_coverage_pct
     judged = [gpu for gpu in gpus if "util_mean_pct" in gpu.numbers]
     # A job that shrank is judged on the GPUs that it kept.
     left = set(summary["nodes"]["left"])
@@ -108,6 +132,7 @@ def job_figures(
         "interactive": _interactive(job),
         "running": _word(not summary["final"]),
         "all_judged": _word(all_judged),
+        "failed": _word(bool(failure_of(job))),
     }
     numbers = {
         "held_s": job["held_s"],
@@ -115,8 +140,8 @@ def job_figures(
         "gpu_count": all_count,
         "node_count": summary["nodes"]["expected"] - len(left),
         "gpu_hours": totals["gpu_hours"],
-        **_host(summary, all_count),
     }
+    more = host_figures.on_host(summary, all_count) | cause_figures.on_stalls(summary)
     memories = [gpu.numbers for gpu in gpus if "mem_peak_pct" in gpu.numbers]
     if memories and _percent(len(memories), all_count) >= min_coverage_pct:
         numbers["mem_peak_pct"] = max(gpu["mem_peak_pct"] for gpu in memories)
@@ -125,6 +150,9 @@ def job_figures(
     if judged and _percent(judged_s, all_count * job["held_s"]) >= min_coverage_pct:
         numbers |= _over_time(judged, job["held_s"], job["time_limit_s"])
         numbers["idle_gpu_hours"] = totals["idle_gpu_hours"]
+        more |= cause_figures.on_unused_time(summary, book.good_used_pct)
+    texts |= {name: value for name, value in more.items() if isinstance(value, str)}
+    numbers |= {name: value for name, value in more.items() if not isinstance(value, str)}
     if all_judged:
         numbers |= _layout(judged)
         texts["used_uuids"] = _used_uuids(judged)
@@ -156,7 +184,7 @@ def _gpu(gpu: Gpu, min_coverage_pct: float, is_judged: bool) -> RuleFigures:
     texts: dict[str, str] = _known(
         {"node": gpu["node"], "name": gpu["name"], "sharing": gpu["sharing"], "uuid": gpu["uuid"]}
     )
-    numbers = {"measured_s": gpu["measured_s"]}
+    numbers = {"measured_s": gpu["measured_s"], "fraction": gpu["fraction"]}
     for trust, is_trusted in trusted.items():
         if is_trusted:
             numbers |= numbers_in(gpu, _FIELDS_BY_TRUST[trust])
@@ -165,8 +193,17 @@ def _gpu(gpu: Gpu, min_coverage_pct: float, is_judged: bool) -> RuleFigures:
     for share, seconds in _SHARES.items():
         if seconds in numbers:
             numbers[share] = _percent(numbers[seconds], gpu["measured_s"])
-    if "mem_peak_mib" in numbers and numbers.get("mem_total_mib"):
-        numbers["mem_peak_pct"] = _percent(numbers["mem_peak_mib"], numbers["mem_total_mib"])
+    for when in ("peak", "last"):
+        if f"mem_{when}_mib" in numbers and numbers.get("mem_total_mib"):
+            numbers[f"mem_{when}_pct"] = _percent(
+                numbers[f"mem_{when}_mib"], numbers["mem_total_mib"]
+            )
+    if (
+        "sm_clock_busy_mhz" in numbers
+        and "sm_clock_max_mhz" in numbers
+        and not _is_held_back(numbers)
+    ):
+        numbers["clock_pct"] = _percent(numbers["sm_clock_busy_mhz"], numbers["sm_clock_max_mhz"])
     return RuleFigures(numbers, texts)
 
 
@@ -224,6 +261,10 @@ def _over_time(
     for phase in _PHASES:
         if (phase_s := numbers[f"{phase}_s"]) is not None:
             numbers[f"{phase}_pct"] = _percent(phase_s, held_s)
+    if between_s := numbers["idle_between_s"]:
+        numbers["idle_between_hours"] = (
+            between_s * sum(g.numbers["fraction"] for g in used) / HOUR_S
+        )
     # The time in use times 1.5, rounded up to half hours. Of no use unless that is a cut.
     minutes = 30 * max(math.ceil(1.5 * (held_s - (numbers["idle_s"] or 0)) / 1800), 1)
     if minutes * 60 < min(time_limit_s or math.inf, held_s):
@@ -270,19 +311,6 @@ def _interactive(job: Job) -> str | None:
         # `run` has no scheduler to ask: it measures one command, not a session.
         return "no" if job["scheduler"] == "standalone" else None
     return _word(job["interactive"])
-
-
-def _host(summary: JobSummary, gpu_count: int) -> dict[str, float | None]:
-    host = summary["host"]
-    if not host or not host["cpus"] or not gpu_count:
-        return {}
-    return {
-        "cpus": host["cpus"],
-        "cpus_per_gpu": host["cpus"] / gpu_count,
-        "twice_cpus_per_gpu": math.ceil(2 * host["cpus"] / gpu_count),
-        "cpu_util_pct": host["cpu_util_pct"],
-        "host_mem_peak_pct": host["mem_peak_pct"],
-    }
 
 
 def _mean_fraction(summary: JobSummary) -> float:

@@ -13,9 +13,9 @@ from gpu_metrics.advice.figures import (
     job_figures,
 )
 from gpu_metrics.advice.rule_reader import PLACEHOLDER
-from gpu_metrics.advice.rules import Case, Rule, RuleBook
+from gpu_metrics.advice.rules import ANY_WARNING, Case, Rule, RuleBook
 from gpu_metrics.base import units
-from gpu_metrics.model.summary import Advice, AdviceBasis, JobSummary, Severity
+from gpu_metrics.model.summary import HOUR_S, Advice, AdviceBasis, JobSummary, Severity
 
 _BY_UNIT: dict[str, Callable[[float], str]] = {
     "pct": units.percent,
@@ -25,6 +25,7 @@ _BY_UNIT: dict[str, Callable[[float], str]] = {
     "j": units.energy,
     "w": units.watts,
     "c": units.celsius,
+    "mhz": lambda mhz: f"{mhz:,.0f} MHz",
 }
 
 
@@ -41,7 +42,7 @@ def findings(
 ) -> tuple[list[FiredRule], AdviceBasis]:
     """A waived condition asks only that its figure be known and above zero."""
     gpus = gpu_figures(summary, book)
-    job = job_figures(summary, gpus, book.min_coverage_pct)
+    job = job_figures(summary, gpus, book)
 
     def meets(figures: RuleFigures, conditions: list[Condition]) -> bool:
         return all(
@@ -84,21 +85,31 @@ def findings(
     return found, "some" if any("util_mean_pct" in gpu.numbers for gpu in gpus) else "none"
 
 
-def is_about_hardware(finding: FiredRule) -> bool:
-    """Such a finding holds however short the job was. A failing GPU often ends its job early."""
-    return any(test.figure in ERROR_NUMBERS for test in finding.case.gpu_conditions)
+def holds_however_short(finding: FiredRule) -> bool:
+    """A failing GPU often ends its job early, and so does a lack of memory."""
+    case = finding.case
+    is_about_failure = any(test.figure in ("failed", "oom_kills") for test in case.job_conditions)
+    return is_about_failure or any(test.figure in ERROR_NUMBERS for test in case.gpu_conditions)
 
 
 def in_order(found: list[FiredRule]) -> list[Advice]:
-    """The gravest first, without those that give way to another."""
+    """The most GPU-hours first and mere notes last, without those that give way to another."""
     fired = {finding.rule.name for finding in found}
-    advice = [finding.advice for finding in found if fired.isdisjoint(finding.rule.unless)]
-    return sorted(advice, key=lambda item: -get_args(Severity).index(item["severity"]))
+    kept = [finding for finding in found if fired.isdisjoint(finding.rule.unless)]
+    firm = [finding for finding in kept if ANY_WARNING not in finding.rule.unless]
+    has_warning = any(finding.advice["severity"] != "info" for finding in firm)
+    return sorted((finding.advice for finding in (firm if has_warning else kept)), key=_place)
+
+
+def _place(advice: Advice) -> tuple[bool, float, int]:
+    gravity = get_args(Severity).index(advice["severity"])
+    return not gravity, -(advice["gpu_hours"] or 0), -gravity
 
 
 def as_paragraph(advice: Advice) -> str:
     line = advice["change"] and f"Use: {advice['change']}"
-    pieces = (f"{advice['headline']}.", advice["evidence"], advice["remedy"], line)
+    hours = advice["gpu_hours"] and f"This concerns {units.gpu_time(advice['gpu_hours'])}."
+    pieces = (f"{advice['headline']}.", hours or None, advice["evidence"], advice["remedy"], line)
     return " ".join(filter(None, pieces))
 
 
@@ -134,9 +145,20 @@ def _worded(rule: Rule, case: Case, job: RuleFigures, matched: list[RuleFigures]
         change=filled(case.change_by_scheduler.get(job.texts["scheduler"], ""), _in_command)
         or None,
         link=case.link,
+        gpu_hours=_hours_concerned(case.concerns, job, matched),
     )
     advice["text"] = as_paragraph(advice)
     return advice
+
+
+def _hours_concerned(figure: str, job: RuleFigures, matched: list[RuleFigures]) -> float | None:
+    if figure.startswith("gpu."):
+        name = figure.removeprefix("gpu.")
+        seconds = sum(gpu.numbers.get(name, 0) * gpu.numbers["fraction"] for gpu in matched)
+        return round(seconds / HOUR_S, 8)
+    # A summary that was stored without causes still has their sum.
+    known = (job.numbers.get(name) for name in (figure, "unused_gpu_hours", "gpu_hours"))
+    return next((round(hours, 8) for hours in known if hours is not None), None)
 
 
 def _in_prose(name: str, value: float | str) -> str:

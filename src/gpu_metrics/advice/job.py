@@ -1,13 +1,17 @@
-"""Advice on one run."""
+"""Advice on one run, and the verdict."""
 
-from gpu_metrics.advice.findings import findings, in_order, is_about_hardware
+from gpu_metrics.advice.findings import findings, holds_however_short, in_order
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.model.summary import JobSummary
+from gpu_metrics.model.verdict import failure_of, verdict_of
 
 
 def add_advice(summary: JobSummary, book: RuleBook, advice_after_s: float) -> None:
-    """It sets `advice` and `advice_basis`, and nothing else."""
-    found, summary["advice_basis"] = findings(summary, book)
+    """It sets `advice`, `advice_basis` and `verdict`, and nothing else."""
+    found, basis = findings(summary, book)
     if summary["job"]["held_s"] < advice_after_s:
-        found, summary["advice_basis"] = list(filter(is_about_hardware, found)), "short"
-    summary["advice"] = in_order(found)
+        found, basis = list(filter(holds_however_short, found)), "short"
+    summary["advice"], summary["advice_basis"] = in_order(found), basis
+    summary["verdict"] = verdict_of(
+        failure_of(summary["job"]), summary["totals"], summary["advice"], basis, book.good_used_pct
+    )

@@ -9,23 +9,24 @@ from typing import cast, get_args
 
 from gpu_metrics.advice import conditions, figures
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.rules import Case, Rule, RuleBook
-from gpu_metrics.advice.stall import STALL_FIGURES
+from gpu_metrics.advice.rules import ANY_WARNING, Case, Rule, RuleBook
 from gpu_metrics.base import log
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.config import yaml_tree
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.config.yaml_tree import NULLS, Mapping, Tree, Word, bad_value
+from gpu_metrics.model.stalls import BUILT_IN_LIMITS, StallLimits
 from gpu_metrics.model.summary import Severity
 
 BUILT_IN = DEPLOYABLES / "etc/advice.yaml"
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 _XID_KEYS = ("serious_xids", "link_xids")
-_TOP_KEYS = ("schema", "min_coverage_pct", "link", "interactive", "stall", *_XID_KEYS, "rules")
+_PCT_KEYS = ("min_coverage_pct", "good_used_pct")
+_TOP_KEYS = ("schema", *_PCT_KEYS, "link", "interactive", "stall", *_XID_KEYS, "rules")
 _WORDING = ("severity", "headline", "evidence", "remedy", "change", "link")
-_CASE_KEYS = ("enabled", "gpus", "job", *_WORDING)
+_CASE_KEYS = ("enabled", "gpus", "job", "concerns", *_WORDING)
 _JOB_NAMES = (*figures.JOB_NUMBERS, *figures.JOB_TEXTS)
 _GPU_NAMES = (*figures.GPU_NUMBERS, *figures.GPU_TEXTS)
 
@@ -59,10 +60,6 @@ def read_rules(site_file: Path | None) -> RuleBook:
     _allow_only(top, _TOP_KEYS, "key")
     if _text(top, "schema") != "1":
         raise _bad(top, "schema", "1")
-    try:
-        min_coverage_pct = conditions.number("_pct", _text(top, "min_coverage_pct"))
-    except ValueError:
-        raise _bad(top, "min_coverage_pct", "a number such as 80") from None
     interactive, rules = _mapping(top, "interactive"), _mapping(top, "rules")
     _allow_only(interactive, ("names", "partitions"), "key")
     for key in _XID_KEYS:
@@ -74,13 +71,32 @@ def read_rules(site_file: Path | None) -> RuleBook:
             for name in rules
             if _is_on(rules, name)
         ],
-        min_coverage_pct=min_coverage_pct,
+        min_coverage_pct=_pct(top, "min_coverage_pct"),
+        good_used_pct=_pct(top, "good_used_pct"),
         interactive_names=_words(interactive, "names"),
         interactive_partitions=_words(interactive, "partitions"),
-        stall=_conditions(_mapping(top, "stall"), STALL_FIGURES, texts=()),
+        stall_limits=_stall_limits(_mapping(top, "stall")),
         serious_xids=_words(top, "serious_xids"),
         link_xids=_words(top, "link_xids"),
     )
+
+
+def _pct(top: Mapping, key: str) -> float:
+    try:
+        return conditions.number("_pct", _text(top, key))
+    except ValueError:
+        raise _bad(top, key, "a number such as 80") from None
+
+
+def _stall_limits(stall: Mapping) -> StallLimits:
+    every = _conditions(stall, BUILT_IN_LIMITS, texts=())
+    limits = {}
+    for figure in dict.fromkeys(condition.figure for condition in every):
+        try:
+            limits[figure] = conditions.bounds([each for each in every if each.figure == figure])
+        except ValueError:
+            raise _bad(stall, figure, f"`any`, or a range {conditions.NUMBER_FORMS}") from None
+    return limits
 
 
 def _schedulers_in(rules: Mapping) -> list[str]:
@@ -121,7 +137,7 @@ def _rule(name: Word, rules: Mapping, site_link: str, schedulers: list[str]) -> 
     rule = _mapping(rules, name)
     _allow_only(rule, (*_CASE_KEYS, "unless", "cases"), "key")
     for other in _words(rule, "unless"):
-        if other not in rules:
+        if other not in rules and other != ANY_WARNING:
             raise _bad(rule, "unless", "a list of other rules' names")
     cases = _mapping(rule, "cases")
     for case in cases:
@@ -151,6 +167,10 @@ def _case(name: Word, case: Mapping, site_link: str, schedulers: list[str]) -> C
     _allow_only(changes, schedulers, "scheduler")
     of_gpus = (*figures.MATCH_NAMES, *(f"gpu.{figure}" for figure in _GPU_NAMES))
     quotable = (*_JOB_NAMES, *(of_gpus if on_gpus else ()))
+    concerns = _text(case, "concerns") or "gpu_hours"
+    times = [name for name in quotable if re.fullmatch(r"gpu\..*_s|.*_hours", name)]
+    if concerns not in times:
+        raise _unknown(_key(case, "concerns").where, "time", concerns, times)
     return Case(
         name=str(name),
         severity=cast(Severity, severity),
@@ -161,6 +181,7 @@ def _case(name: Word, case: Mapping, site_link: str, schedulers: list[str]) -> C
         remedy=_wording(case, "remedy", quotable),
         change_by_scheduler={str(key): _wording(changes, key, quotable) for key in changes},
         link=_link(case, site_link),
+        concerns=str(concerns),
     )
 
 

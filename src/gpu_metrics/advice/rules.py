@@ -3,7 +3,11 @@
 from typing import NamedTuple
 
 from gpu_metrics.advice.conditions import Condition
+from gpu_metrics.model.stalls import StallLimits
 from gpu_metrics.model.summary import Severity
+
+# In `unless`.
+ANY_WARNING = "any-warning"
 
 
 class Case(NamedTuple):
@@ -18,6 +22,7 @@ class Case(NamedTuple):
     remedy: str
     change_by_scheduler: dict[str, str]
     link: str | None
+    concerns: str  # the figure that gives its GPU-hours
 
 
 class Rule(NamedTuple):
@@ -31,6 +36,7 @@ class RuleBook(NamedTuple):
     min_coverage_pct: float
     interactive_names: tuple[str, ...]
     interactive_partitions: tuple[str, ...]
-    stall: list[Condition]
+    good_used_pct: float
+    stall_limits: StallLimits
     serious_xids: tuple[str, ...]
     link_xids: tuple[str, ...]

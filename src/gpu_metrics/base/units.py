@@ -54,6 +54,8 @@ def gpu_time(hours: float) -> str:
 
 @_or_dash
 def memory(mib: float) -> str:
+    if mib >= 10 << 20:
+        return f"{mib / (1 << 20):,.1f} TiB"
     return f"{mib / 1024:.1f} GiB" if mib >= 1024 else f"{mib:.0f} MiB"
 
 
@@ -86,6 +88,11 @@ def grams(value: float) -> str:
 @_or_dash
 def hundredths(value: float) -> str:
     return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
+
+
+def minute(timestamp: str) -> str:
+    """From RFC 3339 in UTC."""
+    return f"{timestamp[:10]} {timestamp[11:16]} UTC"
 
 
 def count(value: float | None, noun: str) -> str:

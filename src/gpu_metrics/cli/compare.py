@@ -7,9 +7,9 @@ from gpu_metrics.cli.common import cluster_option, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.live.recording import SnapshotGroup, SnapshotGroups, add_file
-from gpu_metrics.model import formats
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
+from gpu_metrics.model.older_summary import read_summary
 from gpu_metrics.query.show import find_job_or_array
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.comparison import compared, side_by_side
@@ -59,7 +59,7 @@ def _summary(name: str, settings: Settings) -> Comparable:
     file = path / "summary.json" if path.is_dir() else path
     if file.suffix in (".txt", ".html", ".md", ".csv"):
         raise Failure(f"{file} is a report: give the job's .json file")
-    record = formats.SUMMARY.read(file, fault="is not a job's summary")
+    record = read_summary(file, fault="is not a job's summary")
     if not {"job", "array"} & record.keys():
         raise Failure(f"{file} is not a job's summary")
     return conformed(record.get("array", record), Comparable, file)

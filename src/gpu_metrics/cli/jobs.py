@@ -165,12 +165,13 @@ def _print_table(records: Sequence[tables.Record], rows: list[Row], headings: li
 
 def _headings(by: str | None, running: bool, *, several_users: bool) -> list[str]:
     if by:
-        return [by.upper(), "JOBS", "GPU-H", "MEASURED", "IDLE", "UNMEASURED", "UTIL", "KWH"]
+        hours = ["GPU-H", "MEASURED", "IDLE", "UNMEASURED"]
+        return [by.upper(), "JOBS", *hours, "UTIL", "KWH", "UNUSED"]
     whose = "USER" if several_users else "NAME"
     figures = ["GPUS", "GPU-H", "IDLE", "UTIL", "MEM"]
     if running:
-        return ["JOB", whose, "START", *figures, "IDLE-NOW"]
-    return ["JOB", whose, "STATE", "START", *figures]
+        return ["JOB", whose, "START", *figures, "IDLE-NOW", "UNUSED"]
+    return ["JOB", whose, "STATE", "START", *figures, "UNUSED"]
 
 
 def _field(column: str, fields: Sequence[str]) -> str:

@@ -26,6 +26,7 @@ from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import render
 from gpu_metrics.schedulers.flux.ids import decode
+from gpu_metrics.schedulers.launching import site_stall_limits
 from gpu_metrics.schedulers.standalone.command import become, exit_like, run_to_end
 from gpu_metrics.schedulers.standalone.sampling import (
     JOB_ID_VARIABLE,
@@ -71,6 +72,7 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
             make_folder(Path(personal_store()["root"]), 0o700)
             store = personal_store()
         allocation = local_allocation([], interval_s or settings.interval_s, store)
+        allocation["stall_limits"] = site_stall_limits(settings)
         sampler = LocalSampler(allocation)
     try:
         if sampler is None:

@@ -18,10 +18,10 @@ MAX_CLOCK_MHZ = 50_000
 NO_PROGRAM_MIB = 64
 # A driver's samples come this much later than its counters, at most.
 MAX_LAG_S = 0.25
-# Those that a reader either reports or explains. The sampler works out the other two.
+_WORKED_OUT = ("busy_pct", "sm_clock_busy_mhz", "spinning", "others_mem_peak_mib", "mem_last_mib")
+# Those that a reader either reports or explains. The sampler works out the others.
 QUANTITIES: tuple[Quantity, ...] = (
-    *(level for level in get_args(Level) if level != "busy_pct"),
-    *(peak for peak in get_args(Peak) if peak != "others_mem_peak_mib"),
+    *(each for each in (*get_args(Level), *get_args(Peak)) if each not in _WORKED_OUT),
     *get_args(Count),
     *("xid_errors", "processes", "process_activity"),
 )

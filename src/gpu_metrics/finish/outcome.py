@@ -10,6 +10,7 @@ from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.classify import classify
 from gpu_metrics.finish.overrun import within_job
+from gpu_metrics.finish.replay import with_stalls
 from gpu_metrics.model.array import ArraySummary, merge_array
 from gpu_metrics.model.holding import departures
 from gpu_metrics.model.merge import merge, newest_per_node
@@ -48,8 +49,10 @@ def summarize(
     parts = newest_per_node(parts)
     left_at = departures(parts, facts)
     parts = [within_job(part, facts.end, left_at.get(part["node"])) for part in parts]
-    summary = merge(parts, facts, final=final)
+    book = site_rules(settings)
+    # Not in the outcome, so that the stored parts stay as the samplers wrote them.
+    summary = merge([with_stalls(part, book.stall_limits) for part in parts], facts, final=final)
     summary["footprint"] = footprint_of(summary["totals"], settings)
-    classify(summary, parts, site_rules(settings))
-    add_advice(summary, site_rules(settings), settings.advice_after_s)
+    classify(summary, parts, book)
+    add_advice(summary, book, settings.advice_after_s)
     return Outcome(summary, parts)

@@ -3,14 +3,13 @@
 from typing import cast
 
 from gpu_metrics.config.duration import MAX_INTERVAL_S
-from gpu_metrics.devices.gpu import Reading, Span
-from gpu_metrics.model.metrics import METRICS, Highest, IdleTime, Peak, WholeCard
+from gpu_metrics.finish.replay import replayed
+from gpu_metrics.model.metrics import METRICS, Highest, IdleTime, WholeCard
 from gpu_metrics.model.part import GpuPart, NodePart, Timeline
+from gpu_metrics.model.stalls import GpuStalls
 from gpu_metrics.model.timeline import TICK_S
 from gpu_metrics.sampler.figures import Figure, as_stored, figures_of
 from gpu_metrics.sampler.gpu import OUTSIDERS
-from gpu_metrics.sampler.timeline import SERIES
-from gpu_metrics.sampler.totals import GpuTotals
 
 METHOD = "read off the timeline, while the GPU was the job's"
 LOST = "the sampler ran on past the job's end, and the job's own part is not known"
@@ -59,7 +58,8 @@ def _noted(part: NodePart, note: str) -> NodePart:
 def _cut(gpu: GpuPart, own_s: float) -> GpuPart:
     if gpu["timeline"] is None:
         return gpu
-    totals, before = _replayed(gpu["timeline"], own_s), gpu["figures"]
+    step_s, before = gpu["timeline"]["step_s"], gpu["figures"]
+    totals = replayed(gpu, gpu["timeline"], own_s // step_s * step_s, METHOD)
     figures = figures_of(totals, (0, own_s), {}, LOST)
     for metric in METRICS:
         if isinstance(metric.source, WholeCard):
@@ -76,16 +76,17 @@ def _cut(gpu: GpuPart, own_s: float) -> GpuPart:
     stored = as_stored(figures, {**before, "measured_s": measured_s})
     # What was unknown before keeps its reason.
     stored["unavailable"] |= before["unavailable"]
-    return {**gpu, "figures": stored, "timeline": totals.timeline.export()}
+    # The other waits were found from the job's own processes, which had gone by then.
+    waits_s = {wait: s for wait, s in (gpu["waits_s"] or {}).items() if wait != "slower_gpu"}
+    return {
+        **gpu,
+        "figures": stored,
+        "timeline": cast(Timeline, totals.timeline.export()),
+        "stalls": gpu["stalls"] and _cut_stalls(gpu["stalls"], own_s),
+        "waits_s": gpu["waits_s"] and waits_s,
+    }
 
 
-def _replayed(timeline: Timeline, own_s: float) -> GpuTotals:
-    totals, step_s = GpuTotals(), timeline["step_s"]
-    series = cast(dict[str, list[float | None]], timeline)
-    for level in SERIES:
-        for step, value in enumerate(series[level][: int(own_s / step_s)]):
-            if value is not None:
-                peaks: dict[Peak, float] = {"mem_peak_mib": value} if "mem_used" in level else {}
-                span = Span((step + 1) * step_s, step_s, value, METHOD)
-                totals.add(Reading({level: [span]}, peaks, {}))
-    return totals
+def _cut_stalls(stalls: GpuStalls, own_s: float) -> GpuStalls:
+    spells_s = [[from_s, min(to_s, own_s)] for from_s, to_s in stalls["spells_s"] if from_s < own_s]
+    return {**stalls, "spells_s": spells_s, "is_under_way": False}

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, TypedDict
 
+from gpu_metrics.model.stalls import StallLimits
+
 Sharing = Literal["none", "mig", "shard", "mps"]
 
 
@@ -57,6 +59,8 @@ class Allocation(TypedDict):
     owner: ProcessOwner
     notes: list[str]
     interval_s: float
+    cpus: int | None  # where the launcher knows how many the job was given here
+    stall_limits: StallLimits | None  # the site's, if it has rules of its own
     store: StoreSpec | None
     spare_folder: str | None  # on the node's disk, for copies that outlast a reboot
     # The scheduler's own, for its link in the sampler. Earlier releases fix the key's name.

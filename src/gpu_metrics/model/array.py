@@ -4,15 +4,14 @@ from collections import Counter
 from typing import TypedDict
 
 from gpu_metrics.model import formats
-from gpu_metrics.model.comparable import mean_busy_pct
 from gpu_metrics.model.row import Row, Run, Spread, Sums, row_of, spread_of, summed
 from gpu_metrics.model.summary import (
     Advice,
     AdviceBasis,
     Footprint,
     Job,
-    JobSummary,
     Timestamp,
+    Verdict,
     from_rfc3339,
 )
 
@@ -27,13 +26,14 @@ class TaskSpreads(TypedDict):
 
 class ArraySummary(TypedDict):
     schema: int
+    verdict: Verdict | None
+    totals: Sums
     simulated: bool
     final: bool
     updated_at: Timestamp
     job: Job  # from the first start to the last end; held_s is the sum over the tasks
     task_count: int
     states: dict[str, int]
-    totals: Sums
     footprint: Footprint | None
     spread: TaskSpreads
     worst: list[Row]
@@ -44,11 +44,9 @@ class ArraySummary(TypedDict):
 
 
 def merge_array(array_id: str, runs: list[Run], pending_count: int) -> ArraySummary:
-    listed = [(row_of(run), run.summary) for run in runs]
-    listed.sort(key=lambda task: (len(task[0]["id"]), task[0]["id"], _start(task[0])))
-    rows = [row for row, _ in listed]
-    wasteful = [task for task in listed if _unused_hours(*task)]
-    wasteful.sort(key=lambda task: _unused_hours(*task), reverse=True)
+    rows = sorted(map(row_of, runs), key=lambda row: (len(row["id"]), row["id"], _start(row)))
+    wasteful = [row for row in rows if row["unused_gpu_hours"]]
+    wasteful.sort(key=lambda row: -(row["unused_gpu_hours"] or 0))
     last_runs = {row["id"]: row for row in rows}
     states = Counter(row["state"] or "UNKNOWN" for row in last_runs.values())
     states += Counter(PENDING=pending_count)
@@ -62,20 +60,21 @@ def merge_array(array_id: str, runs: list[Run], pending_count: int) -> ArraySumm
     job["held_s"] = round(sum(row["held_s"] for row in rows), 3)
     return ArraySummary(
         schema=formats.ARRAY_SUMMARY.version,
+        verdict=None,
+        totals=summed(rows),
         simulated=any(run.summary["simulated"] for run in runs if run.summary),
         final=final,
         updated_at=max((row["updated_at"] or row["start"] for row in rows), key=from_rfc3339),
         job=job,
         task_count=states.total(),
         states=dict(states.most_common()),
-        totals=summed(rows),
         footprint=None,
         spread=TaskSpreads(
             util_mean_pct=spread_of(row["util_mean_pct"] for row in rows),
             mem_peak_pct=spread_of(row["mem_peak_pct"] for row in rows),
             held_s=spread_of(row["held_s"] for row in rows),
         ),
-        worst=[row for row, _ in wasteful[:WORST_TASKS]],
+        worst=wasteful[:WORST_TASKS],
         tasks=rows,
         advice=[],
         advice_basis=None,
@@ -85,11 +84,3 @@ def merge_array(array_id: str, runs: list[Run], pending_count: int) -> ArraySumm
 
 def _start(row: Row) -> float:
     return from_rfc3339(row["start"])
-
-
-def _unused_hours(row: Row, summary: JobSummary | None) -> float:
-    """Measured GPU time with no kernel or video engine at work."""
-    if row["util_mean_pct"] is None:
-        return 0
-    busy_pct = max(row["util_mean_pct"], mean_busy_pct(summary["gpus"] if summary else ()) or 0)
-    return (row["measured_gpu_hours"] or 0) * (1 - busy_pct / 100)

@@ -6,12 +6,14 @@ from functools import cache
 
 from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.holding import Holding, Unseen
-from gpu_metrics.model.part import GpuFigures, NodePart
+from gpu_metrics.model.host_totals import host_of
+from gpu_metrics.model.job_stalls import job_stalls, transfers_of, true_stalls
+from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart
+from gpu_metrics.model.stalls import Spell
 from gpu_metrics.model.steps import step_figures
 from gpu_metrics.model.summary import (
     HOUR_S,
     Gpu,
-    Host,
     Job,
     JobFacts,
     JobProcess,
@@ -22,9 +24,11 @@ from gpu_metrics.model.summary import (
     job_of,
     to_rfc3339,
 )
+from gpu_metrics.model.unused import unused_hours, unused_s, weight_of
 
 MAX_PROCESSES = 32
 MAX_MPS_CLIENTS = 256
+_UNKNOWN = "not measured"
 _WITHOUT_SUSPENSION = "without the idle time for which the job was suspended"
 
 
@@ -52,7 +56,8 @@ def _better(one: NodePart, other: NodePart) -> NodePart:
 def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSummary:
     parts = newest_per_node(parts)
     holding = Holding(parts, facts)
-    gpus = [gpu for part in parts for gpu in _gpus(part, holding)]
+    transfers = transfers_of(parts)
+    gpus = [gpu for part in parts for gpu in _gpus(part, holding, transfers)]
     nodes = _nodes(parts, holding, final)
     notes = [f"{part['node']}: {note}" for part in parts for note in part["notes"]]
 
@@ -70,6 +75,8 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
         notes.append(f"Of the job's {facts.step_count} steps, the longest {len(steps)} are kept.")
     return JobSummary(
         schema=formats.SUMMARY.version,
+        verdict=None,
+        totals=_totals(gpus, unseen),
         simulated=any(part["simulated"] for part in parts),
         final=final,
         revision=None,
@@ -78,12 +85,13 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
         user_supplied=bool(facts.user_supplied),
         job=job,
         nodes=nodes,
-        totals=_totals(gpus, unseen),
-        host=_host(facts, holding.job_s),
+        host=host_of(parts, facts, holding.job_s, hostlist.count(parts[0]["job"]["nodes"])),
         footprint=None,
         gpus=gpus,
         processes=_processes(parts),
         steps=steps,
+        stalls=job_stalls(gpus),
+        slowdown=None,
         advice=[],
         advice_basis=None,
         notes=notes,
@@ -107,25 +115,6 @@ def _job(parts: list[NodePart], facts: JobFacts, held_s: float, final: bool) -> 
     )
 
 
-def _host(facts: JobFacts, held_s: float) -> Host | None:
-    if not facts.cpus:
-        return None
-    cpu_s = facts.cpus * (held_s - (facts.suspended_s or 0))
-    used_s, peak_mib = facts.cpu_used_s, facts.host_mem_peak_mib
-    return Host(
-        cpus=facts.cpus,
-        cpu_used_s=used_s,
-        cpu_util_pct=None if used_s is None or cpu_s <= 0 else round(_percent(used_s, cpu_s), 2),
-        mem_allocated_mib=facts.host_mem_mib,
-        mem_peak_mib=peak_mib,
-        mem_peak_pct=(
-            round(_percent(peak_mib, facts.host_mem_mib), 2)
-            if peak_mib is not None and facts.host_mem_mib
-            else None
-        ),
-    )
-
-
 def _nodes(parts: list[NodePart], holding: Holding, final: bool) -> Nodes:
     reported = {part["node"] for part in parts}
     missing = [node for node in hostlist.expand(parts[0]["job"]["nodes"]) if node not in reported]
@@ -145,7 +134,7 @@ def accounts_for_all_gpus(parts: list[NodePart], gpu_count: int | None) -> bool:
     return gpu_count is not None and sum(len(part["gpus"]) for part in parts) >= gpu_count
 
 
-def _gpus(part: NodePart, holding: Holding) -> list[Gpu]:
+def _gpus(part: NodePart, holding: Holding, transfers: list[Spell]) -> list[Gpu]:
     start, end = part["measured_from"], part["updated_at"]
     held_s, suspended_s = holding.held_s(part["node"]), holding.suspended_s(part["node"])
 
@@ -153,19 +142,31 @@ def _gpus(part: NodePart, holding: Holding) -> list[Gpu]:
     def time_of(reading_s: float | None, otherwise: float) -> Timestamp:
         return to_rfc3339(otherwise if reading_s is None else min(start + max(reading_s, 0), end))
 
-    return [
-        {
+    def merged(gpu: GpuPart) -> Gpu:
+        figures = _without_suspension(gpu["figures"], suspended_s)
+        stalls, stalled_s, spun_s = true_stalls(gpu, start, transfers)
+        whole: Gpu = {
             "node": part["node"],
             **figures,
             "held_s": round(held_s, 3),
             "coverage_pct": round(min(_percent(figures["measured_s"], held_s), 100), 2),
             "measured_from": time_of(gpu["first_reading_s"], start),
             "measured_to": time_of(gpu["last_reading_s"], end),
-            "stalled_s": None,
+            "stalled_s": stalled_s,
+            "stalls": stalls,
+            "unused_s": unused_s(figures, spun_s),
+            "unused_s_by_cause": None,
         }
-        for gpu in part["gpus"]
-        for figures in [_without_suspension(gpu["figures"], suspended_s)]
-    ]
+        reasons = figures["unavailable"]
+        if stalled_s is None:
+            whole["unavailable"] = reasons | {"stalled_s": reasons.get("spinning_s", _UNKNOWN)}
+        if whole["unused_s"] is None:
+            why = reasons.get("util_mean_pct", _UNKNOWN)
+            unknown = dict.fromkeys(("unused_s", "unused_s_by_cause"), why)
+            whole["unavailable"] = whole["unavailable"] | unknown
+        return whole
+
+    return list(map(merged, part["gpus"]))
 
 
 def _without_suspension(figures: GpuFigures, suspended_s: float) -> GpuFigures:
@@ -201,8 +202,7 @@ def _totals(gpus: list[Gpu], unseen: Unseen) -> Totals:
     mean_fraction = seen_cards / len(gpus) if gpus else 1
     cards = round(seen_cards + unseen.gpu_count * mean_fraction, 4)
     held_s = sum(gpu["held_s"] * gpu["fraction"] for gpu in gpus) + unseen.held_s * mean_fraction
-    # A sampler runs on for a moment after the scheduler's end.
-    weights = [gpu["fraction"] * min(gpu["held_s"] / (gpu["measured_s"] or 1), 1) for gpu in gpus]
+    weights = list(map(weight_of, gpus))
     utils = [
         (gpu["util_mean_pct"], gpu["measured_s"] * weight)
         for gpu, weight in zip(gpus, weights, strict=True)
@@ -231,6 +231,8 @@ def _totals(gpus: list[Gpu], unseen: Unseen) -> Totals:
         mem_peak_mib=max(memories)[1] if memories else None,
         mem_peak_pct=round(max(memories)[0], 2) if memories else None,
         energy_j=round(sum(energies_j), 1) if energies_j else None,
+        unused_gpu_hours=unused_hours(gpus),
+        unused_by_cause=None,
     )
 
 

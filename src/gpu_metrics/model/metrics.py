@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 # The quantities that a reader can report.
 
-# Known over stretches of time. Throttling is a share of the time, from 0 to 1.
+# Known over stretches of time. Throttling and spinning are shares of the time, from 0 to 1.
 Level = Literal[
     "util_pct",
     "encoder_pct",
@@ -22,6 +22,8 @@ Level = Literal[
     "mem_used_mib",
     "power_w",
     "sm_clock_mhz",
+    "sm_clock_busy_mhz",  # the sampler works it out, and the next
+    "spinning",
     "mem_clock_mhz",
     "throttled",
     "throttled_power",
@@ -41,6 +43,8 @@ Peak = Literal[
     "mem_peak_mib",
     "mem_total_mib",
     "others_mem_peak_mib",  # the sampler works it out from the processes
+    "mem_last_mib",  # and this from the peaks
+    "sm_clock_max_mhz",
     "power_max_w",
     "power_limit_w",
     "temp_max_c",
@@ -126,7 +130,7 @@ class Metric(NamedTuple):
     source: Reduction | WholeCard | None = None  # None for what is not made from readings
     on_shared: OnShared = OnShared.KEPT
     rules: Trust | None = None  # None if rules may not use it as a number
-    # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 56,
+    # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 75,
     # so a new metric takes the next free number after that.
     csv_column: int | None = None
     why_not_on_slice: str | None = None
@@ -161,7 +165,11 @@ METRICS = (
     Metric("idle_s", IdleTime("all"), _DIVIDED, _LOAD, 23),
     Metric("idle_start_s", IdleTime("start"), _DIVIDED, _LOAD, 24),
     Metric("idle_tail_s", IdleTime("tail"), _DIVIDED, _LOAD, 25),
+    Metric("spinning_s", Integrated("spinning"), _WITHHELD, _CARD, 64, _CARD_ONLY),
     Metric("stalled_s", rules=_CARD, csv_column=26),
+    Metric("stalls"),
+    Metric("unused_s", rules=_LOAD, csv_column=65),
+    Metric("unused_s_by_cause"),
     Metric("sm_active_pct", Mean("sm_active_pct"), _WITHHELD, _ACTIVITY, 27),
     Metric("sm_occupancy_pct", Mean("sm_occupancy_pct"), _WITHHELD, _ACTIVITY, 47),
     Metric("tensor_active_pct", Mean("tensor_active_pct"), _WITHHELD, _ACTIVITY, 28),
@@ -169,6 +177,7 @@ METRICS = (
     Metric("activity_measured_s", TimeKnown("sm_active_pct"), _WITHHELD, None, 49),
     Metric("mem_activity_mean_pct", Mean("mem_activity_pct"), _WITHHELD, _LOAD, 29),
     Metric("mem_peak_mib", Highest("mem_peak_mib"), _DIVIDED, _MEMORY, 30),
+    Metric("mem_last_mib", Highest("mem_last_mib"), _DIVIDED, _MEMORY, 66),
     Metric("mem_total_mib", Highest("mem_total_mib", is_fixed=True), _KEPT, _MEMORY, 31),
     Metric("others_mem_peak_mib", Highest("others_mem_peak_mib"), _WITHHELD, None, 63),
     Metric("mem_measured_s", TimeKnown("mem_used_mib"), _DIVIDED),
@@ -178,6 +187,8 @@ METRICS = (
     Metric("power_limit_w", Highest("power_limit_w", is_fixed=True), _KEPT, _CARD, 35),
     Metric("temp_max_c", Highest("temp_max_c"), _KEPT, _CARD, 36),
     Metric("sm_clock_mean_mhz", Mean("sm_clock_mhz"), _KEPT, _CARD),
+    Metric("sm_clock_busy_mhz", Mean("sm_clock_busy_mhz"), _KEPT, _CARD),
+    Metric("sm_clock_max_mhz", Highest("sm_clock_max_mhz", is_fixed=True), _KEPT, _CARD),
     Metric("mem_clock_mean_mhz", Mean("mem_clock_mhz"), _KEPT, _CARD),
     Metric("throttled_s", Integrated("throttled"), _KEPT, _CARD, 37),
     Metric("throttled_power_s", Integrated("throttled_power"), _KEPT, _CARD, 38),

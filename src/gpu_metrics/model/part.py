@@ -3,6 +3,8 @@
 from typing import TypedDict
 
 from gpu_metrics.model.allocation import JobRun, Sharing
+from gpu_metrics.model.host import HostPart
+from gpu_metrics.model.stalls import GpuStalls
 
 # A node with 8 busy GPUs makes about 0.1 MiB.
 MAX_PART_BYTES = 16 << 20
@@ -30,6 +32,7 @@ class GpuFigures(TypedDict):
     idle_s: float | None
     idle_start_s: float | None
     idle_tail_s: float | None
+    spinning_s: float | None
     sm_active_pct: float | None
     sm_occupancy_pct: float | None
     tensor_active_pct: float | None
@@ -37,6 +40,7 @@ class GpuFigures(TypedDict):
     activity_measured_s: float | None
     mem_activity_mean_pct: float | None
     mem_peak_mib: float | None
+    mem_last_mib: float | None
     mem_total_mib: float | None
     others_mem_peak_mib: float | None
     mem_measured_s: float | None
@@ -46,6 +50,8 @@ class GpuFigures(TypedDict):
     power_limit_w: float | None
     temp_max_c: float | None
     sm_clock_mean_mhz: float | None
+    sm_clock_busy_mhz: float | None
+    sm_clock_max_mhz: float | None
     mem_clock_mean_mhz: float | None
     throttled_s: float | None
     throttled_power_s: float | None
@@ -103,6 +109,9 @@ class GpuPart(TypedDict):
     # From the part's `measured_from`. Null for a GPU that was never read.
     first_reading_s: float | None
     last_reading_s: float | None
+    stalls: GpuStalls | None
+    # Its unused time between the idle start and tail, by what it waited for.
+    waits_s: dict[str, float] | None
 
 
 class NodePart(TypedDict):
@@ -118,6 +127,7 @@ class NodePart(TypedDict):
     outlived_job: bool | None  # no Epilog stopped the sampler
     overran_s: float | None  # by how long, once the figures have been cut or a note says so
     gpus: list[GpuPart]
+    host: HostPart | None
     # By the id of each step that was seen here, the indexes of its GPUs in `gpus`.
     step_gpus: dict[str, list[int]] | None
     notes: list[str]

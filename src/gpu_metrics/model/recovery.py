@@ -5,8 +5,12 @@ from typing import Any, cast
 
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import JobRun
+from gpu_metrics.model.host import HostFigures, HostPart
+from gpu_metrics.model.job_stalls import spell_of
 from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart, Process
+from gpu_metrics.model.stalls import GpuStalls
 from gpu_metrics.model.summary import Gpu, JobFacts, JobProcess, JobSummary, from_rfc3339
+from gpu_metrics.model.unused import CAUSE_OF_WAIT
 
 NOTE = "Its timelines were lost with a damaged file."
 _NO_GROUP = 65534
@@ -72,11 +76,13 @@ def _part(summary: JobSummary, run: JobRun, node: str, gpus: list[Gpu]) -> NodeP
         overran_s=None,
         step_gpus=None,
         gpus=[_gpu_part(gpu, start, processes) for gpu in gpus],
+        host=_host_part(summary, node),
         notes=list(dict.fromkeys([*notes, NOTE])),
     )
 
 
 def _gpu_part(gpu: Gpu, start: float, processes: list[JobProcess]) -> GpuPart:
+    by_cause = gpu["unused_s_by_cause"]
     own = [process for process in processes if process["uuid"] == gpu["uuid"]]
     return GpuPart(
         figures=cast(GpuFigures, _fields_of(GpuFigures, gpu)),
@@ -84,7 +90,30 @@ def _gpu_part(gpu: Gpu, start: float, processes: list[JobProcess]) -> GpuPart:
         processes=[cast(Process, _fields_of(Process, process)) for process in own],
         first_reading_s=from_rfc3339(gpu["measured_from"]) - start,
         last_reading_s=from_rfc3339(gpu["measured_to"]) - start,
+        stalls=_stalls(gpu, start),
+        waits_s=by_cause and {c: s for c, s in by_cause.items() if c in CAUSE_OF_WAIT},
     )
+
+
+def _stalls(gpu: Gpu, start: float) -> GpuStalls | None:
+    if gpu["stalled_s"] is None:
+        return None
+    spells = list(map(spell_of, gpu["stalls"]))
+    return GpuStalls(
+        least_s=0,
+        spells_s=[[from_s - start, to_s - start] for from_s, to_s in spells],
+        unlisted_s=max(gpu["stalled_s"] - sum(spell.length_s for spell in spells), 0),
+        is_under_way=any(stall["is_under_way"] for stall in gpu["stalls"]),
+        util_pct=100,
+    )
+
+
+def _host_part(summary: JobSummary, node: str) -> HostPart | None:
+    for figures in summary["host"]["nodes"] if summary["host"] else ():
+        if figures["node"] == node:
+            own = cast(HostFigures, _fields_of(HostFigures, figures))
+            return HostPart(figures=own, timeline=None, transfers_s=[])
+    return None
 
 
 def _fields_of(kind: type, record: Any) -> dict[str, object]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from gpu_metrics.model.summary import HOUR_S, JOULES_PER_KWH, Job, JobSummary, Timestamp, Totals
+from gpu_metrics.model.unused import adding_up_to
 
 
 class Booking(NamedTuple):
@@ -53,6 +54,7 @@ class Row(Sums):
     source: Literal["parts", "record", "scheduler"]
     user_supplied: bool | None
     updated_at: Timestamp | None
+    verdict: str | None  # its kind
 
 
 class Spread(TypedDict):
@@ -86,6 +88,7 @@ def row_of(run: Run, idle_now_s: float | None = None) -> Row:
         "source": summary["source"] if summary else "scheduler",
         "user_supplied": summary["user_supplied"] if summary else None,
         "updated_at": summary["updated_at"] if summary else None,
+        "verdict": summary["verdict"]["kind"] if summary and summary["verdict"] else None,
     }
 
 
@@ -102,15 +105,18 @@ def _sums_of(run: Run) -> Sums:
     elif booking and gpus and not has_shrunk and not booking.is_resized:
         gpu_hours = gpus * booking.job["held_s"] / HOUR_S
     # The hooks' time is a little longer than the scheduler's.
-    measured_hours, idle_hours = totals["measured_gpu_hours"] or 0, totals["idle_gpu_hours"]
+    measured_hours = totals["measured_gpu_hours"] or 0
     if gpu_hours is not None and measured_hours > gpu_hours:
-        idle_hours = idle_hours and idle_hours * gpu_hours / measured_hours
-        measured_hours = gpu_hours
-    return _sums(
-        totals
-        | {"gpus": gpus, "gpu_hours": gpu_hours}
-        | {"measured_gpu_hours": measured_hours, "idle_gpu_hours": idle_hours}
-    )
+        totals = _scaled(totals, gpu_hours / measured_hours)
+    return _sums(totals | {"gpus": gpus, "gpu_hours": gpu_hours})
+
+
+def _scaled(totals: Any, scale: float) -> Any:
+    times = ("measured_gpu_hours", "idle_gpu_hours", "unused_gpu_hours")
+    scaled = totals | {field: totals[field] and scale * totals[field] for field in times}
+    if by_cause := totals["unused_by_cause"]:
+        scaled["unused_by_cause"] = {cause: scale * hours for cause, hours in by_cause.items()}
+    return scaled
 
 
 def summed(rows: list[Row]) -> Sums:
@@ -120,6 +126,10 @@ def summed(rows: list[Row]) -> Sums:
         for row in rows
         if row["util_mean_pct"] is not None and row["measured_gpu_hours"]
     ]
+    by_cause: dict[str, float] = {}
+    for row in rows:
+        for cause, hours in (row["unused_by_cause"] or {}).items():
+            by_cause[cause] = by_cause.get(cause, 0) + hours
     fullest = max(rows, key=lambda row: row["mem_peak_pct"] or 0, default=None)
     return _sums(
         Totals(
@@ -136,6 +146,8 @@ def summed(rows: list[Row]) -> Sums:
             mem_peak_mib=fullest["mem_peak_mib"] if fullest else None,
             mem_peak_pct=max(_known(row["mem_peak_pct"] for row in rows), default=None),
             energy_j=_sum(row["energy_j"] for row in rows),
+            unused_gpu_hours=_sum(row["unused_gpu_hours"] for row in rows),
+            unused_by_cause=by_cause or None,
         )
     )
 
@@ -151,7 +163,8 @@ def spread_of(values: Iterable[float | None]) -> Spread | None:
 
 def _sums(totals: Totals) -> Sums:
     gpu_hours, measured_hours = totals["gpu_hours"], totals["measured_gpu_hours"] or 0
-    energy_j = totals["energy_j"]
+    energy_j, by_cause = totals["energy_j"], totals["unused_by_cause"]
+    unused_hours = _rounded(totals["unused_gpu_hours"])
     return Sums(
         gpus=totals["gpus"],
         gpu_hours=_rounded(gpu_hours),
@@ -164,6 +177,9 @@ def _sums(totals: Totals) -> Sums:
         mem_peak_pct=totals["mem_peak_pct"],
         energy_j=_rounded(energy_j),
         energy_kwh=_rounded(energy_j and energy_j / JOULES_PER_KWH),
+        unused_gpu_hours=unused_hours,
+        # The time of runs that were stored without causes is unexplained.
+        unused_by_cause=by_cause and adding_up_to(unused_hours or 0, by_cause, 8),
     )
 
 

@@ -3,6 +3,7 @@
 from datetime import datetime, timezone
 from typing import Literal, NamedTuple, NewType, TypedDict
 
+from gpu_metrics.model.host import HostNode
 from gpu_metrics.model.part import GpuFigures, Process
 
 HOUR_S = 3600
@@ -100,6 +101,7 @@ class Host(TypedDict):
     mem_allocated_mib: float | None
     mem_peak_mib: float | None
     mem_peak_pct: float | None
+    nodes: list[HostNode]
 
 
 class Footprint(TypedDict):
@@ -149,6 +151,35 @@ class Totals(TypedDict):
     mem_peak_mib: float | None
     mem_peak_pct: float | None
     energy_j: float | None
+    unused_gpu_hours: float | None
+    unused_by_cause: dict[str, float] | None
+
+
+class Stall(TypedDict):
+    start: Timestamp
+    end: Timestamp
+    is_under_way: bool  # at the last reading, which is then its end
+
+
+class JobStall(Stall):
+    length_s: float
+    gpu_count: int
+    node_count: int
+
+
+class Slowdown(TypedDict):
+    """A lasting drop, part-way through the job."""
+
+    figure: Literal["util_pct", "power_w"]
+    start: Timestamp
+    length_s: float
+    before: float
+    after: float
+
+
+class Verdict(TypedDict):
+    kind: Literal["good", "poor", "failed", "unknown"]
+    text: str
 
 
 class Gpu(GpuFigures):
@@ -158,6 +189,9 @@ class Gpu(GpuFigures):
     measured_from: Timestamp
     measured_to: Timestamp
     stalled_s: float | None
+    stalls: list[Stall]
+    unused_s: float | None
+    unused_s_by_cause: dict[str, float] | None  # without those that are 0
 
 
 class JobProcess(Process):
@@ -173,16 +207,19 @@ AdviceBasis = Literal["all", "some", "none", "short"]
 class Advice(TypedDict):
     rule: str
     severity: Severity
-    text: str  # the next four in one paragraph
+    text: str  # its wording in one paragraph
     headline: str | None
     evidence: str | None
     remedy: str | None
     change: str | None
     link: str | None
+    gpu_hours: float | None  # that it concerns
 
 
 class JobSummary(TypedDict):
     schema: int
+    verdict: Verdict | None  # null until it has been judged
+    totals: Totals
     simulated: bool
     final: bool
     revision: str | None  # of a stored summary: it changes whenever what that says does
@@ -191,12 +228,13 @@ class JobSummary(TypedDict):
     user_supplied: bool | None  # the sampler ran as the job's owner, who could forge its figures
     job: Job
     nodes: Nodes
-    totals: Totals
     host: Host | None
     footprint: Footprint | None
     gpus: list[Gpu]
     processes: list[JobProcess]
     steps: list[Step]
+    stalls: list[JobStall]
+    slowdown: Slowdown | None
     advice: list[Advice]
     advice_basis: AdviceBasis | None
     notes: list[str]

@@ -5,6 +5,7 @@ import re
 
 from gpu_metrics.model import formats
 from gpu_metrics.model.summary import Job, JobSummary, Nodes, Totals
+from gpu_metrics.model.verdict import BUILT_IN_GOOD_PCT, failure_of, verdict_of
 
 TOKEN = re.compile(r"(?<!\S)gm1:(?:\w+=[\w.+-]*,?)+", re.ASCII)
 JOULES_PER_WH = 3600
@@ -18,9 +19,9 @@ def token_numbers(summary: JobSummary) -> dict[str, float]:
 def format_token(summary: JobSummary, rows: int = 1) -> str:
     """Where the record is several rows that all get the same text, each has a share of the sums."""
     totals = summary["totals"]
-    gpu_hours, idle_hours, energy_j = (
-        amount and amount / rows
-        for amount in (totals["gpu_hours"], totals["idle_gpu_hours"], totals["energy_j"])
+    sums = (totals["gpu_hours"], totals["idle_gpu_hours"], totals.get("unused_gpu_hours"))
+    gpu_hours, idle_hours, unused_hours, energy_j = (
+        amount and amount / rows for amount in (*sums, totals["energy_j"])
     )
     pairs: dict[str, float | str | None] = {
         "gpus": totals["gpus"],
@@ -32,6 +33,7 @@ def format_token(summary: JobSummary, rows: int = 1) -> str:
         "mem_peak": _whole(totals["mem_peak_pct"]),
         "wh": _decimal(None if energy_j is None else energy_j / JOULES_PER_WH, places=1),
         "cov": _whole(totals["coverage_pct"]),
+        "unused_h": _decimal(unused_hours, places=2),
         "rows": rows if rows > 1 else None,
         "sim": 1 if summary["simulated"] else None,
     }
@@ -49,11 +51,31 @@ def parse_token(text: str) -> dict[str, float] | None:
 
 def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
     coverage_pct, rows = pairs.get("cov"), pairs.get("rows", 1)
-    gpu_hours, idle_hours, energy_wh = (
-        share and share * rows for share in map(pairs.get, ("gpu_h", "idle_h", "wh"))
+    gpu_hours, idle_hours, unused_hours, energy_wh = (
+        share and share * rows for share in map(pairs.get, ("gpu_h", "idle_h", "unused_h", "wh"))
+    )
+    measured_hours = None
+    if gpu_hours is not None and coverage_pct is not None:
+        measured_hours = round(gpu_hours * coverage_pct / 100, 8)
+    if unused_hours is None and measured_hours is not None and "util" in pairs:
+        unused_hours = round(measured_hours * max(1 - pairs["util"] / 100, 0), 8)
+    totals = Totals(
+        gpus=pairs.get("gpus"),
+        gpu_hours=gpu_hours,
+        measured_gpu_hours=measured_hours,
+        coverage_pct=coverage_pct,
+        idle_gpu_hours=idle_hours,
+        util_mean_pct=pairs.get("util"),
+        mem_peak_mib=None,
+        mem_peak_pct=pairs.get("mem_peak"),
+        energy_j=None if energy_wh is None else round(energy_wh * JOULES_PER_WH, 1),
+        unused_gpu_hours=unused_hours,
+        unused_by_cause=None,
     )
     return JobSummary(
         schema=formats.SUMMARY.version,
+        verdict=verdict_of(failure_of(job), totals, [], None, BUILT_IN_GOOD_PCT),
+        totals=totals,
         simulated=bool(pairs.get("sim")),
         final=True,
         revision=None,
@@ -68,26 +90,13 @@ def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
             partial=[],
             left=[],
         ),
-        totals=Totals(
-            gpus=pairs.get("gpus"),
-            gpu_hours=gpu_hours,
-            measured_gpu_hours=(
-                None
-                if gpu_hours is None or coverage_pct is None
-                else round(gpu_hours * coverage_pct / 100, 8)
-            ),
-            coverage_pct=coverage_pct,
-            idle_gpu_hours=idle_hours,
-            util_mean_pct=pairs.get("util"),
-            mem_peak_mib=None,
-            mem_peak_pct=pairs.get("mem_peak"),
-            energy_j=None if energy_wh is None else round(energy_wh * JOULES_PER_WH, 1),
-        ),
         host=None,
         footprint=None,
         gpus=[],
         processes=[],
         steps=[],
+        stalls=[],
+        slowdown=None,
         advice=[],
         advice_basis=None,
         notes=["The store has no entry for this job. These totals come from its record."],

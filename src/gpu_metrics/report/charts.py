@@ -6,9 +6,11 @@ import struct
 import zlib
 from typing import Any
 
+from gpu_metrics.model.job_stalls import spell_of
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.model.summary import JobSummary, Step, from_rfc3339
-from gpu_metrics.report.grid import Grid, Series, Strip
+from gpu_metrics.model.summary import JobSummary, Stall, Step, from_rfc3339
+from gpu_metrics.model.timeline import origin
+from gpu_metrics.report.grid import Grid, Strip
 
 # These keep the page under 2 MB, however wide the job.
 MAX_ROWS = 2048
@@ -20,14 +22,15 @@ _MOST_LANES = 8
 _MOST_ODD_ROWS = 12
 # Idle, half busy and busy. They stay apart for readers who confuse red and green.
 _RAMP = ((226, 120, 48), (240, 230, 200), (28, 104, 160))
-_UNKNOWN = 101
+_UNKNOWN, _STALLED = 101, 102
+_STALLED_COLOUR = (120, 16, 60)
 
 
 def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> dict[str, Any]:
     """`odd_rows` are the outliers, which get a map of their own, and a row if not all GPUs can."""
     gpus = summary["gpus"]
     cells = _CELLS if len(gpus) <= _ROWS_PER_PANEL else _CELLS_AT_MAX_ROWS
-    tops: dict[Series, float] = {
+    tops: dict[str, float] = {
         "util_pct": 100,
         "mem_used_mib": max(gpu["mem_total_mib"] or 0 for gpu in gpus),
         "power_w": max(gpu["power_limit_w"] or 0 for gpu in gpus),
@@ -36,9 +39,12 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
     mapped = sorted(list(dict.fromkeys(itertools.chain(odd_rows, evenly)))[:MAX_ROWS])
     leading = odd_rows[:_MOST_ODD_ROWS]
     rows = leading + mapped
-    grid = Grid(parts, summary["job"], cells)
-    curves = {series: _curve(grid, series, len(gpus), top) for series, top in tops.items()}
-    pixels = [bytes(map(_pixel, grid.strip("util_pct", row))) for row in rows]
+    job = summary["job"]
+    grid, start, cell_s = Grid.of_gpus(parts, job, cells), origin(parts, job), job["held_s"] / cells
+    curves = {series: _curve(grid, series, top) for series, top in tops.items()}
+    pixels = [
+        _pixels(grid.strip("util_pct", row), gpus[row]["stalls"], start, cell_s) for row in rows
+    ]
 
     def panel(first: int, count: int) -> dict[str, Any]:
         lines = pixels[first : first + count]
@@ -49,6 +55,7 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
         "rows": rows,
         "mapped_count": len(mapped),
         "ramp": ["#{:02x}{:02x}{:02x}".format(*colour) for colour in _RAMP],
+        "stalled_colour": "#{:02x}{:02x}{:02x}".format(*_STALLED_COLOUR),
         "heat": _base64(b"".join(pixels)),
         "outlier_panels": [panel(0, len(leading))] if leading else [],
         "panels": [
@@ -57,7 +64,34 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
         ],
         "lanes": _lanes(summary["steps"]),
         "curves": {series: curve for series, curve in curves.items() if curve},
+        "host_curves": _host_curves(summary, Grid.of_hosts(parts, job, cells)),
     }
+
+
+def _host_curves(summary: JobSummary, grid: Grid) -> dict[str, Any]:
+    nodes = summary["host"]["nodes"] if summary["host"] else []
+    if len(grid) != len(nodes):
+        return {}
+    # The size of a node that the job had only part of would flatten the curve.
+    limits_mib = [n["mem_limit_mib"] or 0 for n in nodes if "mem_limit_mib" not in n["estimated"]]
+    tops = {
+        "cpu_util_pct": 100,
+        "busiest_thread_pct": 100,
+        "mem_used_mib": max(limits_mib, default=0),
+        "read_mib_per_s": 2,
+        "write_mib_per_s": 2,
+    }
+    curves = {series: _curve(grid, series, top) for series, top in tops.items()}
+    return {series: curve for series, curve in curves.items() if curve}
+
+
+def _pixels(strip: Strip, stalls: list[Stall], start: float, cell_s: float) -> bytes:
+    """A cell is stalled if its middle is. The page marks shorter stalls over the map."""
+    pixels = bytearray(map(_pixel, strip))
+    for spell in map(spell_of, stalls if cell_s else ()):
+        first, last = (min(max(round((at - start) / cell_s), 0), len(pixels)) for at in spell)
+        pixels[first:last] = [_STALLED] * (last - first)
+    return bytes(pixels)
 
 
 def _pixel(pct: float | None) -> int:
@@ -76,14 +110,14 @@ def _lanes(steps: list[Step]) -> list[list[int]]:
     return [lane for lane in lanes if lane]
 
 
-def _curve(grid: Grid, series: Series, gpu_count: int, least_top: float) -> dict[str, Any] | None:
+def _curve(grid: Grid, series: str, least_top: float) -> dict[str, Any] | None:
     envelope = grid.envelope(series)
     known = [value for value in envelope["high"] if value is not None]
     if not known:
         return None
     top = max(*known, least_top) or 1
-    has_own_lines = gpu_count <= _MOST_OWN_LINES
-    strips = [grid.strip(series, index) for index in range(gpu_count)] if has_own_lines else []
+    has_own_lines = len(grid) <= _MOST_OWN_LINES
+    strips = [grid.strip(series, index) for index in range(len(grid))] if has_own_lines else []
     return {
         "top": top,
         "values": strips if has_own_lines else list(envelope.values()),
@@ -113,7 +147,7 @@ def _band(low: Strip, high: Strip, top: float) -> str:
 
 
 def _png(rows: list[bytes]) -> bytes:
-    """With a palette: entries 0 to 100 are percentages, and the next is transparent."""
+    """The palette has the percentages from 0 to 100, a transparent entry, and a stall."""
     palette = bytes(
         round(start + (end - start) * (pct - 50 * half) / 50)
         for pct in range(101)
@@ -122,7 +156,7 @@ def _png(rows: list[bytes]) -> bytes:
     )
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", len(rows[0]), len(rows), 8, 3, 0, 0, 0),
-        b"PLTE" + palette + bytes(3),
+        b"PLTE" + palette + bytes(3) + bytes(_STALLED_COLOUR),
         b"tRNS" + b"\xff" * _UNKNOWN + b"\0",
         b"IDAT" + zlib.compress(b"".join(b"\0" + row for row in rows)),
         b"IEND",

@@ -26,6 +26,7 @@ _LINES: tuple[tuple[str, str, Callable[[Any], str], bool], ...] = (
     ("GPUs", "gpus", units.number, True),
     ("Time", "held_s", units.duration, True),
     ("GPU-hours", "gpu_hours", units.number, True),
+    ("Unused GPU-h", "unused_gpu_hours", units.number, False),
     ("Idle GPU-h", "idle_gpu_hours", units.number, False),
     ("Utilization", "util_mean_pct", units.percent, False),
     ("SMs busy", "sm_active_pct", units.percent, False),

@@ -1,16 +1,15 @@
-"""The GPUs' timelines on one grid of equal cells over the job's time."""
+"""The GPUs' or the hosts' timelines on one grid of equal cells over the job's time."""
 
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import Job
 from gpu_metrics.model.timeline import offsets_s
 
-Series = Literal["util_pct", "mem_used_mib", "power_w"]
 # A cell that nothing was read in is None.
 Strip = list[float | None]
 
@@ -22,6 +21,8 @@ _NEGLIGIBLE_STEPS = 1e-6
 
 # The step that a cell's edge falls in, and the share of that step before it.
 _Edge = tuple[int, float]
+# A timeline, and when it begins.
+_Placed = tuple[Mapping[str, Any] | None, float]
 
 
 class Envelope(TypedDict):
@@ -31,20 +32,30 @@ class Envelope(TypedDict):
 
 
 class Grid:
-    """GPUs are numbered as in the summary. A strip is computed when it is asked for."""
+    """GPUs and hosts are numbered as in the summary. A strip is computed when it is asked for."""
 
-    def __init__(self, parts: list[NodePart], job: Job, cells: int) -> None:
-        self._cells, self._held_s = cells, job["held_s"]
-        self._timelines = [
-            (gpu["timeline"], from_s)
-            for part, from_s in zip(parts, offsets_s(parts, job), strict=True)
-            for gpu in part["gpus"]
-        ]
+    def __init__(self, timelines: list[_Placed], job: Job, cells: int) -> None:
+        self._timelines, self._cells, self._held_s = timelines, cells, job["held_s"]
 
-    def strip(self, series: Series, index: int) -> Strip:
+    @classmethod
+    def of_gpus(cls, parts: list[NodePart], job: Job, cells: int) -> "Grid":
+        placed = zip(parts, offsets_s(parts, job), strict=True)
+        return cls([(gpu["timeline"], s) for part, s in placed for gpu in part["gpus"]], job, cells)
+
+    @classmethod
+    def of_hosts(cls, parts: list[NodePart], job: Job, cells: int) -> "Grid":
+        placed = zip(parts, offsets_s(parts, job), strict=True)
+        return cls(
+            [(part["host"]["timeline"], s) for part, s in placed if part["host"]], job, cells
+        )
+
+    def __len__(self) -> int:
+        return len(self._timelines)
+
+    def strip(self, series: str, index: int) -> Strip:
         return _rounded(self._means(series, index))
 
-    def envelope(self, series: Series) -> Envelope:
+    def envelope(self, series: str) -> Envelope:
         columns = [_CellOverGpus() for _ in range(self._cells)]
         for first in range(0, len(self._timelines), _GPUS_AT_A_TIME):
             indexes = range(len(self._timelines))[first : first + _GPUS_AT_A_TIME]
@@ -57,7 +68,7 @@ class Grid:
             high=_rounded(max(column.highs, default=None) for column in columns),
         )
 
-    def _means(self, series: Series, index: int) -> Strip:
+    def _means(self, series: str, index: int) -> Strip:
         timeline, from_s = self._timelines[index]
         if timeline is None or min(self._held_s, timeline["step_s"]) <= 0:
             return [None] * self._cells

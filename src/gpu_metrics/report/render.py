@@ -15,6 +15,7 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import spread_of
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import origin
+from gpu_metrics.model.unused import CAUSES
 from gpu_metrics.report import grid
 from gpu_metrics.report.charts import charts
 from gpu_metrics.report.escapes import printable_throughout
@@ -22,6 +23,7 @@ from gpu_metrics.report.outliers import error_count, outliers
 from gpu_metrics.report.remarks import remarks
 from gpu_metrics.report.shown_gpu import ShownGpu
 from gpu_metrics.report.templating import fill
+from gpu_metrics.report.time_split import time_split
 
 FORMATS = ("text", "json", "markdown", "html", "csv")
 _SUFFIXES = {"text": "txt", "markdown": "md", "html": "html"}
@@ -50,13 +52,13 @@ def render(
     without_gpus = {**summary, "gpus": [], "remarks": remarks(summary)}
     context = printable_throughout(without_gpus, ascii=ascii)
     start = origin(parts, job)
-    for step in context["steps"]:
-        step["from_s"] = min(max(from_rfc3339(step["start"]) - start, 0), job["held_s"])
+    for spell in (*context["steps"], *context["stalls"]):
+        spell["from_s"] = min(max(from_rfc3339(spell["start"]) - start, 0), job["held_s"])
     extras: dict[str, Callable[[int], Any]] = {"errors": lambda index: error_count(gpus[index])}
     if form == "html":
         context["charts"] = charts(summary, parts, [index for index, _ in odd]) if gpus else None
     else:
-        cells = grid.Grid(parts, job, _STRIP_CELLS[form])
+        cells = grid.Grid.of_gpus(parts, job, _STRIP_CELLS[form])
         extras["strip"] = partial(cells.strip, "util_pct")
         context["mean_strip"] = cells.envelope("util_pct")["mean"] if gpus else []
     shown = [ShownGpu(gpu, index, extras, ascii=ascii) for index, gpu in enumerate(gpus)]
@@ -100,6 +102,7 @@ def render_array(
         "histogram": [tenths[tenth] for tenth in range(10)],
         "faulty_count": sum(bool(error_count(gpu)) for task in tasks for gpu in task["gpus"]),
         "host": None,
+        "stalls": [],
         "sm_active_pct": mean_sm_active_pct(gpu for task in tasks for gpu in task["gpus"]),
         "busy_pct": mean_busy_pct(gpu for task in tasks for gpu in task["gpus"]),
     }
@@ -126,9 +129,10 @@ def _json_pieces(record: object) -> Iterator[str]:
 
 
 def _csv(runs: list[JobSummary], settings: Settings) -> str:
-    return fill("report.csv.j2", {"runs": runs}, settings.templates_folder)
+    return fill("report.csv.j2", {"runs": runs, "causes": CAUSES}, settings.templates_folder)
 
 
 def _fill(kind: str, form: str, context: dict[str, Any], settings: Settings, ascii: bool) -> str:
+    context["time_split"] = time_split(context["totals"])
     context |= {"is_array": kind == "array", "blocks": grid.ASCII_BLOCKS if ascii else grid.BLOCKS}
     return fill(f"{kind}.{_SUFFIXES[form]}.j2", context, settings.templates_folder)

@@ -44,6 +44,7 @@ COLUMNS = {
     "GPU-H": Column("gpu_hours", units.hundredths),
     "MEASURED": Column("measured_gpu_hours", units.hundredths),
     "IDLE": Column("idle_gpu_hours", units.hundredths),
+    "UNUSED": Column("unused_gpu_hours", units.hundredths),
     "UNMEASURED": Column("unmeasured_gpu_hours", units.hundredths),
     "UTIL": Column("util_mean_pct", units.percent),
     "MEM": Column("mem_peak_pct", units.percent),
@@ -56,6 +57,8 @@ ROW_FIELDS = (
     *(name for name in Row.__annotations__ if name not in (*Sums.__annotations__, "id")),
     *Sums.__annotations__,
 )
+# In CSV they follow all others, so that no column of an earlier release moves.
+_NEWER_FIELDS = ("unused_gpu_hours", "unused_by_cause", "verdict")
 
 
 def roll_up(rows: list[Row], by: str) -> list[Record]:
@@ -78,7 +81,7 @@ def sorted_by(records: Sequence[Record], field: str, *, reverse: bool) -> list[R
         value = record[field]
         if field in ("id", "raw_id", "array", "array_id"):
             return re.sub(r"\d+", lambda number: number[0].zfill(20), value)
-        return value
+        return sum(value.values()) if isinstance(value, dict) else value
 
     known = sorted((r for r in records if r[field] is not None), key=key, reverse=reverse)
     return known + [record for record in records if record[field] is None]
@@ -96,7 +99,12 @@ def as_table(records: Sequence[Record], headings: list[str], total: Record, *, a
 
 def as_csv(records: Sequence[Record], fields: Sequence[str]) -> str:
     def cell(value: object) -> str:
+        if isinstance(value, dict):
+            value = [f"{key}={csv_cell(amount)}" for key, amount in value.items() if amount]
         return csv_cell(" ".join(value) if isinstance(value, list) else value)
 
+    fields = sorted(
+        fields, key=lambda field: _NEWER_FIELDS.index(field) if field in _NEWER_FIELDS else -1
+    )
     lines = [fields, *([record[field] for field in fields] for record in records)]
     return "".join(",".join(map(cell, line)) + "\n" for line in lines)

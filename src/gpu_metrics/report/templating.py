@@ -21,7 +21,7 @@ _FILTERS: tuple[Callable[..., Any], ...] = (
     *(units.celsius, units.count, units.duration, units.energy, units.gpu_time, units.grams),
     *(units.memory, units.hundredths, units.number, units.percent, units.short_uuid, units.some_of),
     *(units.watts, grid.sparkline, columns.fit, columns.wrap, escapes.code, escapes.csp_hash),
-    *(units.rate, columns.aligned),
+    *(units.rate, units.minute, columns.aligned),
 )
 
 
@@ -93,10 +93,17 @@ def _environment(site_folder: Path | None) -> jinja2.Environment:
     environment.filters.update({show.__name__: show for show in _FILTERS})
     phrases: dict[str, Callable[..., str]] = {}
     environment.globals["say"] = phrases
+    reworded: list[str] = []
+    environment.globals["reworded"] = reworded
     environment.globals["csv_fields"] = CSV_FIELDS
     for name in ("builtin/phrases.j2", "phrases.j2") if site_folder else ("phrases.j2",):
-        module = vars(environment.get_template(name).module)
-        phrases |= {key: _plain(item) for key, item in module.items() if isinstance(item, Macro)}
+        template = environment.get_template(name)
+        macros = {
+            key: item for key, item in vars(template.module).items() if isinstance(item, Macro)
+        }
+        phrases |= {key: _plain(macro) for key, macro in macros.items()}
+        if not Path(template.filename or "").is_relative_to(BUILT_IN):
+            reworded += macros
     return environment
 
 

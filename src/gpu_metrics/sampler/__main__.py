@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from gpu_metrics.base import log
+from gpu_metrics.host.reader import HostReader
+from gpu_metrics.host.watch import HostWatch
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
@@ -28,9 +30,15 @@ def main(folder: SamplerFolder) -> NoReturn:
     with log.failure_logged(f"the sampler of {folder.path} stopped"):
         control, allocation = ControlPipe(), folder.read_allocation()
         link = link_for(allocation)
+        # Simulated GPUs have no job beside them.
+        host = (
+            None
+            if allocation["simulated"]
+            else HostWatch(HostReader(link).look, allocation["job"]["id"])
+        )
         # So that no collection goes through all the imported code again.
         gc.freeze()
-        sample(folder, allocation, link, control)
+        sample(folder, allocation, link, control, host)
     # The scheduler is waiting, and nothing is left for Python to tidy.
     os._exit(0)
 

@@ -8,11 +8,12 @@ from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.model import metrics
 from gpu_metrics.model.allocation import HeldGpu
 from gpu_metrics.model.metrics import METRICS, OnShared, Peak, Quantity
-from gpu_metrics.model.part import GpuFigures, GpuPart
+from gpu_metrics.model.part import GpuFigures, GpuPart, Timeline
 from gpu_metrics.sampler.share import JobShare
 from gpu_metrics.sampler.totals import GpuTotals, Integral
 from gpu_metrics.sampler.witnesses import links
 
+NO_STALL_FIGURE = "it needs the job's own utilization, memory activity and power"
 _UNDIVIDED = "the GPU is shared, and this job's own part is not known"
 
 
@@ -46,6 +47,10 @@ def gpu_part(
     problems = gpu.problems | doubts.problems if gpu else {}
     if why_unlisted := problems.get("processes") or problems.get("mem_peak_mib"):
         problems["others_mem_peak_mib"] = why_unlisted
+    if gpu:
+        problems["spinning"] = NO_STALL_FIGURE
+        problems["mem_last_mib"] = problems.get("mem_peak_mib", "no program held any")
+        problems["sm_clock_busy_mhz"] = problems.get("sm_clock_mhz", "it was never seen at work")
     caveats = gpu.caveats | doubts.caveats if gpu else {}
     figures = figures_of(totals, readings_s, problems, held["problem"] or "not measured")
     for metric in METRICS:
@@ -61,7 +66,7 @@ def gpu_part(
         totals = share.totals
         figures |= _jobs_share(share, readings_s, problems)
 
-    timeline = totals.timeline.export() if gpu else None
+    timeline = cast(Timeline, totals.timeline.export()) if gpu else None
     is_slice = registry.is_slice(held["uuid"] or "")
     if is_slice and timeline:
         for metric in METRICS:
@@ -84,6 +89,8 @@ def gpu_part(
         processes=[],
         first_reading_s=round(readings_s[0], 4) if gpu else None,
         last_reading_s=round(readings_s[1], 4) if gpu else None,
+        stalls=totals.stalls.export(readings_s[1]),
+        waits_s=None,
     )
 
 

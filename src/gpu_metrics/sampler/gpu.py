@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from gpu_metrics.base import log, units
 from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, GpuReader, Levels, Reading, mean_of
-from gpu_metrics.model.allocation import HeldGpu
+from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.model.metrics import holds_others_memory
 from gpu_metrics.model.part import GpuPart
+from gpu_metrics.model.unused import used_share
 from gpu_metrics.sampler.figures import Doubts, gpu_part
 from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
 from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.processes import ProcessTable, SeenProcess
 from gpu_metrics.sampler.share import JobShare
 from gpu_metrics.sampler.totals import GpuTotals
+from gpu_metrics.sampler.waits import Tally
 from gpu_metrics.sampler.witnesses import energy
 from gpu_metrics.sampler.witnesses.inherited_load import InheritedLoad
 from gpu_metrics.sampler.witnesses.load import LoadWitness
@@ -27,14 +29,14 @@ OUTSIDERS = "processes outside the job"
 
 class GpuRecorder:
     def __init__(
-        self, job_id: str, held: HeldGpu, gpu: GpuReader | None, link: SchedulerLink
+        self, allocation: Allocation, held: HeldGpu, gpu: GpuReader | None, link: SchedulerLink
     ) -> None:
         """`gpu` is None for one that could not be opened; `held` then says why."""
-        self.gpu, self.totals = gpu, GpuTotals()
+        self.gpu, self.totals = gpu, GpuTotals(allocation["stall_limits"])
         self._first_s: float | None = None
         self._last_s = self._full_due_s = self.last_full_s = 0.0
         self._held, self._table = held, ProcessTable(link.whose)
-        self._job_id = job_id
+        self._job_id = allocation["job"]["id"]
         is_shared = held["sharing"] in ("shard", "mps")
         self.share = JobShare(held, gpu, self._table) if gpu and is_shared else None
         self._first_steps: Levels = {}
@@ -42,10 +44,11 @@ class GpuRecorder:
         self._load, self._energy = LoadWitness(), energy.EnergyWitness()
         self._memory = MemoryWitness(is_memory_the_hosts=bool(gpu and gpu.is_memory_the_hosts))
 
-    def read(self, now_s: float, *, is_last: bool) -> None:
+    def read(self, now_s: float, *, is_last: bool) -> bool:
+        """True if the reading was a full one."""
         gpu = self.gpu
         if gpu is None:
-            return
+            return False
         is_full = is_last or self._is_full_due(now_s)
         reading = gpu.read(now_s, is_full=is_full)
         self._note_time(now_s, is_full)
@@ -63,6 +66,7 @@ class GpuRecorder:
             self.share.add(reading, seen, now_s, is_settled=is_full)
         if is_full:
             self._judge_energy(gpu)
+        return is_full
 
     def take_first_step(self, levels: Levels) -> None:
         """It waits for the next full reading, since it is too short to be checked alone."""
@@ -83,6 +87,30 @@ class GpuRecorder:
     def needs_polling(self) -> bool:
         return bool(self.gpu and (self.gpu.needs_polling or self._energy.is_suspicious))
 
+    @property
+    def own_totals(self) -> GpuTotals:
+        return self.share.totals if self.share else self.totals
+
+    def tally(self, now_s: float) -> Tally:
+        totals, held = self.own_totals, self._held
+        busy = totals.levels["busy_pct"]
+        return Tally(
+            measured_s=busy.covered_s,
+            used_s=busy.total * used_share(1, held["sharing"], held["fraction"]),
+            spinning_s=totals.levels["spinning"].total,
+            start_s=totals.idle.start_s() or 0,
+            tail_s=totals.idle.tail_s(now_s) or 0,
+        )
+
+    def pids_of_job(self) -> set[int] | None:
+        """Of its processes on this GPU. None if some there may be the job's under another pid."""
+        pids = self._table.pids_of_job()
+        is_blind = self._table.outsiders or (self.gpu and "processes" in self.gpu.problems)
+        return None if is_blind and not pids else pids
+
+    def has_seen_unknown_process(self) -> bool:
+        return "unknown" in self._table.outsiders and not self.has_seen_job()
+
     def has_seen_job(self) -> bool:
         return self._table.has_seen_job()
 
@@ -90,17 +118,18 @@ class GpuRecorder:
         """Where they have no business to be."""
         return "other" in self._table.outsiders and not self.share
 
-    def part(self) -> GpuPart:
+    def part(self, waits_s: dict[str, float]) -> GpuPart:
         readings_s = self._first_s or 0.0, self._last_s
         part = gpu_part(self._held, self.gpu, self.totals, readings_s, self.share, self._doubts())
         part["processes"] = self._table.export(part["figures"]["measured_s"])
+        part["waits_s"] = waits_s
         return part
 
     def notes(self) -> Iterator[str]:
         uuid, outsiders = self._held["uuid"], self._table.outsiders
         if self.gpu and self.gpu.fault:
             yield f"{uuid}: {self.gpu.fault}"
-        totals = self.share.totals if self.share else self.totals
+        totals = self.own_totals
         problems = self._load.problems | (self.share.problems if self.share else {})
         if "util_pct" in problems and totals.levels["util_pct"].covered_s:
             yield f"{uuid}: part of the time is not measured: {problems['util_pct']}"

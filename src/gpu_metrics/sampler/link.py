@@ -1,13 +1,14 @@
 """All that the sampler needs of a scheduler."""
 
-from typing import Literal, Protocol
+from collections.abc import Collection
+from typing import Protocol
 
 from gpu_metrics.base import proc
+from gpu_metrics.host.members import JobOnHost, Whose
+from gpu_metrics.host.threads import cores_of
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
 
-# "unknown" is gone, hidden, in another pid namespace, or in no job and perhaps the owner's.
-Whose = Literal["job", "other", "unknown"]
 # As the kernel cuts their names.
 _CONTAINER_PARENTS = ("containerd-shim", "dockerd", "conmon")
 
@@ -17,7 +18,7 @@ def is_in_container(pid: int) -> bool:
     return any(stat.name in _CONTAINER_PARENTS for stat in proc.ancestry_of(pid).values())
 
 
-class SchedulerLink(Protocol):
+class SchedulerLink(JobOnHost, Protocol):
     """A scheduler's package has a sampler_link.py, whose LINK makes one from an allocation.
 
     It runs inside the sampler, so it too imports only the standard library, at its start.
@@ -25,10 +26,6 @@ class SchedulerLink(Protocol):
 
     # If not, a signal is a shutdown's or somebody's kill, and the figures are not final.
     signal_ends_job: bool
-
-    def whose(self, pid: int) -> Whose:
-        """OSError if the process is gone."""
-        ...
 
     def before_first_reading(self, folder: SamplerFolder) -> None:
         """Like the next, it may start threads, and must not wait."""
@@ -51,12 +48,21 @@ class ProcessTreeLink:
     signal_ends_job = True
 
     def __init__(self, allocation: Allocation) -> None:
-        self._root_pid = allocation["owner"]["root_pid"]
+        self._root_pid, self._cpus = allocation["owner"]["root_pid"], allocation["cpus"]
 
     def whose(self, pid: int) -> Whose:
         if self._root_pid in proc.ancestry_of(pid):
             return "job"
         return "unknown" if is_in_container(pid) else "other"
+
+    def is_keeper(self, pid: int, name: str) -> bool:
+        return pid == self._root_pid
+
+    def own_cgroup(self, line: str) -> str | None:
+        return None
+
+    def cpu_count(self, pids: Collection[int]) -> int | None:
+        return self._cpus or len(cores_of(self._root_pid or 0)) or None
 
     def before_first_reading(self, folder: SamplerFolder) -> None:
         pass

@@ -7,6 +7,7 @@ from gpu_metrics.base import log
 from gpu_metrics.config.duration import MAX_INTERVAL_S
 from gpu_metrics.devices.gpu import GpuReader
 from gpu_metrics.devices.registry import opened_gpus
+from gpu_metrics.host.watch import HostSource
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler import mps
 from gpu_metrics.sampler.candidates import candidates
@@ -23,12 +24,16 @@ _GOLDEN_RATIO = 0.6180339887
 
 
 def sample(
-    folder: SamplerFolder, allocation: Allocation, link: SchedulerLink, control: ControlPipe
+    folder: SamplerFolder,
+    allocation: Allocation,
+    link: SchedulerLink,
+    control: ControlPipe,
+    host: HostSource | None,
 ) -> None:
     checkpoints = Checkpoints(allocation, folder)
     link.before_first_reading(folder)
     with ExitStack() as stack:
-        node = NodeRecorder(allocation, open_gpus(allocation, stack), link)
+        node = NodeRecorder(allocation, open_gpus(allocation, stack), link, host)
         cutter, now_s = node.read_first(), node.age_s()
         checkpoints.save_if_due(node, now_s)
         cutter.add_straddling_steps()
@@ -41,7 +46,7 @@ def sample(
             checkpoints.save_if_due(node, now_s, is_requested=woken_by == "request")
         node.read_last()
         checkpoints.save_last(node, final=woken_by == "stop" or link.signal_ends_job)
-    if not checkpoints.close() or mps.is_any_reader_stuck():
+    if not checkpoints.close() or mps.is_any_reader_stuck() or node.is_host_stuck():
         # A thread that is stuck in the kernel can keep this process from dying.
         control.release()
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gpu_metrics.base import clock, log
 from gpu_metrics.devices.gpu import GpuReader
+from gpu_metrics.host.watch import HostSource
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
@@ -11,6 +12,7 @@ from gpu_metrics.sampler.candidates import candidates, recorders_to_report
 from gpu_metrics.sampler.gpu import GpuRecorder
 from gpu_metrics.sampler.link import ProcessTreeLink, SchedulerLink
 from gpu_metrics.sampler.step_cutter import StepCutter
+from gpu_metrics.sampler.stretches import LAST_LOOK_TIMEOUT_S, Stretches
 
 # In a longer run the last step cannot shift the mean by half a point, or the energy by 1%.
 SHARPEN_END_UNDER_S = 40
@@ -25,14 +27,14 @@ class NodeRecorder:
         allocation: Allocation,
         gpus_by_uuid: Mapping[str, GpuReader],
         link: SchedulerLink | None = None,
+        host: HostSource | None = None,
     ) -> None:
         self._allocation, self._link = allocation, link or ProcessTreeLink(allocation)
         self._recorders = [
-            GpuRecorder(
-                allocation["job"]["id"], held, gpus_by_uuid.get(held["uuid"] or ""), self._link
-            )
+            GpuRecorder(allocation, held, gpus_by_uuid.get(held["uuid"] or ""), self._link)
             for held in candidates(allocation)
         ]
+        self._stretches = Stretches(self._recorders, host)
         self._measured_from = clock.epoch_s()
         self._origin_s = clock.monotonic_s()
         self._last_reading_s = 0.0
@@ -45,13 +47,17 @@ class NodeRecorder:
         """Take a reading, and return its time."""
         self._last_reading_s = self.age_s()
         self._note_clock_step()
+        # With no GPU to read, the host is still worth a look.
+        is_full = not any(recorder.gpu for recorder in self._recorders)
         for recorder in self._recorders:
             # Each GPU has its own time: the calls for those before it can take a tenth of a second.
             self._last_reading_s = self.age_s()
-            recorder.read(self._last_reading_s, is_last=is_last)
+            is_full |= recorder.read(self._last_reading_s, is_last=is_last)
             if cutter and recorder.gpu:
                 take = recorder.take_last_step if is_last else recorder.take_first_step
                 cutter.expect(recorder.gpu, take, self._last_reading_s)
+        if is_full:
+            self._stretches.after_full_reading(self._last_reading_s, is_last=is_last)
         return self._last_reading_s
 
     def read_first(self) -> StepCutter:
@@ -64,6 +70,11 @@ class NodeRecorder:
         cutter = StepCutter(self.age_s, is_start=False)
         self.read(is_last=True, cutter=cutter if self.age_s() < SHARPEN_END_UNDER_S else None)
         cutter.add_straddling_steps()
+        self._stretches.take_answer(LAST_LOOK_TIMEOUT_S)
+
+    def is_host_stuck(self) -> bool:
+        """After the last reading."""
+        return self._stretches.is_looking
 
     def _note_clock_step(self) -> None:
         step_s = clock.epoch_s() - self._measured_from - self.age_s()
@@ -92,6 +103,10 @@ class NodeRecorder:
             notes += recorder.notes()
         if step_s := self._clock_step_s:
             notes.append(f"The clock stepped by {step_s:+.0f} s. Durations here ignore that.")
+        self._stretches.take_answer()
+        waits_s = dict(
+            zip(self._recorders, self._stretches.waits_s(self._last_reading_s), strict=True)
+        )
         return NodePart(
             schema=formats.PART.version,
             job=allocation["job"],
@@ -104,7 +119,8 @@ class NodeRecorder:
             clock_step_s=self._clock_step_s,
             outlived_job=None,
             overran_s=None,
-            gpus=[recorder.part() for recorder in recorders],
+            gpus=[recorder.part(waits_s[recorder]) for recorder in recorders],
+            host=self._stretches.host_part(),
             step_gpus=self._step_gpus(recorders),
             notes=notes,
         )

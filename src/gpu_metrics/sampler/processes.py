@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from gpu_metrics.base import proc
 from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, GpuProcess, GpuReader
+from gpu_metrics.host.members import Whose
 from gpu_metrics.model.part import Process
 from gpu_metrics.sampler import mps
-from gpu_metrics.sampler.link import Whose
 
 # MPS takes 60 clients at most.
 MAX_KEPT = 64
@@ -91,6 +91,9 @@ class ProcessTable:
 
     def has_seen_job(self) -> bool:
         return bool(self._kept)
+
+    def pids_of_job(self) -> set[int]:
+        return {pid for pid, known in self._known.items() if known.whose == "job"}
 
     def credit(self, pid: int, busy_pct_s: float) -> None:
         key = pid, self._known[pid].started_ticks

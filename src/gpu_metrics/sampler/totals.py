@@ -5,12 +5,17 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 from operator import mul
 
-from gpu_metrics.devices.gpu import Count, Level, Peak, Reading, Span
+from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, Count, Level, Peak, Reading, Span, mean_of
 from gpu_metrics.model.metrics import VIDEO_ENGINES
+from gpu_metrics.model.stalls import BUILT_IN_LIMITS, StallLimits
 from gpu_metrics.sampler.idle import IdleTracker
+from gpu_metrics.sampler.stalls import StallTracker
 from gpu_metrics.sampler.timeline import SERIES, TimelineBuilder
 
 MAX_XID_CODES = 32
+# A GPU that works less may have lowered its clock to save power.
+_AT_WORK_PCT = 50
+_LAST_MEMORY_S = 30.0
 
 
 class Integral:
@@ -28,13 +33,15 @@ class Integral:
 
 
 class GpuTotals:
-    def __init__(self) -> None:
+    def __init__(self, stall_limits: StallLimits | None = None) -> None:
         self.levels: dict[Level, Integral] = defaultdict(Integral)
         self.peaks: dict[Peak, float] = {}
         self.counts: Counter[Count] = Counter()
         self.xids: Counter[str] | None = None
         self.idle = IdleTracker()
+        self.stalls = StallTracker(BUILT_IN_LIMITS if stall_limits is None else stall_limits)
         self.timeline = TimelineBuilder()
+        self._memory_period, self._memory_peaks_mib = 0.0, (0.0, 0.0)
         self._seconds_at_pct = [0.0] * 101
         self._video: Span | None = None  # the busiest engine's last reading
 
@@ -56,6 +63,7 @@ class GpuTotals:
         for peak, value in reading.peaks.items():
             if value >= self.peaks.get(peak, value):
                 self.peaks[peak] = value
+        self._add_derived(reading)
         for count, increase in reading.counts.items():
             self.counts[count] += increase
         if reading.xids is not None:
@@ -63,6 +71,26 @@ class GpuTotals:
             for code in map(str, reading.xids):
                 if code in self.xids or len(self.xids) < MAX_XID_CODES:
                     self.xids[code] += 1
+
+    def _add_derived(self, reading: Reading) -> None:
+        levels = reading.levels
+        if spinning := self.stalls.add(reading, self.peaks.get("power_limit_w")):
+            self.levels["spinning"].add(spinning)
+        clocks = levels.get("sm_clock_mhz")
+        if clocks and (mean_of(levels.get("util_pct", ())) or 0) >= _AT_WORK_PCT:
+            self.levels["sm_clock_busy_mhz"].add(clocks[-1])
+        held_mib = reading.peaks.get("mem_peak_mib", 0)
+        if held_mib >= NO_PROGRAM_MIB and (spans := levels.get("mem_used_mib")):
+            self._note_last_memory(spans[-1].end_s // _LAST_MEMORY_S, held_mib)
+
+    def _note_last_memory(self, period: float, held_mib: float) -> None:
+        """The peak of the last two periods in which a program held any."""
+        earlier_mib, latest_mib = self._memory_peaks_mib
+        if period != self._memory_period:
+            earlier_mib, latest_mib = latest_mib if period == self._memory_period + 1 else 0, 0
+        self._memory_period = period
+        self._memory_peaks_mib = earlier_mib, max(latest_mib, held_mib)
+        self.peaks["mem_last_mib"] = max(self._memory_peaks_mib)
 
     def correct(self, level: Level, factor: float, method: str) -> None:
         """All of it so far."""

@@ -20,10 +20,10 @@ from gpu_metrics.base.files import (
 from gpu_metrics.base.json_stream import object_pieces
 from gpu_metrics.base.nfs import despite_stale_handle, revalidate
 from gpu_metrics.base.progress import tracked
-from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed_summary
 from gpu_metrics.model.identity import RunKey, same_run
 from gpu_metrics.model.merge import merge
+from gpu_metrics.model.older_summary import read_summary
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.recovery import facts_from, parts_from
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
@@ -168,13 +168,14 @@ def _runs_in(
 def read_run(user: UserFolder, folder: Path, *, brief: bool = False) -> ArchivedRun | None:
     file = folder / _SUMMARY
     try:
-        record = formats.SUMMARY.read(file)
+        record = read_summary(file)
     except (FileNotFoundError, NotADirectoryError):
         return None
     if brief and isinstance(gpus := record.get("gpus"), list):
         # A list needs to know only whether any GPU was less than a whole card.
         shared = [gpu for gpu in gpus if not isinstance(gpu, dict) or gpu.get("sharing") != "none"]
         record |= {"gpus": shared[:1], "processes": [], "steps": [], "advice_basis": None}
+        record |= {"host": None, "stalls": []}
     return ArchivedRun(user, folder, conformed_summary(record, file))
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,7 +10,7 @@ from gpu_metrics.base.files import Damaged, to_json
 from gpu_metrics.base.json_stream import object_of, object_pieces, read_object
 from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed, conformed_part
-from gpu_metrics.model.part import GpuPart, NodePart, Timeline
+from gpu_metrics.model.part import GpuPart, NodePart
 from gpu_metrics.model.series import PackedSeries
 from gpu_metrics.model.summary import JobFacts
 
@@ -41,20 +42,29 @@ def read_bundle(file: Path) -> tuple[list[NodePart], JobFacts]:
 
 
 def _part_json(part: NodePart) -> bytes:
-    return b"".join(object_pieces(part, "gpus", _gpu_json))
+    return object_of((name, _FIELD_JSON.get(name, to_json)(value)) for name, value in part.items())
 
 
-def _gpu_json(gpu: GpuPart) -> bytes:
+def _gpus_json(gpus: list[GpuPart]) -> bytes:
+    return b"[%s]" % b",".join(map(_with_timeline_json, gpus))
+
+
+def _with_timeline_json(record: Mapping[str, Any] | None) -> bytes:
+    if record is None:
+        return to_json(None)
     return object_of(
-        (name, _timeline_json(gpu["timeline"]) if name == "timeline" else to_json(value))
-        for name, value in gpu.items()
+        (name, _timeline_json(value) if name == "timeline" else to_json(value))
+        for name, value in record.items()
     )
 
 
-def _timeline_json(timeline: Timeline | None) -> bytes:
+def _timeline_json(timeline: Mapping[str, Any] | None) -> bytes:
     if timeline is None:
         return to_json(None)
     return object_of(
         (name, value.to_json() if isinstance(value, PackedSeries) else to_json(value))
         for name, value in timeline.items()
     )
+
+
+_FIELD_JSON: dict[str, Callable[[Any], bytes]] = {"gpus": _gpus_json, "host": _with_timeline_json}

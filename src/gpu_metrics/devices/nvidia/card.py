@@ -78,6 +78,10 @@ class NvidiaGpu:
             "sm_clock_mhz": gauges.clock_mhz(card, pynvml.NVML_CLOCK_SM),
             "mem_clock_mhz": gauges.clock_mhz(card, pynvml.NVML_CLOCK_MEM),
         }
+        top_clock = Probe(lambda: pynvml.nvmlDeviceGetMaxClockInfo(card, pynvml.NVML_CLOCK_SM))
+        self._top_clock_mhz: float | None = top_clock.read()
+        if not self._top_clock_mhz:
+            self.problems["sm_clock_max_mhz"] = top_clock.problem or GARBAGE
         self._clock_reasons = gauges.clock_reasons(card)
         self._energy = NvidiaEnergy(card)
         version = driver.version()
@@ -190,6 +194,8 @@ class NvidiaGpu:
                 reading.levels[level] = self._since_last(now_s, mhz)
             else:
                 self._explain(level, gauge.problem)
+        if self._top_clock_mhz and "sm_clock_mhz" in reading.levels:
+            reading.peaks["sm_clock_max_mhz"] = self._top_clock_mhz
 
     def _read_utilizations(self, reading: Reading, now_s: float, is_full: bool) -> None:
         kernels, memory = self._utilizations.kernels, self._utilizations.memory

@@ -90,6 +90,7 @@ class _DeviceRecorder:
         self.device["name"] = Probe(lambda: pynvml.nvmlDeviceGetName(self.handle)).read()
         for name in _ASKED_ONCE:
             self._ask(name, self._plain(name))
+        self._ask("GetMaxClockInfo", self._plain("GetMaxClockInfo", pynvml.NVML_CLOCK_SM))
         sizes = ("gpuInstanceSliceCount", "computeInstanceSliceCount")
         self._ask("GetAttributes", self._structure("GetAttributes", sizes))
         self._ask("RegisterEvents", self._register_events)

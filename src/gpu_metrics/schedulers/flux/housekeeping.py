@@ -127,6 +127,8 @@ def _without_figures(run: JobRun, node: ShellNode, job: FluxJob) -> NodePart:
         store=None,
         numbered_gpus=None,
         spare_folder=None,
+        cpus=None,
+        stall_limits=None,
         slurmd=None,
     )
     return {**unmeasured_part(allocation), "final": True}

@@ -25,7 +25,7 @@ from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode
 from gpu_metrics.schedulers.flux.option import spec_of
 from gpu_metrics.schedulers.flux.record import post_status
-from gpu_metrics.schedulers.launching import become_sampler
+from gpu_metrics.schedulers.launching import become_sampler, site_stall_limits
 
 
 def launch(folder: NodeFolder, job_id: int, shell_rank: int, wish: str) -> None:
@@ -92,6 +92,8 @@ def _decide(
         store=personal_store(),
         numbered_gpus=None,
         spare_folder=None,
+        cpus=node.core_count,
+        stall_limits=site_stall_limits(settings),
         slurmd=None,
     )
 

@@ -39,6 +39,8 @@ def unbound_allocation(
         interval_s=(spec and spec.interval_s) or settings.interval_s,
         store=settings.store_spec(),
         spare_folder=None,
+        cpus=None,
+        stall_limits=None,
         slurmd=None,
     )
 

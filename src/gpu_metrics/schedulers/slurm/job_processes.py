@@ -1,11 +1,14 @@
 """Which Slurm job a process belongs to: by its cgroup, or else by its slurmstepd."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 from gpu_metrics.base import proc
+from gpu_metrics.host.members import Whose
+from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
-from gpu_metrics.sampler.link import Whose, is_in_container
+from gpu_metrics.sampler.link import is_in_container
 
 # Slurm's own top folder comes first: a user can make cgroups of any name in their own part.
 _JOB_CGROUP = re.compile(
@@ -27,6 +30,27 @@ def by_cgroup(cgroups: str, job_id: str, sluid: str | None) -> Whose | None:
     if names & {f"job_{job_id}", sluid}:
         return "job"
     return "other" if any(sluid or name.startswith("job_") for name in names) else None
+
+
+def job_cgroup(line: str, job_id: str, sluid: str | None) -> str | None:
+    """The path as far as the job's own folder, which holds all its steps."""
+    found = _JOB_CGROUP.match(line)
+    if not found or found[1] not in (f"job_{job_id}", sluid):
+        return None
+    return line[: found.end(1)].split(":", 2)[2]
+
+
+def cpus_on_node(tasks: Collection[int], job: JobRun, node: str) -> int | None:
+    """The Prolog is not told. A task is, as 8(x2),4, and a lie would mislead only its owner."""
+    for pid in tasks:
+        with suppress(OSError, ValueError):
+            listed = proc.environ_of(pid).get("SLURM_JOB_CPUS_PER_NODE", "")
+            place = hostlist.expand(job["nodes"]).index(node)
+            for cpus, times in re.findall(r"([0-9]{1,6})(?:\(x([0-9]{1,6})\))?", listed):
+                place -= int(times or 1)
+                if place < 0:
+                    return int(cpus) or None
+    return None
 
 
 def slurm_job_of(pid: int) -> str | None:

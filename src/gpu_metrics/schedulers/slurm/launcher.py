@@ -13,7 +13,7 @@ from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.config.reader import load_settings
-from gpu_metrics.schedulers.launching import become_sampler
+from gpu_metrics.schedulers.launching import become_sampler, site_stall_limits
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.client.gres import job_gres
@@ -57,7 +57,7 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         return
 
     run = RunFolder(RUNS_IN_MEMORY / run_name(job_id, node, started_at))
-    allocation["notes"] = notes
+    allocation["notes"], allocation["stall_limits"] = notes, site_stall_limits(settings)
     allocation["spare_folder"] = str(settings.state_dir / "runs" / run.path.name)
     allocation["slurmd"] = _slurmd(hook, node, environ)
     # If the Epilog has come and gone already, the run simply joins the node's queue.

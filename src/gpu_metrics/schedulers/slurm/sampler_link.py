@@ -1,8 +1,10 @@
 """Slurm's side of the sampler. It runs inside it, and imports only the standard library."""
 
+from collections.abc import Collection
+
+from gpu_metrics.host.members import Whose
 from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.sampler.folder import SamplerFolder
-from gpu_metrics.sampler.link import Whose
 from gpu_metrics.schedulers.slurm import job_processes
 from gpu_metrics.schedulers.slurm.login_watch import watch_for_login
 from gpu_metrics.schedulers.slurm.slurmd_watch import watch_for_job_end
@@ -20,9 +22,22 @@ class SlurmLink:
     def __init__(self, allocation: Allocation) -> None:
         self._allocation = allocation
         self._steps = StepWatch(allocation)
+        self._cpus: int | None = None
 
     def whose(self, pid: int) -> Whose:
         return job_processes.whose(pid, self._allocation["job"], self._allocation["owner"]["sluid"])
+
+    def is_keeper(self, pid: int, name: str) -> bool:
+        return name == "slurmstepd"
+
+    def own_cgroup(self, line: str) -> str | None:
+        allocation = self._allocation
+        return job_processes.job_cgroup(line, allocation["job"]["id"], allocation["owner"]["sluid"])
+
+    def cpu_count(self, pids: Collection[int]) -> int | None:
+        job, node = self._allocation["job"], self._allocation["node"]
+        self._cpus = self._cpus or job_processes.cpus_on_node(pids, job, node)
+        return self._cpus
 
     def before_first_reading(self, folder: SamplerFolder) -> None:
         watch_for_login(self._allocation, folder)

@@ -58,6 +58,8 @@ def local_allocation(
         store=store,
         numbered_gpus=None,
         spare_folder=None,
+        cpus=None,
+        stall_limits=None,
         slurmd=None,
     )
 
