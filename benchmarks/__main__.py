@@ -10,13 +10,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, ageing, cluster, cost, driver_lock, store, wide_job
+from benchmarks import accuracy, ageing, causes, cluster, cost, driver_lock, store, wide_job
 
 BENCHMARKS = {
     "cost": cost,
     "ageing": ageing,
     "accuracy": accuracy,
     "driver-lock": driver_lock,
+    "causes": causes,
     "cluster": cluster,
     "wide-job": wide_job,
     "store": store,

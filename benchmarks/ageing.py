@@ -10,6 +10,7 @@ GPUS = 2
 def rows(folder):
     mib, kib = [], []
     with Node(folder, GPUS) as node:
+        node.start_job(4)
         sampler, run = node.start_sampler(1, 30)
         for days in (1, 30):
             sampler.stdout.readline()

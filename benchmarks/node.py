@@ -1,6 +1,7 @@
 """A node with busy GPUs, and a sampler on it that is set up as a Slurm job's is."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -24,7 +25,7 @@ def real_uuids():
 class Node(ExitStack):
     def __init__(self, folder, gpu_count, *, may_be_real=False):
         super().__init__()
-        self.folder = folder
+        self.folder, self._sampler_count = folder, 0
         self.environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "TERM": "xterm"}
         self.uuids = real_uuids()[:gpu_count] if may_be_real else []
         self.label = f"{len(self.uuids)} real GPUs" if self.uuids else f"{gpu_count} GPUs"
@@ -57,10 +58,25 @@ class Node(ExitStack):
         self.callback(process.kill)
         return process
 
+    def start_job(self, processes, threads=1):
+        """Its programs are what the samplers that start later take for their job's."""
+        command = [sys.executable, "-S", PROGRAMS / "crowd.py", str(processes), str(threads)]
+        job = subprocess.Popen(
+            ["sh", "-c", '"$@"; exit', "sh", *command],
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.callback(job.wait)
+        self.callback(os.killpg, job.pid, signal.SIGKILL)
+        job.stdout.readline()
+        self.environ["KEEPER_PID"] = str(job.pid)
+
     def start_sampler(self, *days, **variables):
         """It prints a line at each of those ages, and waits for one. Then it runs in real time."""
-        folder = SamplerFolder(self.folder / "run")
-        spool = self.folder / "spool"
+        self._sampler_count += 1
+        job_id = str(self._sampler_count)
+        folder = SamplerFolder(self.folder / f"run{job_id}")
+        spool = self.folder / f"spool{job_id}"
         for path in (folder.path, spool):
             path.mkdir()
         allocation = local_allocation(
@@ -68,8 +84,8 @@ class Node(ExitStack):
         )
         (spool / "cred_state").write_bytes(bytes(500))
         (spool / "pid").write_text(str(os.getpid()))
-        allocation["job"] |= {"scheduler": "slurm", "id": "1"}
-        allocation["spare_folder"] = str(self.folder / "state/runs/1")
+        allocation["job"] |= {"scheduler": "slurm", "id": job_id}
+        allocation["spare_folder"] = str(self.folder / "state/runs" / job_id)
         # With no step on the node, which is the most work for the thread that watches slurmd.
         allocation["slurmd"] = {"spool_dir": str(spool), "pid_file": str(spool / "pid")}
         allocation["slurmd"] |= {"pid": os.getpid(), "orphan_command": ["/bin/false"]}

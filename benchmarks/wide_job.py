@@ -8,6 +8,7 @@ import sys
 from benchmarks.measuring import PROGRAMS, Row, figure
 from gpu_metrics.base.files import to_json
 from tests import scenes
+from tests.parts import thread
 
 NODES = 4096
 MAX_CPU_S, MAX_MIB = 20, 300
@@ -22,10 +23,11 @@ def write_parts(store, node_count):
         # Memory that never rests, which is the dearest to hold.
         steps = made["timeline"]["mem_used_mib"]
         steps[:] = [round(mib - dice.uniform(0, 9000), 1) for mib in steps]
+    host = scenes.host(HELD_S, thread(0.8), mem_mib=lambda _: dice.uniform(20_000, 30_000))
     open_run = store / f"c/{os.getuid()}/open/7.0"
     open_run.mkdir(parents=True)
     for number in range(node_count):
-        (part,), _ = scenes.run_of([dice.choice(kinds) for _ in range(8)])
+        (part,), _ = scenes.run_of([dice.choice(kinds) for _ in range(8)], hosts=[host])
         part["node"], part["job"]["nodes"] = f"n{number}", f"n[0-{node_count - 1}]"
         for index, gpu in enumerate(part["gpus"]):
             gpu["figures"]["uuid"] = f"GPU-{number:04x}{index:04x}-0000-0000-0000-000000000000"

@@ -1,4 +1,4 @@
-"""The real sampler, whose sleeps take no time until it is old. Usage: FOLDER DAYS...
+"""The real sampler, whose sleeps take no time until it is old. Usage: FOLDER [DAYS...]
 
 At each of those ages it prints a line and waits for one. After the last it runs in real time.
 """
@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+from gpu_metrics.base import proc
 from gpu_metrics.sampler.__main__ import main
 from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
@@ -33,15 +34,21 @@ def skip(control, timeout_s):
         if not ages_s:
             ControlPipe.sleep = true_sleep
     skipped_s += SKIP_S
+    os.sched_yield()  # to the thread that looks at the host
     skip_driver(ctypes.c_double(SKIP_S))
     return "timer"
 
 
 time.time = lambda: true_time() + skipped_s
 time.monotonic = lambda: true_monotonic() + skipped_s
-ControlPipe.sleep = skip
-# No Slurm started the processes on these GPUs.
-SlurmLink.whose = lambda _link, _pid: "job"
+if ages_s:
+    ControlPipe.sleep = skip
+# No Slurm started the job, or the processes on its GPUs.
+keeper_pid = int(os.environ.get("KEEPER_PID", 0))
+SlurmLink.is_keeper = lambda _link, pid, _name: pid == keeper_pid
+SlurmLink.whose = lambda _link, pid: (
+    "job" if pid == keeper_pid or proc.usage_of(pid).name == "sleep" else "other"
+)
 profile = None
 if "PROFILE" in os.environ:
     import cProfile
