@@ -1,6 +1,7 @@
 """A job whose many threads each work now and then. Usage: PROCESSES THREADS"""
 
 import os
+import random
 import sys
 import threading
 import time
@@ -12,7 +13,7 @@ PAUSE_S = processes * threads / 20
 
 def work():
     while True:
-        time.sleep(PAUSE_S)
+        time.sleep(random.uniform(0, 2 * PAUSE_S))
         until = time.thread_time() + 0.005
         while time.thread_time() < until:
             pass

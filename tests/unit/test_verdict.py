@@ -6,8 +6,10 @@ import random
 import pytest
 
 from gpu_metrics.advice.rule_reader import read_rules
+from gpu_metrics.base.files import Damaged
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize, summarize_array
+from gpu_metrics.model.conform import conformed_part
 from gpu_metrics.model.older_summary import read_summary
 from gpu_metrics.model.row import Run, row_of, summed
 from gpu_metrics.model.stalls import BUILT_IN_LIMITS
@@ -214,3 +216,16 @@ def test_an_arrays_worst_task_is_one_that_hung_at_full_utilization():
     array = summarize_array("7", [Run(None, task) for task in tasks], 0, Settings()).summary
     assert [task["id"] for task in array["worst"]] == ["7_1", "7_2", "7_0"]
     assert (array["verdict"]["kind"], rules(array)[0]) == ("poor", "stalled")
+
+
+def test_a_report_does_not_call_stalled_time_used():
+    report = " ".join(render("text", *outcome_of([gpu(WORK, HANG)]), Settings()).split())
+    assert "Used 50% of the time; stalls make it look like 100% mean utilization" in report
+
+
+@pytest.mark.parametrize("spell_s", [[5], [9, 5], [0, 1e300], [1, 2, 3]])
+def test_a_part_with_an_impossible_stall_is_damaged(spell_s):
+    (part,), _ = run_of([gpu(WORK, HANG)])
+    part["gpus"][0]["stalls"]["spells_s"] = [spell_s]
+    with pytest.raises(Damaged, match="bad times"):
+        conformed_part(json.loads(json.dumps(part)), "n0.part")

@@ -1,12 +1,13 @@
 """The figures that rules may test and quote. One that nobody should be judged on is unknown."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from statistics import fmean, median, median_high
+from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
 from gpu_metrics.advice import cause_figures, host_figures
+from gpu_metrics.advice.clocks import add_clock_figures
 from gpu_metrics.advice.peers import peer_groups
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
@@ -78,27 +79,8 @@ def gpu_figures(summary: JobSummary, book: RuleBook) -> list[RuleFigures]:
         gpus.append(figures)
     for group in peer_groups(summary):
         _add_leads([gpus[index].numbers for index in group if _is_judged_on_its_level(gpus[index])])
-    _add_others_clocks(gpus)
+    add_clock_figures((gpu.texts.get("name"), gpu.numbers) for gpu in gpus)
     return gpus
-
-
-def _add_others_clocks(gpus: list[RuleFigures]) -> None:
-    by_model = defaultdict(list)
-    for gpu in gpus:
-        if gpu.numbers.get("sm_clock_busy_mhz") and not _is_held_back(gpu.numbers):
-            by_model[gpu.texts.get("name")].append(gpu.numbers)
-    for alike in by_model.values():
-        usual_mhz = median_high(gpu["sm_clock_busy_mhz"] for gpu in alike)
-        for numbers in alike if alike[1:] else ():
-            numbers["others_clock_mhz"] = usual_mhz
-            numbers["clock_to_others_pct"] = _percent(numbers["sm_clock_busy_mhz"], usual_mhz)
-
-
-def _is_held_back(gpu: dict[str, float]) -> bool:
-    """By heat, or by drawing all that it may. Its clock then says nothing more."""
-    is_at_limit = gpu.get("power_max_w", 0) >= 0.9 * gpu.get("power_limit_w", math.inf)
-    is_capped = is_at_limit and gpu.get("throttled_power_pct", 0) >= 10
-    return is_capped or gpu.get("throttled_thermal_pct", 0) >= 10
 
 
 def _add_leads(peers: list[dict[str, float]]) -> None:
@@ -198,12 +180,6 @@ def _gpu(gpu: Gpu, min_coverage_pct: float, is_judged: bool) -> RuleFigures:
             numbers[f"mem_{when}_pct"] = _percent(
                 numbers[f"mem_{when}_mib"], numbers["mem_total_mib"]
             )
-    if (
-        "sm_clock_busy_mhz" in numbers
-        and "sm_clock_max_mhz" in numbers
-        and not _is_held_back(numbers)
-    ):
-        numbers["clock_pct"] = _percent(numbers["sm_clock_busy_mhz"], numbers["sm_clock_max_mhz"])
     return RuleFigures(numbers, texts)
 
 

@@ -18,6 +18,7 @@ from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339
 
 Record = TypeVar("Record")
 Check = Callable[[Any], Any]
+_LONGEST_JOB_S = 1e9
 
 
 class _Misfit(Exception):
@@ -37,6 +38,10 @@ def conformed_part(record: object, origin: Path) -> NodePart:
         hostlist.count(part["job"]["nodes"])
     except ValueError:
         raise Damaged(origin, "is damaged: bad job.nodes") from None
+    spells_s = [s for gpu in part["gpus"] if gpu["stalls"] for s in gpu["stalls"]["spells_s"]]
+    spells_s += part["host"]["transfers_s"] if part["host"] else []
+    if not all(len(each) == 2 and 0 <= each[0] <= each[1] < _LONGEST_JOB_S for each in spells_s):
+        raise Damaged(origin, "is damaged: bad times of a stall or a transfer")
     return part
 
 

@@ -1,5 +1,6 @@
 """A stall: a long time in which a kernel spins and does no work, as in a hung collective."""
 
+from bisect import bisect, bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple, TypedDict
 
@@ -50,10 +51,11 @@ def joined(spells: Iterable[Spell], within_s: float = 0) -> list[Spell]:
 def without(spell: Spell, others: list[Spell]) -> list[Spell]:
     """`others` are apart and in order."""
     pieces, from_s = [], spell.from_s
-    for other in others:
-        if other.to_s > from_s and other.from_s < spell.to_s:
-            pieces.append(Spell(from_s, other.from_s))
-            from_s = other.to_s
+    first = bisect(others, spell.from_s, key=lambda other: other.to_s)
+    last = bisect_left(others, spell.to_s, key=lambda other: other.from_s)
+    for other in others[first:last]:
+        pieces.append(Spell(from_s, other.from_s))
+        from_s = other.to_s
     return [piece for piece in (*pieces, Spell(from_s, spell.to_s)) if piece.length_s > 0]
 
 

@@ -44,6 +44,9 @@ def verdict_of(
     basis: AdviceBasis | None,
     good_pct: float,
 ) -> Verdict:
+    if failure:
+        # What is critical is the likeliest reason, whatever took more of its time.
+        advice = sorted(advice, key=lambda item: item["severity"] != "critical")
     on_use = _on_use(used_pct(totals), advice, basis, good_pct)
     if not failure:
         return on_use

@@ -157,7 +157,9 @@ def _reduced(
     if not integral.covered_s:
         return Figure(None)
     value = _of_level(reduction, totals, *readings_s)
-    return Figure(_rounded(value), estimated_by=_methods(integral) or None)
+    return Figure(
+        _rounded(value), estimated_by=_methods(integral) if integral.estimated_s else None
+    )
 
 
 def _of_level(
