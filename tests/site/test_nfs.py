@@ -13,6 +13,8 @@ def scene(request, booted_guest):
         guest.run(f"mount -t nfs -o {options} 127.0.0.1:/export /mnt/{host}")
     yield lambda name: guest.run(f"/opt/gpu-metrics/bin/python /opt/setup/two_hosts.py {name}")
     guest.run("umount /mnt/one /mnt/two; rm -r /export/scenes /export/project")
+    # Or the host would take the next empty folder there for a store that has gone.
+    guest.run("grep -ls /mnt/ /var/lib/gpu-metrics/state/store-*.json | xargs -r rm")
 
 
 def test_a_ledger_is_seen_though_it_was_looked_for_too_early(scene):

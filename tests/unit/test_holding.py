@@ -4,6 +4,7 @@ import pytest
 
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import summarize
+from gpu_metrics.model.merge import merge
 from gpu_metrics.model.row import Booking, Run, row_of
 from gpu_metrics.model.token import format_token, parse_token, summary_from_token
 from tests.scenes import HOUR, JULY_1, gpu, outcome_of, run_of
@@ -87,3 +88,9 @@ def test_time_suspended_is_neither_held_nor_idle():
     totals = outcome_of([paused], suspended_s=1200).summary["totals"]
     assert totals["gpu_hours"] == totals["measured_gpu_hours"] == pytest.approx(2 / 3)
     assert (totals["idle_gpu_hours"], totals["util_mean_pct"]) == (0, 90)
+
+
+def test_a_fine_clock_that_happens_to_start_on_a_whole_second_is_still_believed():
+    (part,), facts = run_of([gpu((0.1, 50))])
+    summary = merge([part], facts._replace(end=facts.start + 0.875), final=True)
+    assert summary["job"]["held_s"] == 0.875

@@ -127,5 +127,5 @@ def _job_s(parts: list[NodePart], facts: JobFacts) -> float:
     steps_s = {0.0, *(part["clock_step_s"] or 0.0 for part in parts)}
     elapsed_s -= min(sorted(steps_s), key=lambda step_s: abs(elapsed_s - step_s - on_nodes_s))
     # Slurm counts whole seconds, which would skew a short job's coverage.
-    tick_s = 0 if facts.start % 1 else TICK_S
+    tick_s = 0 if facts.start % 1 or (facts.end or 0) % 1 else TICK_S
     return on_nodes_s if on_nodes_s > elapsed_s - tick_s else elapsed_s

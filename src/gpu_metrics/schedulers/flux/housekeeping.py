@@ -21,7 +21,7 @@ from gpu_metrics.finish.pipeline import EndedRun
 from gpu_metrics.finish.site_store import SiteFinisher
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import Allocation, JobRun, unidentified_gpu
-from gpu_metrics.model.part import GpuFigures, NodePart
+from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.report.render import FORMATS, render
@@ -96,7 +96,16 @@ def _is_plausible(part: NodePart, node: ShellNode, job: FluxJob) -> bool:
         and times[-1] <= min(end + MAX_CLOCK_SKEW_S, times[0] + most_s)
         and len(part["gpus"]) == len(node.gpu_ids)
         and all(_are_plausible(gpu["figures"], most_s) for gpu in part["gpus"])
+        and all(min(_unused_amounts(gpu), default=0) >= 0 for gpu in part["gpus"])
     )
+
+
+def _unused_amounts(gpu: GpuPart) -> list[float]:
+    """One below zero would take hours off other people's sums."""
+    amounts = list((gpu["waits_s"] or {}).values())
+    if stalls := gpu["stalls"]:
+        amounts += [stalls["unlisted_s"], stalls["util_pct"]]
+    return amounts
 
 
 def _are_plausible(figures: GpuFigures, most_s: float) -> bool:
