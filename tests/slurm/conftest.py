@@ -6,10 +6,23 @@ from tests.slurm.site import Site, SlurmCalls
 
 
 @pytest.fixture(scope="session")
-def installed_cluster(cluster_image):
+def workers_cluster(cluster_image):
     with Cluster(image=cluster_image) as cluster:
         cluster.install()
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def installed_cluster(workers_cluster):
+    """Chance decides which file of tests gets it next, so each must put Slurm's settings back."""
+
+    def settings():
+        files = workers_cluster.path("/etc/slurm").glob("*.conf")
+        return {file.name: sorted(file.read_text().split()) for file in files}
+
+    before = settings()
+    yield workers_cluster
+    assert settings() == before
 
 
 @pytest.fixture

@@ -210,20 +210,24 @@ def test_a_first_node_without_gpus_holds_nobody_up(cluster):
     assert cluster.token(job)["gpus"] == "4"
 
 
+@pytest.fixture
+def with_unused_ids(cluster):
+    with cluster.changed("FirstJobId=5000"):
+        yield
+
+
+@pytest.mark.usefixtures("with_unused_ids")
 def test_a_reused_id_neither_shows_nor_changes_the_old_job(cluster):
-    def restart_ids_at(job_id):
+    def restart_ids():
         cluster.stop("slurmctld")
-        cluster.run(
-            f"sed -i /^FirstJobId/d /etc/slurm/slurm.conf; echo FirstJobId={job_id} "
-            ">>/etc/slurm/slurm.conf; rm /srv/slurmctld/job_state*; slurmctld -i"
-        )
+        cluster.run("rm /srv/slurmctld/job_state*; slurmctld -i")
         cluster.restart_slurmds()
 
-    restart_ids_at(5000)
+    restart_ids()
     old = [cluster.submit("--gres=gpu:1", "gpu-load 2 90", user) for user in ("bob", "alice")]
     cluster.settle(",".join(old))
     before = [cluster.sacct(job, "AdminComment") for job in old]
-    restart_ids_at(5000)
+    restart_ids()
     new = [cluster.submit("--gres=gpu:1", "gpu-load 2 10") for _ in old]
     cluster.settle(",".join(new))
 
