@@ -81,6 +81,7 @@ def part_of(node, gpu_totals, held_s, nodes=None, final=True):
         "overran_s": None,
         "step_gpus": None,
         "host": None,
+        "phases": None,
         "gpus": [
             gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals, (0, held_s))
             for n, totals in enumerate(gpu_totals)

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from gpu_metrics.model.allocation import JobRun, Sharing
 from gpu_metrics.model.host import HostPart
+from gpu_metrics.model.phases import NodePhases, PhaseIdle
 from gpu_metrics.model.stalls import GpuStalls
 
 # A node with 8 busy GPUs makes about 0.1 MiB.
@@ -112,6 +113,7 @@ class GpuPart(TypedDict):
     stalls: GpuStalls | None
     # Its unused time between the idle start and tail, by what it waited for.
     waits_s: dict[str, float] | None
+    idle_by_phase: dict[str, PhaseIdle] | None
 
 
 class NodePart(TypedDict):
@@ -128,6 +130,7 @@ class NodePart(TypedDict):
     overran_s: float | None  # by how long, once the figures have been cut or a note says so
     gpus: list[GpuPart]
     host: HostPart | None
+    phases: NodePhases | None
     # By the id of each step that was seen here, the indexes of its GPUs in `gpus`.
     step_gpus: dict[str, list[int]] | None
     notes: list[str]

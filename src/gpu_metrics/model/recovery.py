@@ -75,6 +75,7 @@ def _part(summary: JobSummary, run: JobRun, node: str, gpus: list[Gpu]) -> NodeP
         outlived_job=None,
         overran_s=None,
         step_gpus=None,
+        phases=None,
         gpus=[_gpu_part(gpu, start, processes) for gpu in gpus],
         host=_host_part(summary, node),
         notes=list(dict.fromkeys([*notes, NOTE])),
@@ -92,6 +93,7 @@ def _gpu_part(gpu: Gpu, start: float, processes: list[JobProcess]) -> GpuPart:
         last_reading_s=from_rfc3339(gpu["measured_to"]) - start,
         stalls=_stalls(gpu, start),
         waits_s=by_cause and {c: s for c, s in by_cause.items() if c in CAUSE_OF_WAIT},
+        idle_by_phase=None,
     )
 
 

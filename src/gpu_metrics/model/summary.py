@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, NewType, TypedDict
 
 from gpu_metrics.model.host import HostNode
 from gpu_metrics.model.part import GpuFigures, Process
+from gpu_metrics.model.phases import PhaseSpell, Progress
 
 HOUR_S = 3600
 JOULES_PER_KWH = 3_600_000
@@ -133,6 +134,51 @@ class Step(TypedDict):
     unavailable: dict[str, str]
 
 
+class Phase(TypedDict):
+    """All the times that the program spent under one name. It includes the phases inside it."""
+
+    name: str
+    parent: str | None  # the phase that it first began inside
+    start: Timestamp
+    count: int  # how often it began
+    held_s: float
+    spells_s: list[PhaseSpell]  # since the origin of the job's timelines
+    node_count: int  # that the figures below cover
+    measured_gpu_hours: float
+    util_mean_pct: float | None
+    mem_peak_mib: float | None
+    energy_j: float | None
+    unused_gpu_hours: float | None
+    # The idle GPU-hours that its name explains, by the cause that they would have had without it.
+    idle_by_cause: dict[str, float]
+    progress: dict[str, Progress]
+
+
+class EarlierRun(TypedDict):
+    """Of the same owner and job name."""
+
+    display_id: str
+    start: Timestamp
+    state: str | None
+    held_s: float
+    gpus: float | None
+    gpu_hours: float | None
+    used_pct: float | None
+    unused_gpu_hours: float | None
+    energy_j: float | None
+    progress: dict[str, Progress] | None
+
+
+class RequestLine(TypedDict):
+    """One line of the request for the job's next run."""
+
+    line: str  # ready to paste, such as `#SBATCH --gres=gpu:3`
+    option: str  # such as `--gres=gpu:3`
+    replaces: str | None  # such as `gpu:4`; null for a line that is new, or stays
+    scope: str | None  # such as `for each node`
+    is_changed: bool
+
+
 class Nodes(TypedDict):
     expected: int
     reported: int
@@ -184,6 +230,7 @@ class Verdict(TypedDict):
 
 class Gpu(GpuFigures):
     node: str
+    number: int | None  # by which the job's program knew it on that node
     held_s: float
     coverage_pct: float
     measured_from: Timestamp
@@ -233,10 +280,14 @@ class JobSummary(TypedDict):
     gpus: list[Gpu]
     processes: list[JobProcess]
     steps: list[Step]
+    phases: list[Phase]
+    progress: dict[str, Progress] | None
     stalls: list[JobStall]
     slowdown: Slowdown | None
     advice: list[Advice]
     advice_basis: AdviceBasis | None
+    next_request: list[RequestLine]  # empty unless the advice changes the request
+    earlier_runs: list[EarlierRun]  # the newest first
     notes: list[str]
 
 

@@ -1,7 +1,8 @@
 """Places the nodes' timelines on the job's clock."""
 
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.model.summary import Job, from_rfc3339
+from gpu_metrics.model.phases import seconds_within
+from gpu_metrics.model.summary import Job, Phase, from_rfc3339
 
 # Schedulers cut times to whole seconds.
 TICK_S = 1
@@ -24,3 +25,15 @@ def offsets_s(parts: list[NodePart], job: Job) -> list[float]:
         latest_s = job["held_s"] + TICK_S - (part["updated_at"] - part["measured_from"])
         offsets.append(max(min(part["measured_from"] - start, latest_s), 0))
     return offsets
+
+
+def phase_during(phases: list[Phase], from_s: float, to_s: float) -> str | None:
+    """The innermost that fills most of that time, which is counted from the origin."""
+    filling = [
+        phase
+        for phase in phases
+        if seconds_within(phase["spells_s"], from_s, to_s) > (to_s - from_s) / 2
+    ]
+    parents = {phase["parent"] for phase in filling}
+    inner = [phase for phase in filling if phase["name"] not in parents] or filling
+    return min(inner, key=lambda phase: phase["held_s"])["name"] if inner else None

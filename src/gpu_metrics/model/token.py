@@ -95,10 +95,14 @@ def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
         gpus=[],
         processes=[],
         steps=[],
+        phases=[],
+        progress=None,
         stalls=[],
         slowdown=None,
         advice=[],
         advice_basis=None,
+        next_request=[],
+        earlier_runs=[],
         notes=["The store has no entry for this job. These totals come from its record."],
     )
 

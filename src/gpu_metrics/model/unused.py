@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 # In the order in which a job meets them.
 CAUSES = ("never_used", "start", "cpu", "io", "slower_gpu", "stalled", "tail", "unexplained")
+# Idle time in a phase of the program's has the cause `phase:NAME`. Sums over jobs have `phase`.
+PHASE = "phase"
 # What the sampler can find a GPU waiting for.
 Wait = Literal["workers", "main_thread", "pinned", "all_cores", "reading", "writing", "slower_gpu"]
 CAUSE_OF_WAIT = {
@@ -14,6 +16,20 @@ CAUSE_OF_WAIT = {
 }
 # A GPU that is this much less busy than another is taken to wait for it.
 LAG_SHARE = 0.15
+
+
+def phase_of(cause: str) -> str | None:
+    kind, _, name = cause.partition(":")
+    return name if kind == PHASE and name else None
+
+
+def by_kind(amounts: Mapping[str, float]) -> dict[str, float]:
+    """With all the phases as one cause."""
+    kinds: dict[str, float] = {}
+    for cause, amount in amounts.items():
+        kind = PHASE if phase_of(cause) else cause
+        kinds[kind] = kinds.get(kind, 0) + amount
+    return kinds
 
 
 def used_share(busy_pct: float, sharing: str, fraction: float) -> float:

@@ -91,6 +91,7 @@ def gpu_part(
         last_reading_s=round(readings_s[1], 4) if gpu else None,
         stalls=totals.stalls.export(readings_s[1]),
         waits_s=None,
+        idle_by_phase=None,
     )
 
 

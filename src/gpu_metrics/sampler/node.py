@@ -121,6 +121,7 @@ class NodeRecorder:
             overran_s=None,
             gpus=[recorder.part(waits_s[recorder]) for recorder in recorders],
             host=self._stretches.host_part(),
+            phases=None,
             step_gpus=self._step_gpus(recorders),
             notes=notes,
         )
