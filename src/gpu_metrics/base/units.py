@@ -24,6 +24,27 @@ def number(value: float) -> str:
 
 
 @_or_dash
+def amount(value: float) -> str:
+    """A program's own count, which may be of any size."""
+    if value >= 1e15 or 0 < value < 1e-3:
+        return f"{value:.3g}"
+    for size, word in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
+        if value >= size:
+            return f"{number(value / size)} {word}"
+    return number(value)
+
+
+def pace(per_s: float | None, noun: str = "") -> str:
+    """Such as `850 samples/s` or `2.5 epochs/h`."""
+    if per_s is None:
+        return UNKNOWN
+    spans = ((1, "s"), (60, "min"), (3600, "h"))
+    fitting = (span for span in spans if not 0 < per_s * span[0] < 1)
+    span_s, unit = next(fitting, (86400, "day"))
+    return f"{amount(per_s * span_s)} {noun}".rstrip() + f"/{unit}"
+
+
+@_or_dash
 def percent(value: float) -> str:
     return "<1%" if 0 < value <= 0.5 else f"{value:.0f}%"
 
@@ -68,6 +89,17 @@ def rate(mib_per_s: float) -> str:
 def energy(joules: float) -> str:
     watt_hours = joules / 3600
     return f"{number(watt_hours / 1000)} kWh" if watt_hours >= 1000 else f"{number(watt_hours)} Wh"
+
+
+@_or_dash
+def energy_each(joules: float) -> str:
+    """For one unit of work, which may be an epoch or a single operation."""
+    if 3600 <= joules < 1e15:
+        return energy(joules)
+    for size, unit in ((1, "J"), (1e-3, "mJ"), (1e-6, "uJ"), (1e-9, "nJ"), (1e-12, "pJ")):
+        if joules >= size:
+            return f"{amount(joules / size)} {unit}"
+    return f"{amount(joules)} J"
 
 
 @_or_dash

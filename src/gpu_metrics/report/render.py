@@ -11,6 +11,7 @@ from gpu_metrics.advice.rule_reader import site_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.array import ArraySummary
 from gpu_metrics.model.comparable import mean_busy_pct, mean_sm_active_pct
+from gpu_metrics.model.gpu_names import gpu_name, name_on_node
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import spread_of
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
@@ -22,6 +23,7 @@ from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.outliers import error_count, outliers
 from gpu_metrics.report.remarks import remarks
 from gpu_metrics.report.shown_gpu import ShownGpu
+from gpu_metrics.report.shown_phases import nested
 from gpu_metrics.report.templating import fill
 from gpu_metrics.report.time_split import time_split
 
@@ -39,6 +41,7 @@ def render(
     settings: Settings,
     *,
     ascii: bool = False,
+    uuids: bool = False,
 ) -> str:
     if form == "json":
         return as_json(summary)
@@ -54,7 +57,11 @@ def render(
     start = origin(parts, job)
     for spell in (*context["steps"], *context["stalls"]):
         spell["from_s"] = min(max(from_rfc3339(spell["start"]) - start, 0), job["held_s"])
-    extras: dict[str, Callable[[int], Any]] = {"errors": lambda index: error_count(gpus[index])}
+    extras: dict[str, Callable[[int], Any]] = {
+        "errors": lambda index: error_count(gpus[index]),
+        "label": lambda index: printable_throughout(gpu_name(gpus[index]), ascii=ascii),
+        "label_on_node": lambda index: printable_throughout(name_on_node(gpus[index]), ascii=ascii),
+    }
     if form == "html":
         context["charts"] = charts(summary, parts, [index for index, _ in odd]) if gpus else None
     else:
@@ -64,6 +71,8 @@ def render(
     shown = [ShownGpu(gpu, index, extras, ascii=ascii) for index, gpu in enumerate(gpus)]
     context |= {
         "gpus": shown,
+        "uuids": uuids,
+        "nested_phases": nested(context["phases"]),
         "is_wide": is_wide,
         "sm_active_pct": mean_sm_active_pct(gpus),
         "busy_pct": mean_busy_pct(gpus),
@@ -90,6 +99,7 @@ def render_array(
     settings: Settings,
     *,
     ascii: bool = False,
+    uuids: bool = False,
 ) -> str:
     if form == "json":
         return as_json(array)
@@ -98,7 +108,10 @@ def render_array(
     ascii = ascii and form == "text"
     utils = (row["util_mean_pct"] for row in array["tasks"])
     tenths = Counter(min(int(pct // 10), 9) for pct in utils if pct is not None)
-    context = printable_throughout({**array, "remarks": array["notes"]}, ascii=ascii) | {
+    of_jobs_only: dict[str, Any] = {"next_request": [], "earlier_runs": [], "progress": None}
+    record = {**of_jobs_only, **array, "remarks": array["notes"]}
+    context = printable_throughout(record, ascii=ascii) | {
+        "uuids": uuids,
         "histogram": [tenths[tenth] for tenth in range(10)],
         "faulty_count": sum(bool(error_count(gpu)) for task in tasks for gpu in task["gpus"]),
         "host": None,

@@ -13,15 +13,17 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from gpu_metrics.base import log, units
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import describe
+from gpu_metrics.model import unused
 from gpu_metrics.model.metrics import CSV_FIELDS
-from gpu_metrics.report import columns, escapes, grid
+from gpu_metrics.report import columns, escapes, grid, shown_phases
 
 BUILT_IN = DEPLOYABLES / "templates"
 _FILTERS: tuple[Callable[..., Any], ...] = (
     *(units.celsius, units.count, units.duration, units.energy, units.gpu_time, units.grams),
     *(units.memory, units.hundredths, units.number, units.percent, units.short_uuid, units.some_of),
     *(units.watts, grid.sparkline, columns.fit, columns.wrap, escapes.code, escapes.csp_hash),
-    *(units.rate, units.minute, columns.aligned),
+    *(units.rate, units.minute, units.amount, units.pace, units.energy_each, columns.aligned),
+    *(shown_phases.lane, unused.used_pct),
 )
 
 

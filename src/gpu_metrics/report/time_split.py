@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from gpu_metrics.model.unused import CAUSES
+from gpu_metrics.model.unused import CAUSES, PHASE, phase_of
 
 # Less would be a line that says nothing. A stall is told of however small its share.
 _LEAST_PCT = 0.5
@@ -22,7 +22,7 @@ def time_split(totals: Mapping[str, Any]) -> list[Slice]:
         return []
     held_hours = max(totals["gpu_hours"] or 0, measured_hours)
     by_cause = totals["unused_by_cause"]
-    causes = {c: by_cause.get(c, 0) for c in CAUSES} if by_cause else {"unused": unused_hours}
+    causes = _known(by_cause) if by_cause else {"unused": unused_hours}
     amounts = [
         ("used", max(measured_hours - unused_hours, 0)),
         *sorted(causes.items(), key=lambda item: -item[1]),
@@ -36,3 +36,9 @@ def time_split(totals: Mapping[str, Any]) -> list[Slice]:
         or each["name"] == "used"
         or (each["name"] == "stalled" and each["gpu_hours"])
     ]
+
+
+def _known(by_cause: Mapping[str, float]) -> dict[str, float]:
+    """A later release may have stored causes that have no words here."""
+    phases = [cause for cause in by_cause if cause == PHASE or phase_of(cause)]
+    return {cause: by_cause.get(cause, 0) for cause in (*CAUSES, *phases)}
