@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import unicodedata
 
 import pytest
@@ -45,7 +46,7 @@ def test_the_text_opens_with_the_verdict(stored, gpu_metrics):
     assert gpu_metrics("show", 7).stdout.splitlines()[3:8] == [
         "  Verdict     Poor. 1 of 2 GPUs did no work.",
         "  Held        2 GPUs for 1h (2 GPU-hours)",
-        "  Used        45% mean utilization, memory held up to 49% (39.1 GiB)",
+        "  Used        45% mean utilization, peak memory 49% (39.1 GiB)",
         "  Idle        1 GPU-hour (50% of the time measured)",
         "  Change      --gres=gpu:1",
     ]
@@ -74,7 +75,7 @@ def test_co2_and_cost_appear_only_with_the_sites_factors(stored, gpu_metrics, tm
     report = gpu_metrics("show", 7).stdout
     # Two GPUs at 200 W for an hour.
     assert "CO2         100 g, at 250 g/kWh" in report
-    assert "Cost        4.20 EUR, at 2 a GPU-hour and 0.5 a kWh" in report
+    assert "Cost        4.20 EUR, at 2 EUR a GPU-hour and 0.5 EUR a kWh" in report
 
 
 @pytest.mark.parametrize("locale", [{"LC_ALL": "C"}, {"LANG": "C"}, {"LANG": ""}])
@@ -135,7 +136,7 @@ def test_a_wide_job_leads_with_its_outliers_and_stays_short(wide_job, form):
     outliers = report[report.index("Outliers among 2,048") : report.index("Resources")]
     places = [outliers.index(node) for node in ("n411", "n300", "n77", "n500")]
     assert places == sorted(places)
-    assert report.count("\n") < 70
+    assert report.count("\n") < 80
 
 
 def test_an_array_has_one_report_in_every_format(stored, gpu_metrics):
@@ -153,6 +154,10 @@ def test_an_array_has_one_report_in_every_format(stored, gpu_metrics):
     assert (array["totals"]["gpu_hours"], array["totals"]["util_mean_pct"]) == (5, 50)
     for form in ("text", "markdown", "html"):
         assert "busy only 10% of the time, in 1 of 5 tasks" in shown[form]
+    for form in ("text", "markdown"):
+        assert "For a task's own report, run: gpu-metrics show 10_1\n" in shown[form]
+    assert "| 10_1 | 10% | 49% | 1h | 1 GPU-hour | 0.9 GPU-hours |" in shown["markdown"]
+    assert re.search(r"Unused +Idle\n.* GPU-hours +GPU-hours\n  10_1 .* 0.9 +0\n", shown["text"])
     assert max(map(len, shown["text"].splitlines())) <= 80
     assert [row[0] for row in csv.reader(io.StringIO(shown["csv"]))][1:] == [
         f"10_{n}" for n in range(5)

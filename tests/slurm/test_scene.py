@@ -138,7 +138,11 @@ def test_her_files_say_what_show_says(cluster, job, summary):
 
 def test_the_report_names_each_of_her_gpus(cluster, job, her_gpus):
     report = cluster.run(f"cat scene/gpu-metrics-{job}.txt", "alice")
-    assert sorted(re.findall(r"GPU-\w{8}", report)) == sorted(uuid[:12] for _, uuid in her_gpus)
+    names = [f"{node} GPU {number}" for node in ("node1", "node2") for number in (0, 1)]
+    assert sorted(set(re.findall(r"node\d GPU \d+", report))) == names
+    assert "GPU-" not in re.sub("GPU-(hour|second)", "", report)
+    asked = cluster.run(f"gpu-metrics show {job} --uuids", "alice")
+    assert sorted(re.findall(r"(node\d) GPU \d +(GPU-\S+)", asked)) == her_gpus
 
 
 def test_three_closing_lines_follow_her_own_output(job, output):

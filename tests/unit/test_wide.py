@@ -113,7 +113,7 @@ def test_a_thinly_measured_gpu_is_an_outlier_by_the_sites_limit(
     (tmp_path / "advice.yaml").write_text(f"min_coverage_pct: {min_coverage_pct}")
     settings = Settings(file=tmp_path / "config.yaml")
     report = render("text", *summarize(wide_parts, JobFacts(), settings, final=True), settings)
-    assert ("only 70% measured" in report) == is_outlier
+    assert ("measured for only 70% of the time" in report) == is_outlier
 
 
 def test_a_sites_template_can_use_a_gpu_as_a_mapping(tmp_path):

@@ -6,10 +6,12 @@ Rich is imported only where it is used: most commands that come here print no ta
 import locale
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 
 WIDTH = 80
 GAP = 2  # between the columns of a table that is not ruled
+_INDENT = "  "
 # Rich cuts a table to its console's width, and no table is to be cut.
 _ENDLESS_WIDTH = 1 << 24
 # In Rich's notation: a space between columns, and dashes under each head.
@@ -83,3 +85,52 @@ def aligned(rows: list[list[str]], is_left: list[bool]) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = ((" " * GAP).join(map(padded, row, widths, is_left)) for row in rows)
     return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+def fitted(
+    rows: list[list[str]], heads: list[str], texts: int, names: list[str] | None = None
+) -> list[str]:
+    """The indented lines of a report's table, within WIDTH. Its first `texts` columns are text.
+
+    `names` take the place of the first column. Where room is short the heads are folded, and
+    then a text that is too long gets a line of its own, above the rest of its row.
+    """
+    from rich.cells import cell_len
+
+    if names:
+        rows = [[name, *row[1:]] for name, row in zip(names, rows, strict=True)]
+    room = WIDTH - len(_INDENT) - GAP * (len(heads) - 1)
+    cell_widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(len(head), width) for head, width in zip(heads, cell_widths, strict=True)]
+    if sum(widths) > room:
+        widths = [max(_folded_width(h), w) for h, w in zip(heads, cell_widths, strict=True)]
+    for _ in range(sum(widths) - room):
+        widest = max(range(texts), key=widths.__getitem__)
+        widths[widest] = max(widths[widest] - 1, 1)
+
+    def line(cells: Sequence[str]) -> str:
+        padded = (
+            fit(cell, width) if column < texts else " " * (width - cell_len(cell)) + cell
+            for column, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        )
+        return (_INDENT + (" " * GAP).join(padded)).rstrip()
+
+    folded = list(map(textwrap.wrap, heads, widths))
+    height = max(map(len, folded))
+    lines = list(map(line, zip(*([""] * (height - len(f)) + f for f in folded), strict=True)))
+    for row in rows:
+        long = [column for column in range(texts) if cell_len(row[column]) > widths[column]]
+        for column in long:
+            indent = len(row[column]) - len(row[column].lstrip())
+            start = sum(widths[:column]) + GAP * column + indent
+            lines.append(wrap(row[column].lstrip(), _INDENT + " " * start))
+        lines.append(line(["" if column in long else cell for column, cell in enumerate(row)]))
+    return lines
+
+
+def _folded_width(head: str) -> int:
+    """The least, on two lines."""
+    words = head.split()
+    return min(
+        max(len(" ".join(words[:cut])), len(" ".join(words[cut:]))) for cut in range(len(words))
+    )

@@ -41,9 +41,18 @@ def markdown(value: object) -> str:
 
 def code(text: str) -> Verbatim:
     """A Markdown code span."""
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    fence = _fence(text)
     padding = " " if "`" in text else ""
     return Verbatim(f"{fence}{padding}{text}{padding}{fence}")
+
+
+def code_block(lines: list[str]) -> Verbatim:
+    fence = _fence("\n".join(lines)).ljust(3, "`")
+    return Verbatim("\n".join([fence, *lines, fence]))
+
+
+def _fence(text: str) -> str:
+    return "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
 
 
 def csv_cell(value: object) -> str:

@@ -42,10 +42,10 @@ def _reasons(gpu: Gpu, median_pct: float, min_coverage_pct: float) -> dict[str, 
     if (gpu["throttled_thermal_s"] or 0) > HOT_SHARE * gpu["measured_s"]:
         reasons["hot"] = 40, f"slowed by heat for {units.duration(gpu['throttled_thermal_s'])}"
     if gpu["coverage_pct"] < min_coverage_pct:
-        reasons["thin"] = 10, f"only {units.percent(gpu['coverage_pct'])} measured"
+        reasons["thin"] = 10, f"measured for only {units.percent(gpu['coverage_pct'])} of the time"
     elif gpu["util_mean_pct"] is not None:
         lead = gpu["util_mean_pct"] - median_pct
         if abs(lead) >= FAR_POINTS:
             side = "above" if lead > 0 else "below"
-            reasons["far"] = abs(lead), f"{abs(lead):.0f} points {side} the median"
+            reasons["far"] = abs(lead), f"utilization {abs(lead):.0f} points {side} the median"
     return reasons

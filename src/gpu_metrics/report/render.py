@@ -11,7 +11,6 @@ from gpu_metrics.advice.rule_reader import site_rules
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.array import ArraySummary
 from gpu_metrics.model.comparable import mean_busy_pct, mean_sm_active_pct
-from gpu_metrics.model.gpu_names import gpu_name, name_on_node
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import spread_of
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
@@ -22,14 +21,14 @@ from gpu_metrics.report.charts import charts
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.outliers import error_count, outliers
 from gpu_metrics.report.remarks import remarks
-from gpu_metrics.report.shown_gpu import ShownGpu
-from gpu_metrics.report.shown_phases import nested
+from gpu_metrics.report.shown_gpu import ShownGpu, labels_of, with_gpu_labels
+from gpu_metrics.report.shown_phases import CURVE_CELLS, nested
 from gpu_metrics.report.templating import fill
 from gpu_metrics.report.time_split import time_split
 
 FORMATS = ("text", "json", "markdown", "html", "csv")
 _SUFFIXES = {"text": "txt", "markdown": "md", "html": "html"}
-_STRIP_CELLS = {"text": 64, "markdown": 16}
+_STRIP_CELLS = {"text": CURVE_CELLS, "markdown": 16}
 # Beyond this many GPUs a report leads with the outliers.
 WIDE_ABOVE = 32
 
@@ -52,15 +51,19 @@ def render(
     gpus = summary["gpus"]
     is_wide = len(gpus) > WIDE_ABOVE
     odd = outliers(gpus, site_rules(settings).min_coverage_pct) if is_wide else []
-    without_gpus = {**summary, "gpus": [], "remarks": remarks(summary)}
+    labels = labels_of(gpus)
+    without_gpus = {**summary, **with_gpu_labels(summary, labels), "gpus": []}
+    without_gpus["remarks"] = remarks(summary, labels)
     context = printable_throughout(without_gpus, ascii=ascii)
     start = origin(parts, job)
     for spell in (*context["steps"], *context["stalls"]):
         spell["from_s"] = min(max(from_rfc3339(spell["start"]) - start, 0), job["held_s"])
     extras: dict[str, Callable[[int], Any]] = {
         "errors": lambda index: error_count(gpus[index]),
-        "label": lambda index: printable_throughout(gpu_name(gpus[index]), ascii=ascii),
-        "label_on_node": lambda index: printable_throughout(name_on_node(gpus[index]), ascii=ascii),
+        "label": lambda index: printable_throughout(labels[index], ascii=ascii),
+        "label_on_node": lambda index: printable_throughout(
+            labels[index].removeprefix(f"{gpus[index]['node']} "), ascii=ascii
+        ),
     }
     if form == "html":
         context["charts"] = charts(summary, parts, [index for index, _ in odd]) if gpus else None
@@ -109,7 +112,12 @@ def render_array(
     utils = (row["util_mean_pct"] for row in array["tasks"])
     tenths = Counter(min(int(pct // 10), 9) for pct in utils if pct is not None)
     of_jobs_only: dict[str, Any] = {"next_request": [], "earlier_runs": [], "progress": None}
-    record = {**of_jobs_only, **array, "remarks": array["notes"]}
+    task_uuids = [
+        [task["job"]["display_id"], label, gpu["uuid"] or "-"]
+        for task in (tasks if uuids else [])
+        for gpu, label in zip(task["gpus"], labels_of(task["gpus"]), strict=True)
+    ]
+    record = {**of_jobs_only, **array, "remarks": array["notes"], "task_uuids": task_uuids}
     context = printable_throughout(record, ascii=ascii) | {
         "uuids": uuids,
         "histogram": [tenths[tenth] for tenth in range(10)],

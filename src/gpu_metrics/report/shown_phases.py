@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpu_metrics.model.phases import seconds_within
+from gpu_metrics.base import units
+from gpu_metrics.model.phases import PhaseSpell, seconds_within
 from gpu_metrics.model.summary import Phase
+from gpu_metrics.report.columns import WIDTH, fit
+
+CURVE_CELLS = 64
+_NAME_WIDTH = WIDTH - CURVE_CELLS
+_MOST_LANES = 12
 
 
 def nested(phases: list[Phase]) -> list[dict[str, Any]]:
@@ -27,11 +33,25 @@ def nested(phases: list[Phase]) -> list[dict[str, Any]]:
     return shown
 
 
-def lane(phase: Phase, held_s: float, cells: int) -> str:
-    """On the job's time axis: `=` where it fills most of a cell, `-` where less."""
-    cell_s = held_s / cells
-    inside_s = (
-        seconds_within(phase["spells_s"], cell * cell_s, (cell + 1) * cell_s)
-        for cell in range(cells)
-    )
-    return "".join("=" if s > cell_s / 2 else "-" if s else " " for s in inside_s).rstrip()
+def lanes(nested_phases: list[dict[str, Any]], held_s: float) -> list[str]:
+    """A line for each of the longest, to stand under the GPUs' curves."""
+    longest = sorted(nested_phases, key=lambda phase: -phase["held_s"])[:_MOST_LANES]
+    lines = []
+    for phase in nested_phases:
+        if phase in longest:
+            name = "  " * (min(phase["depth"], 2) + 1) + phase["name"]
+            lines.append(
+                f"{fit(name, _NAME_WIDTH - 1)} {_lane(phase['spells_s'], held_s)}".rstrip()
+            )
+    return lines
+
+
+def time_axis(held_s: float) -> str:
+    return " " * _NAME_WIDTH + "0s" + units.duration(held_s).rjust(CURVE_CELLS - 2)
+
+
+def _lane(spells_s: list[PhaseSpell], held_s: float) -> str:
+    """`=` where the phase fills most of a cell, and `-` where less."""
+    cell_s = held_s / CURVE_CELLS
+    inside_s = (seconds_within(spells_s, n * cell_s, (n + 1) * cell_s) for n in range(CURVE_CELLS))
+    return "".join("=" if s > cell_s / 2 else "-" if s else " " for s in inside_s)

@@ -16,6 +16,7 @@ from gpu_metrics.base.errors import describe
 from gpu_metrics.model import unused
 from gpu_metrics.model.metrics import CSV_FIELDS
 from gpu_metrics.report import columns, escapes, grid, shown_phases
+from gpu_metrics.report.time_split import is_phase
 
 BUILT_IN = DEPLOYABLES / "templates"
 _FILTERS: tuple[Callable[..., Any], ...] = (
@@ -23,7 +24,8 @@ _FILTERS: tuple[Callable[..., Any], ...] = (
     *(units.memory, units.hundredths, units.number, units.percent, units.short_uuid, units.some_of),
     *(units.watts, grid.sparkline, columns.fit, columns.wrap, escapes.code, escapes.csp_hash),
     *(units.rate, units.minute, units.amount, units.pace, units.energy_each, columns.aligned),
-    *(shown_phases.lane, unused.used_pct),
+    *(shown_phases.lanes, shown_phases.time_axis, unused.used_pct, columns.fitted),
+    escapes.code_block,
 )
 
 
@@ -106,6 +108,11 @@ def _environment(site_folder: Path | None) -> jinja2.Environment:
         phrases |= {key: _plain(macro) for key, macro in macros.items()}
         if not Path(template.filename or "").is_relative_to(BUILT_IN):
             reworded += macros
+    # A site's `slice` may know only the fixed causes.
+    of_cause, of_phase = phrases["slice"], phrases["phase_slice"]
+    phrases["slice"] = lambda name, final: (
+        of_phase(unused.phase_of(name)) if is_phase(name) else of_cause(name, final)
+    )
     return environment
 
 

@@ -13,6 +13,7 @@ class Slice(TypedDict):
     name: str  # a cause, or used, unused or unmeasured
     gpu_hours: float
     pct: float
+    is_phase: bool
 
 
 def time_split(totals: Mapping[str, Any]) -> list[Slice]:
@@ -28,7 +29,10 @@ def time_split(totals: Mapping[str, Any]) -> list[Slice]:
         *sorted(causes.items(), key=lambda item: -item[1]),
         ("unmeasured", held_hours - measured_hours),
     ]
-    slices = [Slice(name=name, gpu_hours=h, pct=100 * h / held_hours) for name, h in amounts]
+    slices = [
+        Slice(name=name, gpu_hours=h, pct=100 * h / held_hours, is_phase=is_phase(name))
+        for name, h in amounts
+    ]
     return [
         each
         for each in slices
@@ -38,7 +42,10 @@ def time_split(totals: Mapping[str, Any]) -> list[Slice]:
     ]
 
 
+def is_phase(cause: str) -> bool:
+    return cause == PHASE or bool(phase_of(cause))
+
+
 def _known(by_cause: Mapping[str, float]) -> dict[str, float]:
     """A later release may have stored causes that have no words here."""
-    phases = [cause for cause in by_cause if cause == PHASE or phase_of(cause)]
-    return {cause: by_cause.get(cause, 0) for cause in (*CAUSES, *phases)}
+    return {cause: by_cause.get(cause, 0) for cause in (*CAUSES, *filter(is_phase, by_cause))}
