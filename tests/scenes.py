@@ -11,7 +11,7 @@ from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.finish.pipeline import EndedRun, revise
 from gpu_metrics.model.stalls import Spell
 from gpu_metrics.model.steps import longest_steps
-from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.model.summary import JobFacts, to_rfc3339
 from gpu_metrics.sampler.host_totals import HostTotals
 from gpu_metrics.store.archive import archived_run_of
 from gpu_metrics.store.layout import UserFolder
@@ -142,6 +142,35 @@ def wasteful_training(settings):
     )
     outcome.summary["simulated"] = True
     return outcome
+
+
+def phase(name, *spells_s, parent=None, **figures):
+    """A summary's phase. Each spell is from and to."""
+    return {
+        "name": name,
+        "parent": parent,
+        "start": to_rfc3339(JULY_1 + spells_s[0][0]),
+        "count": len(spells_s),
+        "held_s": sum(to_s - from_s for from_s, to_s in spells_s),
+        "spells_s": [[from_s, to_s, to_s - from_s] for from_s, to_s in spells_s],
+        "node_count": 1,
+        "measured_gpu_hours": 0,
+        **dict.fromkeys(("util_mean_pct", "mem_peak_mib", "energy_j", "unused_gpu_hours")),
+        "idle_by_cause": {},
+        "progress": {},
+    } | figures
+
+
+def earlier_run(display_id, **figures):
+    """Of the day before."""
+    return {
+        "display_id": display_id,
+        "start": to_rfc3339(JULY_1 - 24 * HOUR),
+        "state": "COMPLETED",
+        "held_s": HOUR,
+        **dict.fromkeys(("gpus", "gpu_hours", "used_pct", "unused_gpu_hours", "energy_j")),
+        "progress": None,
+    } | figures
 
 
 def wide_training(noise=4):
