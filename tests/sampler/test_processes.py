@@ -53,7 +53,8 @@ def test_an_odd_name_is_kept_and_shown_as_text(node, start):
     start(5000, kind="g", name=ODD_NAME)
     run = node.run()
     assert run.summary["processes"][0]["name"] == ODD_NAME
-    assert "Top processes Process Node GPU PID Mem held <b>|\\x1b) 1 2" in run.report()
+    label = f"{run.gpus[0]['node']} GPU 0"
+    assert f"Process GPU Process ID Peak memory <b>|\\x1b) 1 2 {label} " in run.report()
     assert "&lt;b&gt;|\\x1b)" in run.report("html")
 
 

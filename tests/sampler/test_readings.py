@@ -57,7 +57,7 @@ def test_what_the_sms_and_links_of_a_hopper_did(node):
     true = {field: value * busy_s / length_s for field, value in when_busy.items()}
     assert {field: gpu[field] for field in true} == pytest.approx(true, rel=0.01)
     assert gpu["activity_measured_s"] == pytest.approx(15, abs=0.1)
-    assert "Inside the GPUs GPU SMs busy Occupancy Tensor" in run.report()
+    assert "Inside the GPUs Compute Thread Tensor" in run.report()
 
 
 def test_when_gpm_is_denied_midway_the_rest_goes_on(node, clock):
@@ -67,7 +67,7 @@ def test_when_gpm_is_denied_midway_the_rest_goes_on(node, clock):
     assert_exact(gpu, node)
     assert gpu["sm_active_pct"] == pytest.approx(40, abs=0.1)
     assert gpu["activity_measured_s"] == pytest.approx(8, abs=0.1)
-    assert "SM activity was read for only" in run.report()
+    assert "the use of its compute units was read for only" in run.report()
 
 
 def test_one_garbled_gpm_figure_costs_no_other(node):

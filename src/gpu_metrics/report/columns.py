@@ -115,7 +115,9 @@ def fitted(
         )
         return (_INDENT + (" " * GAP).join(padded)).rstrip()
 
-    folded = list(map(textwrap.wrap, heads, widths))
+    folded = [
+        textwrap.wrap(h, w, break_on_hyphens=False) for h, w in zip(heads, widths, strict=True)
+    ]
     height = max(map(len, folded))
     lines = list(map(line, zip(*([""] * (height - len(f)) + f for f in folded), strict=True)))
     for row in rows:
