@@ -3,9 +3,9 @@ import os
 import pytest
 
 from gpu_metrics.base.files import to_json
-from gpu_metrics.cli.common import choose_cluster
 from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.finish.outcome import summarize
+from gpu_metrics.query.cluster import choose_cluster
 from gpu_metrics.schedulers.slurm import bookings, inquiry
 from gpu_metrics.store.archive import archive
 from gpu_metrics.store.layout import UserFolder
@@ -21,9 +21,15 @@ class Stores:
         self.settings = Settings(store=root)
 
     def finished(self, scheduler, cluster, raw_id, *, personal=False, **details):
-        parts, facts = _run(scheduler, cluster, raw_id, **details)
+        return self.keep(*_run(scheduler, cluster, raw_id, **details), personal=personal)
+
+    def keep(self, parts, facts, *, personal=False, **changes):
+        """The keywords replace fields of the summary."""
+        for part in parts:
+            part["job"]["uid"] = os.getuid()
         summary, parts = summarize(parts, facts, self.settings, final=True)
-        archive(self.folder(cluster, personal=personal), summary, parts, facts, "")
+        folder = self.folder(summary["job"]["cluster"], personal=personal)
+        return archive(folder, summary | changes, parts, facts, "")
 
     def unfinished(self, scheduler, cluster, raw_id, *, personal=False, restart=0, **details):
         (part,), _ = _run(scheduler, cluster, raw_id, restart=restart, final=False, **details)
@@ -48,6 +54,7 @@ def stores(tmp_path, environ, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name, value in environ.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
     yield Stores(tmp_path / "store")
     choose_cluster()
 

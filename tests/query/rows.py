@@ -21,6 +21,6 @@ def row(raw_id, from_hour, to_hour=None, *, gpus=1, uid=None, token="", **facts)
         cluster="c",
         partition="p",
         gpus=gpus,
-        elapsed_s=facts.end - facts.start if facts.end else HOUR,
+        elapsed_s=facts.end - facts.start if facts.end and facts.start else HOUR,
         comments={"AdminComment": token},
     )

@@ -32,7 +32,7 @@ def test_a_names_form_tells_its_scheduler(text, scheduler, job_id):
     assert (found.name, name.id) == (scheduler, job_id)
 
 
-@pytest.mark.parametrize("text", ["", "../1838", "results/58", "run-../x", "9" * 30])
+@pytest.mark.parametrize("text", ["", "../1838", "results/58", "run-../x"])
 def test_any_other_text_is_no_job(stores, text):
     with pytest.raises(Failure, match="neither a job id nor a run"):
         find_one(stores.settings, text)

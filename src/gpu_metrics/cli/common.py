@@ -11,6 +11,8 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import printable
 from gpu_metrics.config.duration import parse_duration_s, parse_positive_duration_s
+from gpu_metrics.query.cluster import choose_cluster as choose_cluster
+from gpu_metrics.query.cluster import is_one_cluster
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -24,7 +26,7 @@ def tell(message: str) -> None:
 
 def cluster_option(command: Command) -> Command:
     def choose(_context: click.Context, _option: click.Option, name: str | None) -> None:
-        if name is not None and not _is_one_cluster(name):
+        if name is not None and not is_one_cluster(name):
             raise click.BadParameter("name one cluster")
         choose_cluster(name)
 
@@ -32,19 +34,6 @@ def cluster_option(command: Command) -> Command:
     return click.option(
         "-M", "--cluster", metavar="NAME", help=text, callback=choose, expose_value=False
     )(command)
-
-
-def choose_cluster(name: str | None = None) -> None:
-    """By default as Slurm's own commands do, unless that would be several."""
-    # Imported only now: most commands never ask Slurm.
-    from gpu_metrics.schedulers.slurm.client.commands import use_cluster
-
-    name = name or os.environ.get("SLURM_CLUSTERS", "")
-    use_cluster(name.lower() if _is_one_cluster(name) else None)
-
-
-def _is_one_cluster(name: str) -> bool:
-    return name.lower() not in ("", "all") and "," not in name
 
 
 def require_root(action: str) -> None:

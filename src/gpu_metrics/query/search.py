@@ -15,7 +15,10 @@ from gpu_metrics.store.layout import UserFolder
 
 
 class NoReport(Failure):
-    pass
+    def __init__(self, message: str, reason: str, may_come: bool | None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.may_come = may_come  # None if its scheduler did not answer
 
 
 def find_job(
@@ -37,6 +40,7 @@ def find_job(
             return outcome
 
         owner_uid = inquiry.owner_uid()
+        may_come: bool | None = False
         if owner_uid is not None and not may_read(owner_uid, settings):
             reason = f"it is {user_name(owner_uid)}'s, and you may read only your own"
         elif restart is not None:
@@ -49,10 +53,11 @@ def find_job(
         elif len(readable) < len(folders):
             reason = "the store is closed to you"
         else:
-            reason = inquiry.why_no_report()
+            reason, may_come = inquiry.why_no_report(), inquiry.may_report_later()
             if others := inquiry.other_components():
                 reason += f"; its other components have no report either: {some_of(others)}"
-    raise NoReport(f"no report for job {job_id} in {_places(scheduler, settings)}: {reason}")
+    message = f"no report for job {job_id} in {_places(scheduler, settings)}: {reason}"
+    raise NoReport(message, reason, may_come)
 
 
 def _of_another_component(inquiry: Inquiry, settings: Settings) -> Outcome | None:

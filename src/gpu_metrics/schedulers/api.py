@@ -25,6 +25,16 @@ class JobName(NamedTuple):
     id: str  # the raw id, or a display id that the store files the job under too
     cluster: str | None = None
     array_id: str | None = None  # the array that it may be, or be a task of
+    step: str | None = None  # such as 0 or batch; it stands for its job
+    is_whole_array: bool = False  # and not the task whose raw id is the array's
+
+
+class QueuedJob(NamedTuple):
+    """One of the caller's GPU jobs that its scheduler still holds. Times are epoch seconds."""
+
+    name: JobName
+    submit: float
+    start: float | None  # None while it waits
 
 
 class BookedRun(NamedTuple):
@@ -99,6 +109,10 @@ class Inquiry:
     def why_no_report(self) -> str:
         return "no run has that id"
 
+    def may_report_later(self) -> bool | None:
+        """Whether its newest run's figures may yet come. None if the scheduler did not answer."""
+        return False
+
 
 class Scheduler(Protocol):
     """A package's adapter.py has one, as SCHEDULER. It inherits from this for the defaults."""
@@ -160,6 +174,10 @@ class Scheduler(Protocol):
     ) -> BookedRuns | None:
         """None where the caller is outside its reach, and a Failure where it should answer."""
         return None
+
+    def own_queued_jobs(self, settings: Settings) -> list[QueuedJob]:
+        """For `last`: the stores hear of a job only some seconds after its start."""
+        return []
 
     def array(self, array_id: str, on_gap: Tell) -> BookedArray:
         return BookedArray([], None, 0)

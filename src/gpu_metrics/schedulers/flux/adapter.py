@@ -1,13 +1,23 @@
 """Flux, as the rest of the program sees it."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gpu_metrics.base import log
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.summary import JobFacts
-from gpu_metrics.schedulers.api import BookedRuns, Inquiry, JobName, Period, Scheduler, Tell
+from gpu_metrics.schedulers.api import (
+    BookedRuns,
+    Inquiry,
+    JobName,
+    Period,
+    QueuedJob,
+    Scheduler,
+    Tell,
+)
 from gpu_metrics.schedulers.flux import bookings, ids
 from gpu_metrics.schedulers.flux.inquiry import FluxInquiry
 from gpu_metrics.schedulers.flux.instance import if_reachable
@@ -63,6 +73,15 @@ class Flux(Scheduler):
         self, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns | None:
         return bookings.runs_within_reach(None, uids, settings, on_gap)
+
+    def own_queued_jobs(self, settings: Settings) -> list[QueuedJob]:
+        """Those that run. Only the resources that a job was given tell of GPUs."""
+        booked = self.runs_now([os.getuid()], settings, log.warn)
+        return [
+            QueuedJob(JobName(job["id"], job["cluster"]), run.facts.submit or 0, run.facts.start)
+            for run in (booked.runs if booked else [])
+            for job in [run.booking.job]
+        ]
 
 
 SCHEDULER = Flux()

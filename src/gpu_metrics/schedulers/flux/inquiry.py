@@ -68,6 +68,16 @@ class FluxInquiry(Inquiry):
             return "this Flux instance has no such job"
         return "its Flux is out of reach"
 
+    def may_report_later(self) -> bool | None:
+        if self._instance is None:
+            return None
+        job = self._job
+        if job is None or job.facts.end is not None:
+            return False
+        if not job.nodes:
+            return job.facts.state == "PENDING"
+        return bool(job.gpu_nodes) and not _why_unmeasured(job, self._settings)
+
 
 def _why_no_figures(job: FluxJob, settings: Settings) -> str:
     if not job.nodes:
@@ -78,9 +88,13 @@ def _why_no_figures(job: FluxJob, settings: Settings) -> str:
         return "its figures so far are in its owner's store on its nodes, and not here yet"
     if job.memo.get("status") in ("measuring", "incomplete"):
         return "it ended before any node had handed in its figures"
+    if reason := _why_unmeasured(job, settings):
+        return reason
+    return "it ran without gpu-metrics' shell plugin, or has only just started"
+
+
+def _why_unmeasured(job: FluxJob, settings: Settings) -> str | None:
     spec = None
     with suppress(Failure):
         spec = spec_of(job.option)
-    if reason := settings.why_unmeasured(spec, job.queue):
-        return reason
-    return "it ran without gpu-metrics' shell plugin, or has only just started"
+    return settings.why_unmeasured(spec, job.queue)

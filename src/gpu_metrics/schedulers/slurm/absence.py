@@ -10,6 +10,8 @@ from gpu_metrics.store.declined import DeclinedRun, declined_runs
 from gpu_metrics.store.layout import UserFolder, file_name
 
 FIRST_FIGURES_S = 15
+# After a job's end, for its nodes to hand in their parts.
+_LAST_FIGURES_S = 60
 
 
 def owners_choice(row: JobRow, user: UserFolder) -> str | None:
@@ -25,15 +27,7 @@ def owners_choice(row: JobRow, user: UserFolder) -> str | None:
 def why_no_figures(row: JobRow, settings: Settings) -> str:
     if row.facts.state == "PENDING":
         return "it is still pending"
-    if row.facts.start is None or not row.facts.cpus:
-        return "it never started"
-    user = UserFolder(settings.store_for_reading(), row.cluster, row.uid)
-    if choice := owners_choice(row, user):
-        return choice
-    may_have_gpus = row.gpus or "shard" in submit_line(row) or any(blind_spots(of_others=False))
-    if not may_have_gpus:
-        return "it had no GPUs"
-    if reason := settings.why_unmeasured_by_site(row.partition):
+    if reason := _why_unmeasured(row, settings):
         return reason
     if not row.has_ended and row.elapsed_s < FIRST_FIGURES_S:
         return f"it has only just started; the first figures come within {FIRST_FIGURES_S} s"
@@ -47,3 +41,22 @@ def why_no_figures(row: JobRow, settings: Settings) -> str:
         "the store; `gpu-metrics doctor` on a node tells which"
     )
     return reason if row.gpus else f"either it had no GPUs, or {reason}"
+
+
+def may_have_figures_later(row: JobRow, settings: Settings) -> bool:
+    if row.facts.state == "PENDING":
+        return True
+    is_long_over = row.has_ended and clock.epoch_s() - (row.facts.end or 0) > _LAST_FIGURES_S
+    return not is_long_over and not _why_unmeasured(row, settings)
+
+
+def _why_unmeasured(row: JobRow, settings: Settings) -> str | None:
+    if row.facts.start is None or not row.facts.cpus:
+        return "it never started"
+    user = UserFolder(settings.store_for_reading(), row.cluster, row.uid)
+    if choice := owners_choice(row, user):
+        return choice
+    may_have_gpus = row.gpus or "shard" in submit_line(row) or any(blind_spots(of_others=False))
+    if not may_have_gpus:
+        return "it had no GPUs"
+    return settings.why_unmeasured_by_site(row.partition)

@@ -1,7 +1,6 @@
 """Slurm, as the rest of the program sees it."""
 
 import os
-import re
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 
@@ -14,18 +13,15 @@ from gpu_metrics.schedulers.api import (
     Inquiry,
     JobName,
     Period,
+    QueuedJob,
     Scheduler,
     Tell,
 )
-from gpu_metrics.schedulers.slurm import bookings, installed
+from gpu_metrics.schedulers.slurm import bookings, ids, installed, own_jobs
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
-from gpu_metrics.schedulers.slurm.client.job_rows import JOB_ID, is_federated
+from gpu_metrics.schedulers.slurm.client.job_rows import is_federated
 from gpu_metrics.schedulers.slurm.inquiry import SlurmInquiry
-
-# A step, such as 1838.batch, stands for its job.
-_NAME = re.compile(rf"({JOB_ID.pattern})(\.\w+)?")
-_ID_LIMIT = 1 << 32
 
 
 class Slurm(Scheduler):
@@ -57,11 +53,7 @@ class Slurm(Scheduler):
         return [one] if one else stored
 
     def parse_name(self, text: str) -> JobName | None:
-        found = _NAME.fullmatch(text)
-        if not found or (text.isdecimal() and int(text) >= _ID_LIMIT):
-            return None
-        job_id = found[1]
-        return JobName(job_id, array_id=None if "+" in job_id else job_id.partition("_")[0])
+        return ids.parse(text)
 
     def inquire(self, name: JobName, settings: Settings) -> AbstractContextManager[Inquiry]:
         return nullcontext(SlurmInquiry(self, name, settings))
@@ -74,7 +66,12 @@ class Slurm(Scheduler):
     def runs_now(self, uids: list[int] | None, settings: Settings, on_gap: Tell) -> BookedRuns:
         return BookedRuns(bookings.runs_now(uids, on_gap))
 
+    def own_queued_jobs(self, settings: Settings) -> list[QueuedJob]:
+        return own_jobs.queued()
+
     def array(self, array_id: str, on_gap: Tell) -> BookedArray:
+        if not ids.is_possible(array_id):
+            return BookedArray([], None, 0)
         return bookings.array(array_id, on_gap)
 
 

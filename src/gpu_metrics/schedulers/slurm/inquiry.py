@@ -6,10 +6,12 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.schedulers.api import Inquiry, JobName, RunSoFar, Scheduler
-from gpu_metrics.schedulers.slurm.absence import why_no_figures
+from gpu_metrics.schedulers.slurm import ids
+from gpu_metrics.schedulers.slurm.absence import may_have_figures_later, why_no_figures
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import (
+    AccountingDisabled,
     JobRow,
     accounting_rows,
     ask_accounting,
@@ -26,6 +28,7 @@ class SlurmInquiry(Inquiry):
         super().__init__(scheduler, name)
         self._settings = settings
         self._problem: str | None = None  # why Slurm could not be asked
+        self._has_accounting = True
 
     def owner_uid(self) -> int | None:
         return self._row.uid if self._row else None
@@ -63,7 +66,18 @@ class SlurmInquiry(Inquiry):
     def why_no_report(self) -> str:
         if self._row:
             return why_no_figures(self._row, self._settings)
-        return self._problem or "Slurm knows no such job, or does not let you see it"
+        if self._problem and not self.scheduler.is_present():
+            return "no stored run has that id, and this host has no Slurm to ask"
+        if self._problem:
+            return f"no stored run has that id, and Slurm could not be asked ({self._problem})"
+        if not self._has_accounting:
+            return "Slurm knows no such job now, and keeps no record of earlier ones"
+        return "Slurm knows no such job, or does not let you see it"
+
+    def may_report_later(self) -> bool | None:
+        if self._row:
+            return may_have_figures_later(self._row, self._settings)
+        return None if self._problem else False
 
     @property
     def _row(self) -> JobRow | None:
@@ -75,9 +89,13 @@ class SlurmInquiry(Inquiry):
     def _rows(self) -> list[JobRow]:
         """With those of its array's tasks, or of its components."""
         job_id = self.name.id
+        if not ids.is_possible(job_id):
+            return []
         for ask in (_federation_rows if is_federated(job_id) else accounting_rows, controller_rows):
             try:
                 rows = ask(job_id)
+            except AccountingDisabled:
+                self._has_accounting = False
             except SlurmError as error:
                 self._problem = self._problem or str(error)
             else:
