@@ -27,9 +27,11 @@ def bind(gpus, environ):
     gpus.save()
     minors = {card.uuid: card.minor for card in gpus.cards.values()}
 
-    def minors_or_problems(gpu_ids, given=None, order=None, device_files=()):
+    def minors_or_problems(gpu_ids, given=None, order=None, device_files=(), field=None):
         arguments = json.dumps([gpu_ids, given, order, device_files])
         printed = subprocess.check_output([sys.executable, "-c", PROGRAM, arguments], env=environ)
+        if field:
+            return [held[field] for held in json.loads(printed)]
         return [minors.get(held["uuid"], held["problem"]) for held in json.loads(printed)]
 
     return minors_or_problems
@@ -67,3 +69,22 @@ def test_a_lost_gpu_costs_only_its_own_id(bind, gpus):
     first, lost, third = bind([0, 1, 2])
     assert (first, third) == (MINOR_AT_POSITION[0], MINOR_AT_POSITION[2])
     assert "not answering" in lost
+
+
+def test_a_jobs_numbers_count_its_own_ids_from_0(bind, gpus):
+    assert bind([1, 3], field="number") == [0, 1]
+    del gpus.cards[0], gpus.cards[3]
+    gpus.save()
+    assert bind([2, 3], device_files=["/dev/null", "/cannot/be/opened"], field="number") == [0, 1]
+
+
+def test_mixed_models_have_numbers_only_in_pci_order(bind, gpus):
+    gpus.cards[2].name = "NVIDIA H100 80GB HBM3"
+    gpus.save()
+    assert bind([0, 1, 2, 3], field="number") == [0, 1, 2, 3]
+    assert bind([0, 1, 2, 3], order="FASTEST_FIRST", field="number") == [None] * 4
+
+
+def test_a_lost_gpu_puts_the_numbers_after_it_in_doubt(bind, gpus):
+    gpus.set_traits(MINOR_AT_POSITION[1], "lost")
+    assert bind([0, 1, 2], field="number") == [0, None, None]

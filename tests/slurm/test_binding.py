@@ -8,23 +8,31 @@ import pytest
 
 from tests.amd.sysfs import FakeSysfs, Load
 from tests.slurm.by_hand import part_after_prolog
+from tests.slurm.seen_numbers import NOTE_NUMBERS, numbers_in, numbers_seen
 from tests.slurm.site import BRIEF, Site
 from tests.truth import window
 
+# Its variable, and the render minors that it can open, which ROCm numbers in this order.
+ROCM_VIEW = (
+    "echo $ROCR_VISIBLE_DEVICES; "
+    "for n in 128 129 130; do test -r /dev/dri/renderD$n && echo $n; done"
+)
+
 
 @pytest.mark.parametrize(
-    ("variables", "minors"),
+    ("variables", "minors", "numbers"),
     [
-        ("SLURM_JOB_GPUS=2,3 CUDA_VISIBLE_DEVICES=", [2, 3]),
-        ("SLURM_JOB_GPUS=0 CUDA_VISIBLE_DEVICES={1}", [1]),
-        ("CUDA_VISIBLE_DEVICES={3},{0}", [3, 0]),
-        ("SLURM_JOB_GPUS=0,2 CUDA_VISIBLE_DEVICES={1},2", [1, 2]),
+        ("SLURM_JOB_GPUS=2,3 CUDA_VISIBLE_DEVICES=", [2, 3], [0, 1]),
+        ("SLURM_JOB_GPUS=0 CUDA_VISIBLE_DEVICES={1}", [1], [0]),
+        ("CUDA_VISIBLE_DEVICES={3},{0}", [3, 0], [0, 1]),
+        ("SLURM_JOB_GPUS=0,2 CUDA_VISIBLE_DEVICES={1},2", [1, 2], [None, None]),
     ],
 )
-def test_either_variable_is_enough(cluster, variables, minors):
+def test_either_variable_is_enough(cluster, variables, minors, numbers):
     gpus = cluster.gpus["node1"]
     part = part_after_prolog(cluster, variables.format(*map(gpus.uuid, range(4))))
     assert [gpu["figures"]["uuid"] for gpu in part["gpus"]] == [gpus.uuid(m) for m in minors]
+    assert [gpu["figures"]["number"] for gpu in part["gpus"]] == numbers
 
 
 @pytest.mark.parametrize(
@@ -40,6 +48,15 @@ def test_a_doubtful_mapping_gives_a_reason_and_no_gpu(cluster, variables, reason
     assert not [gpu for gpu in part["gpus"] if gpu["figures"]["uuid"]]
     assert reason in json.dumps(part)
     assert reason in "".join(cluster.syslog())
+
+
+def test_without_a_device_cgroup_a_gpus_number_is_the_one_that_leads_to_it(cluster, constrained):
+    # It is given minors 0, 1 and 2, and its numbers lead to 2, 3 and 0.
+    script = f"{NOTE_NUMBERS}; {BRIEF}; GPU=3 gpu-metrics run --output run gpu-process 2 60 2000"
+    with cluster.changed("TaskPlugin=task/none"):
+        job = cluster.finish("-w node1 --gres=gpu:3", script)
+        by_run = json.loads(cluster.run("cat run/summary.json", "alice"))
+        assert numbers_in(cluster.summary(job)) == numbers_in(by_run) == numbers_seen(cluster, job)
 
 
 def test_our_slurmd_g_changes_no_cgroup_no_config_and_no_running_step(cluster):
@@ -131,7 +148,7 @@ def test_an_amd_job_gets_the_render_nodes_that_gres_conf_gives_it(cluster):
     )
     try:
         with tree.running():
-            job = cluster.finish("-p amd --gres=gpu:2", f"{BRIEF}; sleep 3")
+            job = cluster.finish("-p amd --gres=gpu:2", f"{ROCM_VIEW}; {BRIEF}; sleep 3")
     finally:
         cluster.run("umount -l /sys /srv/amd/fs", host="amd")
     die, card = cluster.summary(job)["gpus"]
@@ -140,6 +157,10 @@ def test_an_amd_job_gets_the_render_nodes_that_gres_conf_gives_it(cluster):
     assert card["energy_j"] == pytest.approx(mi300.true_energy_j(*window(card)), rel=0.05)
     assert die["energy_j"] == pytest.approx(first_die.true_energy_j(*window(die)) / 2, rel=0.05)
     assert cluster.token(job)["gpus"] == "2"
+    chosen, *minors = cluster.run(f"cat slurm-{job}.out", "alice").split()
+    seen = {int(minors[int(entry)]): number for number, entry in enumerate(chosen.split(","))}
+    given = [second_die.gpus[0].minor, mi300.gpus[0].minor]
+    assert [die["number"], card["number"]] == list(map(seen.get, given))
 
 
 def test_an_amd_gpu_by_its_card_with_or_without_its_render_node(cluster):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.cluster import GO, wait_until
+from tests.slurm.seen_numbers import NOTE_NUMBERS, numbers_in, numbers_seen
 from tests.slurm.site import BRIEF, Site
 from tests.truth import window
 
@@ -27,7 +28,7 @@ def test_each_shard_job_gets_its_own_part_and_the_parts_add_up_to_the_card(clust
     jobs = [
         cluster.submit(SHARD.replace(":1", ":2"), f"sleep 3; srun gpu-process {GO} 60 3000"),
         cluster.submit(SHARD, f"gpu-process {GO} 15 700 & gpu-process {GO} 5 300; wait", "bob"),
-        cluster.submit(SHARD, f"{BRIEF}; until-told {GO}"),
+        cluster.submit(SHARD, f"{NOTE_NUMBERS}; {BRIEF}; until-told {GO}"),
     ]
     cluster.wait_for_processes_on_gpus("node2", 3)
     cluster.run(f"sleep 7; touch {GO}")
@@ -58,6 +59,7 @@ def test_each_shard_job_gets_its_own_part_and_the_parts_add_up_to_the_card(clust
     rules = [[advice["rule"] for advice in summary["advice"]] for summary in summaries]
     assert rules == [[], [], ["unused-gpus"]]
     assert cluster.token(jobs[0])["gpus"] == "0.5"
+    assert gpus[2]["number"] == numbers_seen(cluster, jobs[2]).get(gpus[2]["uuid"])
 
 
 def test_work_that_cannot_be_tied_to_a_job_is_not_called_idleness(cluster):
@@ -104,6 +106,7 @@ def test_mps_jobs_have_their_own_clients_and_only_the_cards_activity(cluster):
     summary, stuck = cluster.summary(job), cluster.summary(other, "bob")
     (gpu,), (client,) = summary["gpus"], summary["processes"]
     assert (gpu["sharing"], gpu["fraction"], gpu["mem_peak_mib"]) == ("mps", 0.3, 3220)
+    assert gpu["number"] == 0
     assert gpu["device_mem_peak_mib"] == 3220 + 2000 + 34
     true_pct = cluster.gpus["node3"].true_util_pct(0, *window(gpu))
     assert gpu["device_util_mean_pct"] == pytest.approx(true_pct, abs=3)
@@ -135,6 +138,7 @@ def test_slices_and_a_whole_card_on_one_node_at_once(cluster, is_hopper):
     (one,), (whole, two) = summary["gpus"], cluster.summary(mixed, "bob")["gpus"]
     assert [gpu["uuid"][:8] for gpu in (one, whole, two)] == ["MIG-03b1", "GPU-a3b0", "MIG-23b1"]
     assert [gpu["mem_peak_mib"] for gpu in (one, whole, two)] == [3000, 500, 2000]
+    assert [gpu["number"] for gpu in (one, whole, two)] == [0, None, None]
     assert summary["totals"]["gpu_hours"] * 3600 == pytest.approx(
         3 / 7 * summary["job"]["held_s"], rel=0.001
     )
@@ -158,3 +162,21 @@ def test_a_lone_job_that_works_under_a_container_daemon_is_not_called_idle(clust
     (gpu,) = summary["gpus"]
     assert (gpu["util_mean_pct"], gpu["idle_s"], summary["advice"]) == (None, None, [])
     assert "could not be tied to a job" in gpu["unavailable"]["util_mean_pct"]
+
+
+def test_in_a_device_cgroup_a_gpus_number_is_the_one_that_leads_to_it(cluster, constrained):
+    script = f"{NOTE_NUMBERS}; {BRIEF}"
+    three = cluster.submit("-w node1 --gres=gpu:3", script)
+    # It can also open two GPUs that Slurm does not list, and one of those is its cuda:1.
+    one_type = cluster.submit("-w node2 --gres=gpu:a100:2", script)
+    # With those two, it can open two models.
+    mixed = cluster.submit("-w node2 --gres=gpu:h100:2", BRIEF)
+    cluster.settle(f"{three},{one_type},{mixed}")
+
+    numbers = numbers_in(cluster.summary(three))
+    assert numbers == numbers_seen(cluster, three)
+    assert list(numbers.values()) != [0, 1, 2]
+    numbers, seen = numbers_in(cluster.summary(one_type)), numbers_seen(cluster, one_type)
+    assert numbers == {uuid: seen.get(uuid) for uuid in numbers}
+    assert list(numbers.values()) == [None, 0]
+    assert list(numbers_in(cluster.summary(mixed)).values()) == [None, None]

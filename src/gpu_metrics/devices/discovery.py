@@ -19,6 +19,7 @@ class Visible(NamedTuple):
     uuids: list[str]
     # The same, should its runtime pass over the GPUs that do not answer when it counts.
     if_renumbered: list[str]
+    among: dict[Vendor, list[FoundGpu | None]]
 
 
 def gpus_of(vendor: Vendor, timeout_s: float | None) -> FoundGpus:
@@ -50,7 +51,7 @@ def gpus_by_vendor(timeout_s: float | None = None) -> dict[Vendor, list[FoundGpu
 def visible_uuids(environ: Mapping[str, str], timeout_s: float) -> Visible:
     """DriverError if there are none."""
     found = gpus_by_vendor(timeout_s)
-    visible = Visible([], [])
+    visible = Visible([], [], found)
     for vendor, gpus in found.items():
         visible.uuids.extend(vendor.visible_uuids(gpus, environ))
         visible.if_renumbered.extend(vendor.visible_uuids(list(filter(None, gpus)), environ))

@@ -84,6 +84,15 @@ class Vendor(GpuOpener, Protocol):
         """Those of `gpus`, given in any order, that a program with this environment would use."""
         ...
 
+    def numbers(self, gpus: FoundGpus, environ: Mapping[str, str]) -> dict[str, int]:
+        """By UUID, those by which that program would know them. DriverError if all are in doubt."""
+        return {uuid: number for number, uuid in enumerate(self.visible_uuids(gpus, environ))}
+
+    def gpus_without(self, denied_files: list[str]) -> FoundGpus:
+        """What `list_gpus` would give a process that may not open those device files."""
+        denied = {uuid for file in denied_files for uuid in self.uuids_behind([file]) or ()}
+        return [gpu for gpu in self.list_gpus() if not (gpu and gpu.uuid in denied)]
+
     def is_slice(self, uuid: str) -> bool:
         """Whether it names a part of a card that shares the card's power and links."""
         return False

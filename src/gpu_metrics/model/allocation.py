@@ -29,6 +29,9 @@ class HeldGpu(TypedDict):
     sharing: Sharing
     fraction: float
     problem: str | None  # why there is no UUID
+    # By which the job's program knows it. With neither of these two, its place in the list is that.
+    number: int | None
+    why_unnumbered: str | None
 
 
 class ProcessOwner(TypedDict):
@@ -68,8 +71,17 @@ class Allocation(TypedDict):
 
 
 def whole_gpu(uuid: str) -> HeldGpu:
-    return HeldGpu(uuid=uuid, sharing="none", fraction=1.0, problem=None)
+    return HeldGpu(
+        uuid=uuid, sharing="none", fraction=1.0, problem=None, number=None, why_unnumbered=None
+    )
 
 
 def unidentified_gpu(problem: str) -> HeldGpu:
-    return HeldGpu(uuid=None, sharing="none", fraction=1.0, problem=problem)
+    return HeldGpu(
+        uuid=None,
+        sharing="none",
+        fraction=1.0,
+        problem=problem,
+        number=None,
+        why_unnumbered=problem,
+    )

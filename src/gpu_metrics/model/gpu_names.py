@@ -1,6 +1,7 @@
 """A GPU's one name in all that people read: its node, and the number that the job's program saw."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpu_metrics.base.units import short_uuid
@@ -8,8 +9,12 @@ from gpu_metrics.model.part import NodePart
 
 
 def numbers_of(part: NodePart) -> list[int | None]:
-    """For each of its GPUs."""
-    return list(range(len(part["gpus"])))
+    """For each of its GPUs. Those of an earlier release have none, and come with that reason."""
+    every = [gpu["figures"] for gpu in part["gpus"]]
+    return [
+        place if gpu["number"] is None and "number" not in gpu["unavailable"] else gpu["number"]
+        for place, gpu in enumerate(every)
+    ]
 
 
 def name_on_node(gpu: Mapping[str, Any]) -> str:
@@ -20,3 +25,16 @@ def name_on_node(gpu: Mapping[str, Any]) -> str:
 def gpu_name(gpu: Mapping[str, Any]) -> str:
     """Such as `node1 GPU 1`."""
     return f"{gpu['node']} {name_on_node(gpu)}"
+
+
+def names_on_nodes(gpus: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For all of a job's GPUs. Those that `name_on_node` cannot tell apart also get a count."""
+    names = [(gpu["node"], name_on_node(gpu)) for gpu in gpus]
+    alike_count = Counter(names)
+    so_far: Counter[tuple[str, str]] = Counter()
+    distinct = []
+    for key in names:
+        so_far[key] += 1
+        which = f" ({so_far[key]} of {alike_count[key]})" if alike_count[key] > 1 else ""
+        distinct.append(key[1] + which)
+    return distinct

@@ -152,8 +152,8 @@ def _gpus(part: NodePart, holding: Holding, transfers: list[Spell]) -> list[Gpu]
         stalls, stalled_s, spun_s = true_stalls(gpu, start, transfers)
         whole: Gpu = {
             "node": part["node"],
-            "number": number,
             **figures,
+            "number": number,
             "held_s": round(held_s, 3),
             "coverage_pct": round(min(_percent(figures["measured_s"], held_s), 100), 2),
             "measured_from": time_of(gpu["first_reading_s"], start),

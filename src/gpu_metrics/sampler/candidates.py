@@ -7,6 +7,8 @@ from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.sampler.gpu import GpuRecorder
 from gpu_metrics.sampler.link import SchedulerLink
 
+_CHOSE_OTHERWISE = "the program did not choose its GPUs by the numbers that it was given"
+
 
 def candidates(allocation: Allocation) -> list[HeldGpu]:
     given = allocation["gpus"]
@@ -29,6 +31,9 @@ def recorders_to_report(
     if _weight(only_numbered) > _weight(only_given):
         numbered = [recorder for recorder in recorders if recorder.uuid in numbered_uuids]
         return numbered, [link.numbering_note(follows_numbers=True)]
+    if any(recorder.has_seen_job() for recorder in only_given):
+        for held in allocation["gpus"]:
+            held["number"], held["why_unnumbered"] = None, _CHOSE_OTHERWISE
     return given, [link.numbering_note(follows_numbers=False)]
 
 

@@ -15,6 +15,7 @@ from gpu_metrics.sampler.witnesses import links
 
 NO_STALL_FIGURE = "it needs the job's own utilization, memory activity and power"
 _UNDIVIDED = "the GPU is shared, and this job's own part is not known"
+_NOT_NUMBERED = "not read by the release that began to measure it"
 
 
 class Figure(NamedTuple):
@@ -74,6 +75,8 @@ def gpu_part(
                 figures[metric.field] = Figure(None, metric.why_not_on_slice)
         timeline["power_w"] = [None] * len(timeline["power_w"])
 
+    # The launcher may have been an earlier release's.
+    figures["number"] = Figure(held.get("number"), held.get("why_unnumbered", _NOT_NUMBERED))
     rest = {
         "uuid": held["uuid"],
         "name": gpu.name if gpu else None,

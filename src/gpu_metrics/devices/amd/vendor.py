@@ -38,6 +38,11 @@ class Amd(Vendor):
         devices = visibility.visible(inventory.usable_devices(), environ)
         return [device.uuid for device in devices if device.uuid in wanted]
 
+    def numbers(self, gpus: FoundGpus, environ: Mapping[str, str]) -> dict[str, int]:
+        present = {gpu.uuid for gpu in gpus if gpu}
+        devices = [device for device in inventory.usable_devices() if device.uuid in present]
+        return {device.uuid: n for n, device in enumerate(visibility.visible(devices, environ))}
+
     def is_confined(self) -> bool:
         return inventory.is_confined()
 

@@ -11,6 +11,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.devices.device_files import device_numbers, minors_of
 from gpu_metrics.devices.nvidia import procfs
 from gpu_metrics.devices.nvidia.procfs import SlicePlace
+from gpu_metrics.devices.vendor import FoundGpu, FoundGpus
 
 if TYPE_CHECKING:
     from gpu_metrics.devices.nvidia.inventory import Card
@@ -33,6 +34,19 @@ def uuids_in_pci_order() -> list[str]:
     if by_minor and len(by_minor) == procfs.card_count():
         return list(by_minor.values())
     return [card.uuid for card in _cards()]
+
+
+def cards_without(denied_files: list[str]) -> FoundGpus:
+    """In PCI order, with a None for each that the driver counts but cannot open."""
+    denied = minors_of(denied_files, procfs.DEVICE_MAJOR)
+    named = [card for card in procfs.cards() if card.minor not in denied]
+    if named and all(card.uuid and not procfs.has_slices(card.minor) for card in named):
+        return [FoundGpu(card.uuid or "", card.model, card.bus_id) for card in named]
+    return [
+        card.as_found() if card else None
+        for card in _listed_cards()
+        if not (card and card.minor in denied)
+    ]
 
 
 def uuids_behind(files: list[str]) -> Sequence[str | None] | None:
@@ -77,9 +91,13 @@ def _uuid_of_minor(minor: int) -> str | None:
 _uuids_from_procfs = cache(procfs.uuids_by_minor)
 
 
-@cache
 def _cards() -> list["Card"]:
+    return list(filter(None, _listed_cards()))
+
+
+@cache
+def _listed_cards() -> list["Card | None"]:
     # Imported only now: it is slow to load, and the first reading is waiting.
     from gpu_metrics.devices.nvidia.inventory import list_cards
 
-    return list(filter(None, list_cards()))
+    return list_cards()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 DEVICE_MAJOR = 195
 _CARDS = Path("/proc/driver/nvidia/gpus")
+_CAPABILITIES = Path("/proc/driver/nvidia/capabilities")
 
 
 class SlicePlace(NamedTuple):
@@ -15,12 +16,19 @@ class SlicePlace(NamedTuple):
     compute_instance: int | None
 
 
+class NamedCard(NamedTuple):
+    bus_id: str
+    minor: int
+    uuid: str | None  # a GPU that nothing has opened yet shows question marks
+    model: str | None
+
+
 def device_files() -> list[Path]:
     return sorted(Path("/dev").glob("nvidia[0-9]*"))
 
 
 def slice_files() -> list[Path]:
-    capabilities = Path("/proc/driver/nvidia/capabilities").glob("gpu*/mig/gi*/ci*")
+    capabilities = _CAPABILITIES.glob("gpu*/mig/gi*/ci*")
     return [*Path("/dev").glob("nvidia-caps/*"), *capabilities]
 
 
@@ -30,15 +38,19 @@ def card_count() -> int:
 
 def uuids_by_minor() -> dict[int, str]:
     """In PCI order."""
-    return {minor: uuid for _, minor, uuid in _named_cards()}
+    return {minor: uuid for _, minor, uuid, _ in cards() if uuid}
 
 
 def bus_ids_by_uuid() -> dict[str, str]:
-    return {uuid: bus_id for bus_id, _, uuid in _named_cards()}
+    return {uuid: bus_id for bus_id, _, uuid, _ in cards() if uuid}
 
 
-def _named_cards() -> Iterator[tuple[str, int, str]]:
-    """A GPU that nothing has opened yet shows question marks, and is left out."""
+def has_slices(minor: int) -> bool:
+    return any(_CAPABILITIES.glob(f"gpu{minor}/mig/gi*"))
+
+
+def cards() -> Iterator[NamedCard]:
+    """In PCI order."""
     for file in sorted(_CARDS.glob("*/information")):
         try:
             information = file.read_text(errors="replace")
@@ -46,8 +58,9 @@ def _named_cards() -> Iterator[tuple[str, int, str]]:
             continue
         minor = re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE)
         uuid = re.search(r"^GPU UUID:\s*(GPU-[\w-]+)\s*$", information, re.MULTILINE)
-        if minor and uuid:
-            yield file.parent.name, int(minor[1]), uuid[1]
+        model = re.search(r"^Model:\s*(.*\S)", information, re.MULTILINE)
+        if minor:
+            yield NamedCard(file.parent.name, int(minor[1]), uuid and uuid[1], model and model[1])
 
 
 def slice_of_capability(minor: int) -> SlicePlace | None:

@@ -49,6 +49,12 @@ class Nvidia(Vendor):
     def visible_uuids(self, gpus: FoundGpus, environ: Mapping[str, str]) -> list[str]:
         return visibility.visible_uuids(gpus, environ)
 
+    def numbers(self, gpus: FoundGpus, environ: Mapping[str, str]) -> dict[str, int]:
+        return visibility.numbers(gpus, environ)
+
+    def gpus_without(self, denied_files: list[str]) -> FoundGpus:
+        return lookup.cards_without(denied_files)
+
     def is_slice(self, uuid: str) -> bool:
         return uuid.startswith("MIG-")
 

@@ -1,10 +1,13 @@
-"""Which GPUs a CUDA program would use."""
+"""Which GPUs a CUDA program would use, and by which numbers."""
 
+import itertools
 import re
 from collections.abc import Mapping
 
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.vendor import FoundGpu, FoundGpus
+
+_INDEX = re.compile("[0-9]{1,9}")
 
 
 def is_in_pci_order(cards: list[FoundGpu], environ: Mapping[str, str]) -> bool:
@@ -29,7 +32,7 @@ def visible_uuids(listed: FoundGpus, environ: Mapping[str, str]) -> list[str]:
     chosen: dict[str, None] = {}
     by_index = False
     for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
-        if re.fullmatch("[0-9]{1,9}", entry):
+        if _INDEX.fullmatch(entry):
             named = numbered[int(entry) : int(entry) + 1]
             if not all(named):
                 continue
@@ -49,3 +52,16 @@ def visible_uuids(listed: FoundGpus, environ: Mapping[str, str]) -> list[str]:
             "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs"
         )
     return list(dict.fromkeys(uuid for key in chosen for uuid in by_uuid[key]))
+
+
+def numbers(listed: FoundGpus, environ: Mapping[str, str]) -> dict[str, int]:
+    """By UUID. It leaves out a GPU whose number depends on one that does not answer."""
+    cards = list(filter(None, listed))
+    entries = environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
+    if any(_INDEX.fullmatch(entry.strip()) for entry in entries):
+        if not is_in_pci_order(cards, environ):
+            raise DriverError("CUDA numbers GPUs of different models by its own guess at speed")
+        if len(cards) > 1 and any(card.slice_uuids for card in cards):
+            raise DriverError("CUDA's numbers are in doubt beside a card that is split by MIG")
+        cards = list(filter(None, itertools.takewhile(bool, listed)))
+    return {uuid: number for number, uuid in enumerate(visible_uuids(cards, environ))}

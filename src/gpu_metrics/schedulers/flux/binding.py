@@ -5,10 +5,12 @@ whichever order Flux counted them in: positions among the GPUs that a process he
 """
 
 import os
+from functools import partial
 from typing import NamedTuple
 
 from gpu_metrics.devices.discovery import gpus_by_vendor
 from gpu_metrics.devices.gpu import DriverError
+from gpu_metrics.devices.numbering import numbered
 from gpu_metrics.devices.vendor import FoundGpus, Vendor
 from gpu_metrics.model.allocation import HeldGpu, unidentified_gpu, whole_gpu
 
@@ -35,14 +37,28 @@ def bind(gpu_ids: list[int], given_gpus: str | None, order: str | None) -> Bound
             names = " and ".join(vendor.name for vendor in found)
             raise DriverError(f"this node has {names} GPUs, so Flux's GPU ids are in doubt")
         ((vendor, listed),) = found.items()
-        gpus = _bind(vendor, listed, gpu_ids, given_gpus, environ)
+        numbers = partial(_numbers, listed=listed, gpu_ids=gpu_ids, order=environ)
+        gpus = numbered(_bind(vendor, listed, gpu_ids, given_gpus, environ), numbers)
         if all(listed):
             return BoundGpus(gpus)
         renumbered = _bind(vendor, list(filter(None, listed)), gpu_ids, given_gpus, environ)
     except DriverError as error:
         return BoundGpus([unidentified_gpu(str(error)) for _ in gpu_ids])
-    is_another_choice = renumbered != gpus and all(gpu["uuid"] for gpu in renumbered)
-    return BoundGpus(gpus, renumbered if is_another_choice else None)
+    uuids = [gpu["uuid"] for gpu in renumbered]
+    is_another_choice = uuids != [gpu["uuid"] for gpu in gpus] and all(uuids)
+    return BoundGpus(gpus, numbered(renumbered, numbers) if is_another_choice else None)
+
+
+def _is_confined(vendor: Vendor, listed: FoundGpus, gpu_ids: list[int]) -> bool:
+    """A device cgroup numbers its GPUs from 0, whatever the resource set calls them."""
+    return len(listed) == len(gpu_ids) and vendor.is_confined()
+
+
+def _numbers(
+    vendor: Vendor, listed: FoundGpus, gpu_ids: list[int], order: dict[str, str]
+) -> dict[str, int]:
+    ids = range(len(listed)) if _is_confined(vendor, listed, gpu_ids) else gpu_ids
+    return vendor.numbers(listed, vendor.variables_choosing(",".join(map(str, ids))) | order)
 
 
 def _bind(
@@ -53,8 +69,7 @@ def _bind(
     order: dict[str, str],
 ) -> list[HeldGpu]:
     gpus = [gpu for gpu in listed if gpu]
-    # A device cgroup numbers its GPUs from 0, whatever the resource set calls them.
-    if len(listed) == len(gpu_ids) and vendor.is_confined():
+    if _is_confined(vendor, listed, gpu_ids):
         return [whole_gpu(gpu.uuid) if gpu else unidentified_gpu(_MUTE) for gpu in listed]
     if doubt := vendor.doubt_about_ids(gpus, gpu_ids, {**os.environ, **order}, "Flux"):
         raise DriverError(doubt)

@@ -7,16 +7,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.devices.numbering import numbered
 from gpu_metrics.devices.registry import vendors
+from gpu_metrics.devices.vendor import Vendor
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import HeldGpu, JobRun, Sharing, unidentified_gpu
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
 from gpu_metrics.schedulers.slurm.client.gres import Gres, JobGres, job_gres
 from gpu_metrics.schedulers.slurm.device_files import gpu_named, gpus_behind, is_gpu_name
 from gpu_metrics.schedulers.slurm.device_list import SHARE_KINDS, DeviceList, device_list
-from gpu_metrics.schedulers.slurm.numbering import note_numbering, numbers_in
+from gpu_metrics.schedulers.slurm.numbering import constrains_devices, note_numbering, numbers_in
+from gpu_metrics.schedulers.slurm.task_numbers import TaskView
 
 _MAY_BE_A_SHARE = "Slurm did not say whether the job had this GPU or a share of it"
+_ONE_TYPE_ONLY = "If the job held GPUs of several Types here, only one Type was measured."
 
 
 class Binding(NamedTuple):
@@ -50,7 +54,8 @@ def bind(
     given = GivenGpus(_with_controllers(positions, gres, node), uuid_at, gres)
     if not given.positions:
         if all(map(is_gpu_name, visible)):
-            return Binding(list(map(gpu_named, visible)), [])
+            gpus = list(map(gpu_named, visible))
+            return Binding(numbered(gpus, TaskView(gpus, [], None, environ).numbers), [])
         return Binding([], ["Slurm did not tell the Prolog which GPUs the job has."])
 
     # access() obeys the device cgroup, in which PrologFlags=RunInJob starts us, and wakes no GPU.
@@ -64,11 +69,27 @@ def bind(
             raise Failure("inside the job's device cgroup, slurmd -G lists only some GPUs")
     except (Failure, OSError) as error:
         permitted = [file for file in files if file not in denied] if denied else []
-        return Binding(_bind_unlisted(job, given, permitted, conf, describe(error)), [])
-    binding = _bind_listed(job, node, given, listed)
-    if uuid_at or not (gres or numbers_in(environ)):
-        return binding
-    return binding._replace(numbered_gpus=note_numbering(conf, node, listed, binding.gpus))
+        gpus = _bind_unlisted(job, given, permitted, conf, describe(error))
+        view = TaskView(gpus, given.positions, sorted(denied) or None, environ)
+        return Binding(numbered(gpus, view.numbers), [])
+    binding, positions, own_files = _bind_listed(job, node, given, listed)
+    others = None
+    if not uuid_at and (gres or numbers_in(environ)):
+        others = note_numbering(conf, node, listed, binding.gpus)
+
+    def numbers(vendor: Vendor) -> dict[str, int]:
+        if _ONE_TYPE_ONLY in binding.notes:
+            raise Failure("the job may have held GPUs of other Types here too")
+        # Slurm denies only the files that it knows, so a GPU that it does not list stays in view.
+        rest = [file for gpu in listed.gpus for file in gpu["files"] if file not in own_files]
+        view = TaskView(
+            binding.gpus, positions, rest if constrains_devices(conf) else None, environ
+        )
+        return view.numbers(vendor)
+
+    return binding._replace(
+        gpus=numbered(binding.gpus, numbers), numbered_gpus=others and numbered(others, numbers)
+    )
 
 
 def _positions(text: str) -> list[int]:
@@ -103,18 +124,21 @@ def _bind_unlisted(
     return gpus
 
 
-def _bind_listed(job: JobRun, node: str, given: GivenGpus, listed: DeviceList) -> Binding:
+def _bind_listed(
+    job: JobRun, node: str, given: GivenGpus, listed: DeviceList
+) -> tuple[Binding, list[int], set[str]]:
+    """With all the job's positions, and their device files."""
     # The hook's variables omit all GPU Types but one, and don't tell a shard from a card.
     # Elsewhere the controller is left alone.
     has_types = len({gpu["type"] for gpu in listed.gpus}) > 1
     gres = given.gres or (job_gres(job["id"]) if has_types or listed.shared else None)
     positions = _with_controllers(given.positions, gres, node)
     if gres is None and _may_be_shared(listed, positions):
-        return Binding([unidentified_gpu(_MAY_BE_A_SHARE) for _ in positions], [])
+        return Binding([unidentified_gpu(_MAY_BE_A_SHARE) for _ in positions], []), positions, set()
 
     notes = []
     if has_types and not (gres and _are_all_known(gres, job, node, len(positions))):
-        notes.append("If the job held GPUs of several Types here, only one Type was measured.")
+        notes.append(_ONE_TYPE_ONLY)
     files_at = [gpu["files"] for gpu in listed.gpus]
     share = _share(gres, job, node, positions, listed) if gres else None
     if share:
@@ -133,7 +157,8 @@ def _bind_listed(job: JobRun, node: str, given: GivenGpus, listed: DeviceList) -
     if share:
         for gpu in gpus:
             gpu["sharing"], gpu["fraction"] = share
-    return Binding(gpus, notes, positions=None if share else position_of)
+    files = {file for n, its_files in enumerate(files_at) if n in positions for file in its_files}
+    return Binding(gpus, notes, positions=None if share else position_of), positions, files
 
 
 def _may_be_shared(listed: DeviceList, positions: list[int]) -> bool:

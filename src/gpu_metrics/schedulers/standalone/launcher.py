@@ -9,6 +9,9 @@ from pathlib import Path
 
 from gpu_metrics.base.errors import describe
 from gpu_metrics.devices.discovery import visible_uuids
+from gpu_metrics.devices.gpu import DriverError
+from gpu_metrics.devices.numbering import numbered
+from gpu_metrics.devices.vendor import Vendor
 from gpu_metrics.model.allocation import whole_gpu
 from gpu_metrics.sampler.control import exit_soon_after_hangup
 from gpu_metrics.sampler.folder import SamplerFolder
@@ -23,9 +26,15 @@ def launch(folder: SamplerFolder) -> None:
     visible = visible_uuids(os.environ, DRIVER_TIMEOUT_S)
     # So that inside a Slurm job this weighs the same GPUs as the job's own sampler.
     given = given_by_slurm(visible.uuids, os.environ, PROLOG)
-    allocation["gpus"] = list(map(whole_gpu, given))
+
+    def numbers(vendor: Vendor) -> dict[str, int]:
+        if len(visible.among) > 1:
+            raise DriverError("this machine has GPUs of several makes, each numbered from 0")
+        return vendor.numbers(visible.among[vendor], os.environ)
+
+    allocation["gpus"] = numbered(list(map(whole_gpu, given)), numbers)
     if set(given) != set(visible.if_renumbered):
-        allocation["numbered_gpus"] = list(map(whole_gpu, visible.if_renumbered))
+        allocation["numbered_gpus"] = numbered(list(map(whole_gpu, visible.if_renumbered)), numbers)
     folder.write_allocation(allocation)
     become_sampler(folder)
 
