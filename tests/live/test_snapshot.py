@@ -131,6 +131,12 @@ def test_slices_and_broken_gpus_have_nulls_and_never_zeros(busy, gpu_metrics):
     assert (done.returncode, done.stdout, "collection failed" in done.stderr) == (1, "", True)
 
 
+def test_the_key_to_the_table_is_a_remark_that_quiet_leaves_out(busy, gpu_metrics):
+    done = gpu_metrics()
+    assert ("nvidia-smi" in done.stderr, "nvidia-smi" in done.stdout) == (True, False)
+    assert gpu_metrics("--quiet").stderr == ""
+
+
 def test_the_table_and_the_dry_run(busy, gpu_metrics):
     banner, gap, heads, rule, row = gpu_metrics("--device", 1, **SLURM).stdout.splitlines()
     assert banner == (

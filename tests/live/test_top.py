@@ -75,7 +75,8 @@ def test_piped_it_prints_plain_frames_and_ends_quietly_with_its_reader(busy, sta
     assert "\x1b" not in "".join(lines)
     process.stdout.close()
     process.wait(PATIENCE_S)
-    assert process.stderr.read() == ""
+    key = process.stderr.read()
+    assert (key.count("milliwatts"), key.splitlines()[-1].split()[0]) == (1, "POWER_MW")
     process.stdout = None
 
 
@@ -94,6 +95,7 @@ def test_in_a_terminal_it_follows_the_window_and_leaves_it_clean(busy, environ, 
     tmux("new-session", "-d", "-x", 120, "-y", 20, "sh", "-c", script)
     try:
         assert showing("\n3 30 12")[0] == HEADS
+        showing("POWER_MW Power, in milliwatts")
         busy.set_load(1, 100)
         showing("\n3 100 40")
         tmux("resize-window", "-x", 70, "-y", 20)

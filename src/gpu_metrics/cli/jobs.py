@@ -61,12 +61,13 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
     metavar="STATES",
     multiple=True,
     callback=_names,
-    help="Such as failed,timeout.",
+    help="Only jobs in these states, such as failed,timeout.",
 )
 @click.option(
     "--since",
     type=option_type("time", parse_moment),
-    help="Jobs that ended at or after this: 2026-07-01, or an age.  [default: 7d]",
+    help="Jobs that ended at or after this date, such as 2026-07-01, or this long ago, "
+    "such as 12h or 30d.  [default: 7d]",
 )
 @click.option(
     "--until", type=option_type("time", parse_moment), help="Jobs that ended before this."
@@ -76,17 +77,26 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
     "--idle",
     "idle_s",
     type=DURATION,
-    help="Only running jobs whose GPUs have all been idle this long, and still are.",
+    help="Only running jobs whose GPUs have all been idle this long, such as 30m, and still are.",
 )
 @cluster_option
-@click.option("--by", type=click.Choice(["user", "account", "array"]), help="Add the jobs up.")
+@click.option(
+    "--by",
+    type=click.Choice(["user", "account", "array"]),
+    help="One row of totals for each user, account or job array.",
+)
 @click.option(
     "--sort",
     metavar="COLUMN",
-    help="A table heading or a JSON field; -COLUMN puts the highest first.",
+    help="A table heading or a JSON field. A minus puts the highest first: -unused.",
 )
 @click.option(
-    "--format", "form", type=click.Choice(tables.TABLE_FORMATS), default="table", show_default=True
+    "--format",
+    "form",
+    type=click.Choice(tables.TABLE_FORMATS),
+    default="table",
+    show_default=True,
+    help="JSON and CSV have more fields than the table.",
 )
 def jobs(
     users: list[str],
@@ -104,14 +114,17 @@ def jobs(
 ) -> None:
     """List GPU jobs, or add them up.
 
-    A run counts in the period that it ended in, and one that still runs counts as of now.
-    USERS and the like are comma lists.
+    A job counts in the period that it ended in, and one that still runs counts as of now. A job
+    that was requeued counts once for each time it ran. USERS and the like are lists with commas.
+    `gpu-metrics show JOB` prints one job's report.
     """
     running = running or idle_s is not None
     if users and all_users:
         raise click.UsageError("Give --user or --all-users, not both.")
     if running and (since, until) != (None, None):
-        raise click.UsageError("Running jobs are those of now: leave out --since and --until.")
+        raise click.UsageError(
+            "--running and --idle list the jobs that run now: leave out --since and --until."
+        )
     until = math.inf if until is None else until
     since = min(until, clock.epoch_s()) - DEFAULT_PERIOD_S if since is None else since
     if since >= until:
@@ -141,7 +154,7 @@ def jobs(
             records, rows, _headings(by, running, several_users=uids is None or len(uids) > 1)
         )
         if gaps:
-            click.echo("These may not be all the jobs.")
+            click.echo("\nThese may not be all the jobs.")
     else:
         stamp = {"all_jobs_seen": not gaps, "schema": formats.JOB_ROW.version}
         records = [{field: record[field] for field in fields} | stamp for record in records]
@@ -165,17 +178,17 @@ def _print_table(records: Sequence[tables.Record], rows: list[Row], headings: li
 
 def _headings(by: str | None, running: bool, *, several_users: bool) -> list[str]:
     if by:
-        hours = ["GPU-H", "MEASURED", "IDLE", "UNMEASURED"]
-        return [by.upper(), "JOBS", *hours, "UTIL", "KWH", "UNUSED"]
+        hours = ["HELD", "MEASURED", "IDLE", "UNMEASURED"]
+        return [by.upper(), "JOBS", *hours, "UTIL", "ENERGY", "UNUSED"]
     whose = "USER" if several_users else "NAME"
-    figures = ["GPUS", "GPU-H", "IDLE", "UTIL", "MEM"]
+    figures = ["GPUS", "HELD", "IDLE", "UTIL", "MEMORY"]
     if running:
         return ["JOB", whose, "START", *figures, "IDLE-NOW", "UNUSED"]
     return ["JOB", whose, "STATE", "START", *figures, "UNUSED"]
 
 
 def _field(column: str, fields: Sequence[str]) -> str:
-    heading = tables.COLUMNS.get(column.upper())
+    heading = tables.COLUMNS.get(tables.FORMER_HEADINGS.get(column.upper(), column.upper()))
     field = heading.field if heading else column.lower()
     if field not in fields:
         raise click.UsageError(f"There is no column '{column}'; give {', '.join(fields)}.")
@@ -193,5 +206,5 @@ def _uid(user: str) -> int:
         if user.isascii() and user.isdecimal():
             return int(user)
         raise Failure(
-            f"there is no user '{user}' here; for one who has left, give the uid"
+            f"there is no user '{user}' here; for one who has left, give the numeric user id"
         ) from None

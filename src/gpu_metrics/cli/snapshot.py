@@ -50,3 +50,6 @@ def print_snapshots(
             if number:
                 lines.insert(0, "")
         click.echo("".join(f"{line}\n" for line in lines), nl=False)
+        if form == "table" and gpus and not (number or quiet):
+            # Apart from the table, which scripts for the Go tool of this name read.
+            click.echo("\n".join(("", *snapshot.key_to_table(document))), err=True)

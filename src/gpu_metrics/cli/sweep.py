@@ -27,14 +27,21 @@ RETENTION_EVERY_S = 86400
     "--timer",
     "is_timer",
     is_flag=True,
-    help="Leave the store alone if another host has just swept it, and apply retention once a day.",
+    help="For frequent runs on many hosts: skip the store if another host has just done it, "
+    "and delete old reports only once a day.",
 )
 def sweep(is_timer: bool) -> None:
-    """Finish what a fault left queued, and apply the site's retention.
+    """Complete delayed reports, and delete old ones.
 
-    That is this node's queue and any sampler whose job has gone, then the runs in the store whose
-    first node died or whose parts came late, and whatever stored runs still owe. It also applies a
-    change of `readers` to every user's folder. It exits 1 if work remains.
+    A crash or an outage can leave an ended job without its report. This makes and delivers those
+    that wait on this node or in the store, the shared folder of all jobs' figures. It also stops
+    the measuring of jobs that have gone. It never touches a job itself.
+
+    It prints "finished job ID" for each whose report is now complete, and "job ID stays queued"
+    with the reason for each that the next sweep will try again. It exits 1 if any work remains.
+
+    Last, it applies two settings of config.yaml to the store: `retention`, the age at which a
+    job's figures are deleted, and `readers`, who may read them.
     """
     require_root("sweep")
     registry.use_installed()
@@ -57,7 +64,8 @@ def sweep_all(settings: Settings, is_timer: bool) -> bool:
                 failed |= _reported(sweep_store(finisher, cluster, failed), scheduler.display_id)
             is_wanted = not is_timer or is_due(store, cluster, "pruned", RETENTION_EVERY_S)
             if is_wanted and (removed := apply_retention(settings, cluster)):
-                click.echo(f"removed {count(removed, 'run')} of {cluster}, past retention")
+                runs = f"{count(removed, 'run')} of {cluster}"
+                click.echo(f"removed {runs} from the store, for being older than `retention`")
     return not failed
 
 

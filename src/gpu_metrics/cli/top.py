@@ -12,23 +12,31 @@ from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path
 from gpu_metrics.devices.meter import GpuNow
-from gpu_metrics.live import bridge
+from gpu_metrics.live import bridge, meanings
 from gpu_metrics.live import top as view
 from gpu_metrics.live.poller import GpuPoller
-from gpu_metrics.report.columns import terminal_is_ascii
+from gpu_metrics.report.columns import WIDTH, terminal_is_ascii
+from gpu_metrics.report.key import key_lines
 
 Frame = tuple[list[GpuNow], int]
 
 
-@click.command()
-@click.option("--once", is_flag=True, help="Print one frame.")
+def _fields_help(title: str, by_field: dict[str, str]) -> str:
+    """Click indents it by 2, and leaves the lines after a \\b as they are."""
+    return "\n".join((title, "", "\b", *key_lines(by_field, WIDTH - 2), "", ""))
+
+
+@click.command(
+    epilog=_fields_help("The columns for GPUs:", meanings.OF_GPU_FIELDS)
+    + _fields_help("The columns for --processes:", meanings.OF_PROCESS_FIELDS)
+)
+@click.option("--once", is_flag=True, help="Print the table once, and exit.")
 @click.option("--processes", is_flag=True, help="List the processes on the GPUs too.")
 @click.option(
     "--fields",
     metavar="A,B",
     default="",
-    help=f"The columns, or +A,-B to change the usual ones: {', '.join(view.GPU_FIELDS)}. "
-    f"With --processes: {', '.join(view.PROCESS_FIELDS)}.",
+    help="The columns to show, of those below. +A,-B adds A to the usual ones, and drops B.",
 )
 @click.option(
     "-o",
@@ -36,16 +44,28 @@ Frame = tuple[list[GpuNow], int]
     type=click.Choice(["columns", "json", "jsonpretty"]),
     default="columns",
     show_default=True,
+    help="A table, or JSON on one line or indented.",
 )
-@click.option("--interval", "interval_s", default="1s", show_default=True, type=POSITIVE_DURATION)
-@click.option("--from-bridge", is_flag=True, help="Read the bridge's BPF maps, not the driver.")
+@click.option(
+    "--interval",
+    "interval_s",
+    default="1s",
+    show_default=True,
+    type=POSITIVE_DURATION,
+    help="The time between readings.",
+)
+@click.option(
+    "--from-bridge",
+    is_flag=True,
+    help="Take the figures from a running `gpu-metrics bridge`, not from the GPUs' driver.",
+)
 @click.option(
     "--pin-dir",
     metavar="DIR",
     default=str(bridge.PIN_DIR),
     show_default=True,
     callback=absolute_path,
-    help="Where those maps are.",
+    help="The folder in which that bridge keeps them.",
 )
 def top(
     once: bool,
@@ -73,13 +93,17 @@ def top(
     def lines(frame: Frame, width: int | None) -> list[str]:
         return _lines(frame, picked, width, with_processes=processes)
 
+    key = _key(picked, with_processes=processes)
     if output == "columns" and not once and _has_screen():
-        _fill_screen(ticker, interval_s, read, lines)
+        _fill_screen(ticker, interval_s, read, lines, key)
         return
     for number, _ in enumerate([None] if once else ticker.ticks(interval_s)):
         if output == "columns":
             gap = "\n" if number else ""
             click.echo(gap + "\n".join(lines(read(), None)))
+            if not number and key:
+                # Apart from the table, which programs may read.
+                click.echo("\n".join(("", *key_lines(key))), err=True)
             continue
         rows = (view.process_rows if processes else view.gpu_rows)(*read())
         rows = [{field: row[field] for field in picked} for row in rows]
@@ -100,6 +124,13 @@ def _lines(
     return lines
 
 
+def _key(fields: list[str], *, with_processes: bool) -> dict[str, str]:
+    if not with_processes:
+        return meanings.of_headings(fields, meanings.OF_GPU_FIELDS)
+    of_gpus = meanings.of_headings(list(view.GPU_COLUMNS), meanings.OF_GPU_FIELDS)
+    return of_gpus | meanings.of_headings(fields, meanings.OF_PROCESS_FIELDS)
+
+
 def _has_screen() -> bool:
     return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
 
@@ -115,6 +146,7 @@ def _fill_screen(
     interval_s: float,
     read: Callable[[], Frame],
     lines: Callable[[Frame, int | None], list[str]],
+    key: dict[str, str],
 ) -> None:
     from rich.console import Console
     from rich.control import Control
@@ -132,5 +164,8 @@ def _fill_screen(
             shown = lines(frame, width)
             if len(shown) > height:
                 shown[height - 1 :] = [f"No room for {len(shown) - height + 1} more lines"]
+            with_key = [*shown, "", *key_lines(key, max(width, WIDTH))]
+            if len(with_key) <= height and width >= WIDTH:
+                shown = with_key
             console.control(Control.home())
             screen.update(Text("\n".join(shown), no_wrap=True, overflow="crop"))

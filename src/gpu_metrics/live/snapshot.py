@@ -5,12 +5,15 @@ from datetime import datetime, timezone
 from typing import Any
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.units import count
 from gpu_metrics.devices.gpu import MIB
 from gpu_metrics.devices.meter import GpuNow, whole
+from gpu_metrics.live import meanings
 from gpu_metrics.live.environment import Environment
 from gpu_metrics.model import formats
 from gpu_metrics.report.columns import table_lines
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
+from gpu_metrics.report.key import key_lines
 
 Snapshot = dict[str, Any]
 
@@ -42,7 +45,8 @@ def chosen(cards: list[GpuNow], uuids: list[str] | None, index: int | None) -> l
     """A card in MIG mode gives way to its slices."""
     if index is not None:
         if index >= len(cards):
-            raise Failure(f"collection failed: there is no GPU {index}; {len(cards)} are visible")
+            visible = f"{count(len(cards), 'GPU')} can be seen here, numbered from 0"
+            raise Failure(f"collection failed: there is no GPU {index}; {visible}")
         return list(cards[index].slices or [cards[index]])
     gpus = [gpu for card in cards for gpu in card.slices or [card]]
     return [gpu for gpu in gpus if uuids is None or gpu.identity.uuid in uuids]
@@ -139,6 +143,11 @@ def as_table(snapshot: Snapshot, *, ascii: bool) -> str:
         is_ruled=True,
     )
     return "\n".join((banner, "", *lines))
+
+
+def key_to_table(snapshot: Snapshot) -> list[str]:
+    has_slices = any(gpu["IsMIGInstance"] for gpu in snapshot["devices"] or ())
+    return key_lines(meanings.OF_SNAPSHOT | (meanings.OF_SNAPSHOT_SLICE if has_slices else {}))
 
 
 def plan(environment: Environment, form: str, device: str, interval: str) -> str:

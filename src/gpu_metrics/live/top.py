@@ -7,6 +7,7 @@ from typing import Any
 from gpu_metrics.base import proc
 from gpu_metrics.devices.meter import GpuNow, ProcessNow, scaled, whole
 from gpu_metrics.live.holders import Holder, Holders, holder_of
+from gpu_metrics.live.meanings import OF_GPU_FIELDS, OF_PROCESS_FIELDS
 from gpu_metrics.report.columns import GAP, table_lines
 from gpu_metrics.report.escapes import printable_throughout
 
@@ -16,19 +17,9 @@ GPU_COLUMNS = (
     *("device", "sm_util_pct", "mem_util_pct", "mem_used", "mem_total", "temp_c", "power_mw"),
     *("job", "user"),
 )
-GPU_FIELDS = (
-    *GPU_COLUMNS,
-    *("mem_reserved", "sm_clock_mhz", "mem_clock_mhz", "enc_util_pct", "dec_util_pct"),
-    *("throttle_reasons", "pcie_tx_kbps", "pcie_rx_kbps", "nvlink_tx_kbps", "nvlink_rx_kbps"),
-    *("ecc_corrected_total", "ecc_uncorrected_total", "fan_speed_pct", "compute_mode"),
-    *("timestamp_ns", "mem_used_raw", "mem_total_raw", "mem_reserved_raw"),
-    *("uuid", "name", "fault"),
-)
+GPU_FIELDS = tuple(OF_GPU_FIELDS)
 PROCESS_COLUMNS = ("pid", "comm", "job", "user", "devices", "mem_used", "sm_util_pct_max", "mps")
-PROCESS_FIELDS = (
-    *PROCESS_COLUMNS,
-    *("mem_util_pct_max", "gpu_device_primary", "device_count", "timestamp_ns", "mem_used_raw"),
-)
+PROCESS_FIELDS = tuple(OF_PROCESS_FIELDS)
 SEVERAL_DEVICES = 255
 _TEXTS = ("job", "user", "comm", "uuid", "name", "fault", "mps")
 

@@ -11,6 +11,7 @@ from gpu_metrics.model.row import Row, Sums, summed
 from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.report.columns import aligned, fit
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
+from gpu_metrics.report.key import key_lines
 
 Record = Mapping[str, Any]
 TABLE_FORMATS = ("table", "json", "csv")
@@ -22,13 +23,19 @@ def _text(value: str | None) -> str:
 
 def _local_time(timestamp: str | None) -> str:
     return _text(
-        timestamp and time.strftime("%m-%d %H:%M", time.localtime(from_rfc3339(timestamp)))
+        timestamp and time.strftime("%b %d %H:%M", time.localtime(from_rfc3339(timestamp)))
     )
 
 
 class Column(NamedTuple):
     field: str
     show: Callable[[Any], str] = _text
+    under_heading: str = ""  # its unit, or which figure it is
+    meaning: str | None = None
+
+
+def _hours(field: str, meaning: str) -> Column:
+    return Column(field, units.hundredths, "GPU-h", meaning)
 
 
 COLUMNS = {
@@ -41,16 +48,36 @@ COLUMNS = {
     "START": Column("start", _local_time),
     "JOBS": Column("jobs", units.number),
     "GPUS": Column("gpus", units.number),
-    "GPU-H": Column("gpu_hours", units.hundredths),
-    "MEASURED": Column("measured_gpu_hours", units.hundredths),
-    "IDLE": Column("idle_gpu_hours", units.hundredths),
-    "UNUSED": Column("unused_gpu_hours", units.hundredths),
-    "UNMEASURED": Column("unmeasured_gpu_hours", units.hundredths),
-    "UTIL": Column("util_mean_pct", units.percent),
-    "MEM": Column("mem_peak_pct", units.percent),
-    "KWH": Column("energy_kwh", units.hundredths),
-    "IDLE-NOW": Column("idle_now_s", units.duration),
+    "HELD": _hours("gpu_hours", "GPU time allocated. A GPU-h is one GPU for one hour."),
+    "MEASURED": _hours(
+        "measured_gpu_hours", "The part of it that was measured, which the figures below are about."
+    ),
+    "UNMEASURED": _hours("unmeasured_gpu_hours", "The rest, such as that of jobs which opted out."),
+    "UNUSED": _hours("unused_gpu_hours", "Time in which a GPU ran nothing, or its program hung."),
+    "IDLE": _hours(
+        "idle_gpu_hours", "The part of that in gaps of a minute or more, or of a whole job."
+    ),
+    "UTIL": Column(
+        "util_mean_pct",
+        units.percent,
+        "mean",
+        "Utilization: the share of the time in which a GPU ran anything.",
+    ),
+    "MEMORY": Column(
+        "mem_peak_pct", units.percent, "peak", "How full the fullest GPU's memory became."
+    ),
+    "ENERGY": Column(
+        "energy_kwh",
+        units.hundredths,
+        "kWh",
+        "What the GPUs drew, without the rest of their nodes.",
+    ),
+    "IDLE-NOW": Column(
+        "idle_now_s", units.duration, "for", "How long it is since any of the job's GPUs worked."
+    ),
 }
+# What earlier releases called them. `--sort` still takes these.
+FORMER_HEADINGS = {"GPU-H": "HELD", "MEM": "MEMORY", "KWH": "ENERGY"}
 _TEXT_HEADINGS = ("JOB", "USER", "ACCOUNT", "ARRAY", "NAME", "STATE", "START")
 ROW_FIELDS = (
     "id",
@@ -94,7 +121,12 @@ def as_table(records: Sequence[Record], headings: list[str], total: Record, *, a
     if len(records) > 1:
         sums = [c.show(total[c.field]) if c.field in total else "" for c in columns[1:]]
         lines.append(["Total", *sums])
-    return aligned([headings, *lines], [heading in _TEXT_HEADINGS for heading in headings])
+    heads = [headings, [column.under_heading for column in columns]]
+    table = aligned([*heads, *lines], [heading in _TEXT_HEADINGS for heading in headings])
+    key = {name: c.meaning for name, c in COLUMNS.items() if c.meaning and name in headings}
+    if any(units.UNKNOWN in line for line in lines):
+        key[units.UNKNOWN] = "Not known."
+    return table + "".join(f"\n{line}" for line in key_lines(key)) + "\n"
 
 
 def as_csv(records: Sequence[Record], fields: Sequence[str]) -> str:
