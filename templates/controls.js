@@ -19,6 +19,7 @@ for (const box of all(".scroll")) {
     const isLong = box.scrollHeight > box.clientHeight + 1;
     const ways = [isWide && "sideways →", isLong && "down ↓"].filter(Boolean);
     sign.textContent = ways.length ? `This table scrolls ${ways.join(" and ")}` : "";
+    box.classList.toggle("crowded", box.querySelector("td")?.offsetWidth > 0.6 * box.clientWidth);
     box.tabIndex = ways.length ? 0 : -1;
   };
   // In the next frame, because the sign changes the layout that is being observed.

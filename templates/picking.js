@@ -1,6 +1,6 @@
 // Picks one GPU out in every chart and table. `data-gpu` is a GPU's place in the summary.
 const picked = { gpu: -1, row: -1, values: new Map() };
-const bar = readings.indexes.length > 1 && document.getElementById("picked");
+const bar = document.getElementById("picked");
 const menu = document.getElementById("gpu-menu");
 const uuidOf = (gpu) => document.querySelector(`tr[data-gpu="${gpu}"] .uuid`)?.textContent ?? "";
 
@@ -86,7 +86,12 @@ if (bar) {
     );
   }
   for (const button of all("button[data-gpu], [data-gpu] button")) button.ariaPressed = false;
-  bar.querySelector("button").addEventListener("click", () => pick(-1));
+  document.getElementById("pick-none").addEventListener("click", () => pick(-1));
+  document.getElementById("to-curves").addEventListener("click", () => {
+    const first = document.querySelector(".curve .plot");
+    first.closest(".whole").scrollIntoView();
+    first.focus({ preventScroll: true });
+  });
   document.addEventListener("keydown", ({ key }) => key === "Escape" && pick(-1));
   document.addEventListener("click", ({ target }) => {
     const choice = target.closest("[data-gpu]");

@@ -1,6 +1,6 @@
 // The values behind the charts. A row is one of the heat map's, and an outlier has two.
 const readings = {
-  indexes: [], phases: [], packed: {}, host_packed: {}, packed_hosts: [], nodes: [],
+  indexes: [], phases: [], packed: {}, host_packed: {}, packed_hosts: [],
   ...JSON.parse(document.getElementById("readings").textContent),
 };
 const { cells } = readings;
@@ -9,6 +9,7 @@ const UNKNOWN = 101;
 const STALLED = 102;
 
 const heatAt = (row, cell) => heat.charCodeAt(row * cells + cell);
+const nodeOf = (row) => readings.gpus[row]?.split(" ")[0];
 const eachCell = (valueAt) => Array.from({ length: cells }, (_, cell) => valueAt(cell));
 
 // Undoes `_packed` in report/curves.py.
@@ -28,14 +29,14 @@ function lineNames(plot) {
 
 // Whose curve stands for that row on this chart: the GPU's, or its node's.
 function ownerOf(plot, row) {
-  return plot.dataset.host ? readings.nodes[row] : readings.gpus[row];
+  return plot.dataset.host ? nodeOf(row) : readings.gpus[row];
 }
 
 // On a chart of the mean and the range. Null if the page has no room for that curve.
 function ownValues(plot, row) {
   const { series, host } = plot.dataset;
   if (host) {
-    const position = readings.packed_hosts.indexOf(readings.nodes[row]);
+    const position = readings.packed_hosts.indexOf(nodeOf(row));
     return position < 0 ? null : unpacked(readings.host_packed[host], position);
   }
   if (series !== "util_pct") return unpacked(readings.packed[series], row);

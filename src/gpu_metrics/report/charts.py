@@ -12,7 +12,7 @@ from gpu_metrics.report.grid import Grid
 from gpu_metrics.report.heat_map import RAMP, STALLED_COLOUR, heat_row, png
 from gpu_metrics.report.lanes import phase_lanes, step_lanes
 
-# These keep the page under 2 MB, however wide the job.
+# These keep the page to about 2 MB, however wide the job.
 MAX_ROWS = 2048
 _MOST_PICKABLE_HOSTS = 64
 _CELLS_AT_MAX_ROWS = 128
