@@ -60,3 +60,7 @@ on_summary: none
 
 # `gpu-metrics sweep` removes runs from the store that ended longer ago than this, such as 365d.
 # retention: none
+
+# How long Slurm's mail at a GPU job's end waits for the job's summary, up to 45s.
+# It applies once `gpu-metrics install slurm --mail` has been run.
+# mail_wait: 30s

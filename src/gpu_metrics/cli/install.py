@@ -10,12 +10,13 @@ from gpu_metrics.admin.install import timer
 from gpu_metrics.admin.install.files import Instruction, install_store, write_files
 from gpu_metrics.admin.install.flux import plan as flux_plan
 from gpu_metrics.admin.install.flux import site as flux_site
+from gpu_metrics.admin.install.slurm.mail import OFFER, MailChoice
 from gpu_metrics.admin.install.slurm.plan import SlurmPlan, make_plan
 from gpu_metrics.admin.install.slurm.site import find_site
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import Command, absolute_path, require_root, root_option, site_options
 from gpu_metrics.config.settings import CONFIG_DIR
-from gpu_metrics.schedulers.slurm.paths import PLUGIN
+from gpu_metrics.schedulers.slurm.paths import MAIL, PLUGIN
 
 WIDTH = 80
 
@@ -34,7 +35,9 @@ def _store_options(command: Command) -> Command:
             "--readers", metavar="GROUP", help="A group that may read every job, or 'everyone'."
         ),
         click.option(
-            "--store-user", metavar="USER", help="Who writes the store, where root is squashed."
+            "--store-user",
+            metavar="USER",
+            help="Who writes the store, where NFS does not let root write.",
         ),
         click.option(
             "--store",
@@ -49,30 +52,52 @@ def _store_options(command: Command) -> Command:
 
 @install.command()
 @_store_options
+@click.option(
+    "--mail",
+    is_flag=True,
+    help="Also put the verdict and the advice in Slurm's mail at a GPU job's end, through a "
+    "wrapper round your MailProg. Give it on each host that runs slurmctld.",
+)
+@click.option(
+    "--mail-program",
+    metavar="FILE",
+    callback=absolute_path,
+    help="The program that the wrapper hands each mail on to. It implies --mail.  "
+    "[default: the one that Slurm runs now]",
+)
 @site_options
 def slurm(
     root: Path,
     slurm_prefix: Path | None,
     slurm_conf: Path | None,
     dry_run: bool,
+    mail: bool,
+    mail_program: Path | None,
     **config_keys: Path | str | None,
 ) -> None:
-    """Write the hooks, build the SPANK plugin and create the store.
+    """Set this host up to measure Slurm's GPU jobs.
+
+    It writes the hooks that Slurm runs before and after each job, builds the SPANK plugin that adds
+    the --gpu-metrics flag, and creates the store, which is the folder that keeps jobs' figures.
 
     It edits none of Slurm's files, but prints the edits that this site needs. Running it again
     changes nothing, and keeps config.yaml.
     """
     if root == Path("/") and not dry_run:
         require_root("install here; others can use --dry-run or --root DIR")
-    plan = make_plan(find_site(root, slurm_prefix, slurm_conf), root, _chosen(config_keys))
+    site = find_site(root, slurm_prefix, slurm_conf)
+    mail_choice = MailChoice(mail or mail_program is not None, mail_program)
+    plan = make_plan(site, root, _chosen(config_keys), mail_choice)
     _print_lines(install_store(plan.settings, root, plan.warnings, dry_run=dry_run))
     _print_lines(write_files(plan.files, root, dry_run=dry_run))
-    instructions = _slurm_instructions(plan) if plan.edits else []
+    instructions = _slurm_instructions(plan)
     _print_rest(
         plan.warnings, instructions if timer.is_enabled(root) else [*instructions, timer.ENABLE]
     )
-    if not plan.edits:
+    if not instructions:
         click.echo("\nSlurm's files need no edits.")
+    if not mail_choice.is_wanted and all(file.path != MAIL for file in plan.files):
+        click.echo("\n" + _wrapped(OFFER, ""))
 
 
 @install.command()
@@ -85,7 +110,8 @@ def slurm(
 @click.option(
     "--housekeeping",
     is_flag=True,
-    help="Also copy each job's figures to the site's store. The next three imply it.",
+    help="Also copy each job's figures to the site's store. "
+    "--store, --store-user and --readers imply it.",
 )
 @_store_options
 @root_option
@@ -127,7 +153,9 @@ def _slurm_instructions(plan: SlurmPlan) -> list[Instruction]:
         "A node that lacks the hooks will drain, even one without GPUs."
     )
     reload = "Copy the edited files to all hosts, unless Slurm is configless, and run"
-    return [Instruction(spread, ""), *plan.edits, Instruction(reload, "scontrol reconfigure")]
+    edits = [Instruction(spread, ""), *plan.edits] if plan.edits else []
+    edits += plan.mail_edits
+    return [*edits, Instruction(reload, "scontrol reconfigure")] if edits else []
 
 
 def _print_lines(lines: Iterable[str], indent: str = "") -> None:

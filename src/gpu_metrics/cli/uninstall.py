@@ -24,7 +24,8 @@ def uninstall(
 ) -> None:
     """Remove the hooks and the plugins: of one scheduler, or all. Stores and config.yaml stay.
 
-    It refuses while the scheduler's config still names them, because that would drain nodes.
+    It refuses while the scheduler's config still names them, because that would drain nodes, or
+    lose Slurm's mail.
     """
     has_flux = False
     if scheduler != "slurm":

@@ -35,6 +35,8 @@ NEEDED_KEYS = frozenset(
 _PRICE_KEYS = frozenset({"price_per_kwh", "price_per_gpu_hour"})
 # By difflib's measure, one wrong letter or two swapped in "mode" leave 0.75.
 _MISSPELT_FROM_RATIO = 0.75
+# hooks/mail gives up on Python after 60 s.
+_MAX_MAIL_WAIT_S = 45
 _FACTOR_FORMS = "none, or a number such as 0.25"
 
 
@@ -74,6 +76,13 @@ def _retention_s(text: str) -> float:
     if retention_s < 86400:
         raise ValueError
     return retention_s
+
+
+def _mail_wait_s(text: str) -> float:
+    wait_s = parse_duration_s(text)
+    if wait_s > _MAX_MAIL_WAIT_S:
+        raise ValueError
+    return wait_s
 
 
 def _command(text: str) -> tuple[str, ...]:
@@ -127,6 +136,7 @@ _KEYS: dict[str, tuple[str | None, str, Callable[[str], Any]]] = {
         _or_none(_command),
     ),
     "retention": ("retention_s", "none, or a day or more, such as 365d", _or_none(_retention_s)),
+    "mail_wait": ("mail_wait_s", f"a duration of {_MAX_MAIL_WAIT_S}s or less", _mail_wait_s),
     "schema": (None, *_one_of("1")),
 }
 

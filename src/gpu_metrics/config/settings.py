@@ -40,6 +40,7 @@ class Settings(NamedTuple):
     currency: str | None = None
     on_summary: tuple[str, ...] | None = None
     retention_s: float | None = None
+    mail_wait_s: float = 30.0
     # What is wrong in the file, a line each, and the keys that are therefore not in force.
     # A duty that depends on such a key stays owed until the file is mended.
     faults: tuple[str, ...] = ()

@@ -8,5 +8,6 @@ PROLOG = CONFIG_DIR / "prolog"
 EPILOG = CONFIG_DIR / "epilog"
 DETACHED = CONFIG_DIR / "detached"
 CLOSING = CONFIG_DIR / "closing"
+MAIL = CONFIG_DIR / "mail"
 PLUGSTACK = CONFIG_DIR / "plugstack.conf"
 PLUGIN = Path("/usr/local/lib/gpu-metrics/spank_gpu_metrics.so")

@@ -11,6 +11,7 @@ from gpu_metrics.admin.doctor.result import CheckResult, failed, noted, passed
 from gpu_metrics.admin.doctor.schedulers import CheckRequest
 from gpu_metrics.admin.doctor.site_checks import check_store
 from gpu_metrics.admin.doctor.slurm.history import check_history
+from gpu_metrics.admin.doctor.slurm.mail_checks import check_mail
 from gpu_metrics.admin.doctor.slurm.map_checks import check_map
 from gpu_metrics.admin.doctor.slurm.node_checks import check_node
 from gpu_metrics.admin.doctor.slurm.record_checks import check_record
@@ -24,6 +25,7 @@ from gpu_metrics.admin.install.slurm.edits import (
     is_call_unreached,
     plugstack_file,
 )
+from gpu_metrics.admin.install.slurm.mail import MailChoice, mail_prog, runs_wrapper
 from gpu_metrics.admin.install.slurm.plan import make_plan
 from gpu_metrics.admin.install.slurm.site import (
     SlurmSite,
@@ -75,19 +77,22 @@ def _check_slurm(settings: Settings, *, has_gpus: bool) -> Iterator[CheckResult]
         yield from _check_plugin(site.conf)
         yield from _check_partitions(site.conf, settings)
         yield from _check_power_saving(site.conf)
+        yield from check_mail(site.conf, settings)
         if has_gpus and os.geteuid() == 0:
             yield from _check_gpu_node(site.conf, settings)
     yield from check_record(site.conf, settings)
     yield from check_store(settings, has_gpus=has_gpus)
     yield from check_node(settings)
     if not timer.is_enabled(_HERE):
-        yield noted("timer", "nothing here runs `gpu-metrics sweep`", f"Run: {timer.ENABLE.line}")
+        text = "nothing here runs `gpu-metrics sweep`, which finishes reports that a fault held up"
+        yield noted("timer", text, f"Run: {timer.ENABLE.line}")
     elif timer.has_failed():
-        yield noted("timer", "its last sweep failed", f"See `journalctl -u {timer.SERVICE.name}`.")
+        text = "the timer's last run of `gpu-metrics sweep` failed"
+        yield noted("timer", text, f"See `journalctl -u {timer.SERVICE.name}`.")
 
 
 def _check_installation(site: SlurmSite) -> Iterator[CheckResult]:
-    plan = make_plan(site, _HERE, {})
+    plan = make_plan(site, _HERE, {}, MailChoice())
     # Another compiler makes other bytes, so Slurm itself judges the plugin.
     files = [
         file for file in plan.files if file.path not in (paths.PLUGIN, timer.SERVICE, timer.TIMER)
@@ -95,14 +100,14 @@ def _check_installation(site: SlurmSite) -> Iterator[CheckResult]:
     if stale := [str(file.path) for file in files if not is_current(file, _HERE)]:
         yield failed("slurm-files", f"missing or out of date: {', '.join(stale)}", _INSTALL)
     else:
-        yield passed("slurm-files", "the hooks are in place")
+        yield passed("slurm-files", "our Prolog, Epilog and other files are up to date")
     flags = list(flags_edit(site.conf))
     if lines := [edit.line for edit in plan.edits if edit not in flags]:
         yield failed("slurm-conf", f"Slurm's files lack: {', '.join(lines)}", _INSTALL)
     else:
-        yield passed("slurm-conf", "Slurm's files name the hooks")
+        yield passed("slurm-conf", "Slurm's files name our Prolog and Epilog")
     for instruction, line in flags:
-        text = "without Alloc, a node on which a job starts no step is not measured"
+        text = "without PrologFlags=Alloc, a node on which a job starts no step is not measured"
         yield failed("prolog-flags", text, f"{instruction}: {line}")
     if not flags:
         yield passed("prolog-flags", "every node of a job gets the Prolog")
@@ -158,6 +163,11 @@ def _check_controller(conf: SlurmConf) -> Iterator[CheckResult]:
             text = f"the running Slurm does not have our {key} yet"
             yield failed("slurmctld", text, "Run `scontrol reconfigure`.")
             return
+    in_force = dict(running).get("MailProg")
+    if in_force and runs_wrapper(mail_prog(conf, _HERE)) and not runs_wrapper(Path(in_force)):
+        text = "the running Slurm does not have our mail wrapper yet"
+        yield failed("slurmctld", text, "Run `scontrol reconfigure`.")
+        return
     yield passed("slurmctld", "it answers")
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpu_metrics.admin.install.config import CONFIG, planned_config
 from gpu_metrics.admin.install.files import Instruction, PlannedFile, filled, on_node, staged
 from gpu_metrics.admin.install.slurm.edits import needed_edits
+from gpu_metrics.admin.install.slurm.mail import MailChoice, access_warnings, plan_mail
 from gpu_metrics.admin.install.slurm.plugin import SOURCE, build_plugin
 from gpu_metrics.admin.install.slurm.site import SlurmSite, comment_writer
 from gpu_metrics.admin.install.timer import timer_files
@@ -22,9 +23,12 @@ class SlurmPlan(NamedTuple):
     settings: Settings
     warnings: list[str]
     edits: list[Instruction]
+    mail_edits: list[Instruction]
 
 
-def make_plan(site: SlurmSite, root: Path, chosen: dict[str, str]) -> SlurmPlan:
+def make_plan(
+    site: SlurmSite, root: Path, chosen: dict[str, str], mail_choice: MailChoice
+) -> SlurmPlan:
     """`chosen` holds the config keys that the administrator gave as options."""
     warnings = []
     if site.conf is None:
@@ -35,35 +39,45 @@ def make_plan(site: SlurmSite, root: Path, chosen: dict[str, str]) -> SlurmPlan:
     config, settings = _config(site, root, chosen, warnings)
     python, prefix = (on_node(root, path) for path in (Path(sys.executable), site.prefix))
     slurm_path = f"{prefix / 'sbin'}:{prefix / 'bin'}"
+    variables = _timer_variables(site, root, slurm_path)
     values = {
         "PYTHON": shlex.quote(str(python)),
         "SLURM_PATH": shlex.quote(slurm_path),
         "DETACHED": str(paths.DETACHED),
+        "SLURM_CONF": shlex.quote(variables.get("SLURM_CONF", "")),
     }
     files = [
         PlannedFile(hook, filled(f"hooks/{hook.name}", values), 0o755)
         # The first is in place before the hooks that run it.
         for hook in (paths.DETACHED, paths.PROLOG, paths.EPILOG, paths.CLOSING)
     ]
+    mail = plan_mail(site.conf, root, mail_choice, warnings)
+    if mail.program:
+        wrapper = filled("hooks/mail", values | {"PROGRAM": shlex.quote(str(mail.program))})
+        files.append(PlannedFile(paths.MAIL, wrapper, 0o755))
+    if mail.program and mail_choice.is_wanted and site.conf:
+        warnings += access_warnings(site.conf, settings)
     try:
         files.append(PlannedFile(paths.PLUGIN, build_plugin(site), 0o755))
         has_plugin = True
     except Failure as error:
         has_plugin = staged(root, paths.PLUGIN).exists()
-        effect = "The earlier build stays" if has_plugin else "There is no --gpu-metrics flag"
+        effect = "The earlier build stays" if has_plugin else "Users do not get that flag"
         warnings.append(
-            f"The SPANK plugin was not built: {error}. {effect}, and jobs are measured all the "
-            f"same. Run this again later, or build it elsewhere from {SOURCE}."
+            f"The SPANK plugin, which gives sbatch and srun the --gpu-metrics flag, was not built: "
+            f"{error}. {effect}, and jobs are measured all the same. Run this again later, or "
+            f"build it elsewhere from {SOURCE}."
         )
     # A line for a plugin that is missing would make every Slurm command complain.
     values = {"PLUGIN": str(paths.PLUGIN), "CLOSING": str(paths.CLOSING)}
     plugstack = filled("etc/plugstack.conf", values)
     if not has_plugin:
         plugstack = plugstack.replace(b"\noptional ", b"\n# optional ")
-    timer = timer_files(python, _timer_variables(site, root, slurm_path))
+    timer = timer_files(python, variables)
     files += [PlannedFile(paths.PLUGSTACK, plugstack, 0o644), config, *timer]
     warnings += trust_warnings(site.prefix, settings)
-    return SlurmPlan(files, settings, warnings, needed_edits(site, has_plugin=has_plugin))
+    edits = needed_edits(site, has_plugin=has_plugin)
+    return SlurmPlan(files, settings, warnings, edits, mail.edits)
 
 
 def _timer_variables(site: SlurmSite, root: Path, slurm_path: str) -> dict[str, str]:
@@ -79,9 +93,14 @@ def _config(
 ) -> tuple[PlannedFile, Settings]:
     writer = comment_writer(site.conf, "AdminComment") if site.conf else None
     if writer and not staged(root, CONFIG).exists():
-        warnings.append(f"{writer} seems to write AdminComment, so tokens go in SystemComment.")
+        warnings.append(
+            f"{writer} seems to write AdminComment, so each job's totals go in SystemComment."
+        )
         chosen = {**chosen, "record_field": "SystemComment"}
     config, settings = planned_config(root, chosen, warnings)
     if writer and settings.record_field == "AdminComment":
-        warnings.append(f"{writer} seems to write AdminComment: set record_field: SystemComment.")
+        warnings.append(
+            f"{writer} seems to write AdminComment, where we put each job's totals. "
+            f"In {CONFIG}, set `record_field: SystemComment`."
+        )
     return config, settings
