@@ -126,7 +126,7 @@ def _report(
     one, array = found
     if array and form == "json" and not wants_array:
         # Programs ask for a task by its raw id, which for one task is the array's.
-        own = one.summary if one else {}
+        own = dict(one.summary) if one else {}
         return as_json({"schema": formats.SUMMARY.version, **own, "array": array.summary})
     if array:
         return render_array(form, *array, settings, ascii=terminal_is_ascii(), uuids=uuids)

@@ -65,9 +65,11 @@ def _polls(follower: Follower, ticker: Ticker) -> Iterator[None]:
 def _news(follower: Follower) -> str:
     if follower.remark or not follower.found:
         return str(follower.remark)
-    summary = follower.found.summary
-    util = units.percent(summary["totals"]["util_mean_pct"])
-    measured = units.hundredths(summary["totals"]["measured_gpu_hours"])
+    totals = follower.found.summary["totals"]
+    if totals["util_mean_pct"] is None:
+        return "it has started"
+    util = units.percent(totals["util_mean_pct"])
+    measured = units.hundredths(totals["measured_gpu_hours"])
     return f"{util} mean utilization in the {measured} GPU-hours measured so far"
 
 

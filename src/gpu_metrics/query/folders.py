@@ -13,11 +13,7 @@ def folders_of(
     scheduler: Scheduler, settings: Settings, name: JobName | None = None, *, own_only: bool = False
 ) -> list[UserFolder]:
     """Those that can have the named job, or with no name a list's. The personal ones come first."""
-    folders = []
-    if scheduler.has_personal_runs:
-        store = personal_store()
-        clusters = scheduler.searched_clusters(_clusters_of(scheduler, store, personal=True), name)
-        folders += [UserFolder(store, cluster, os.getuid()) for cluster in clusters]
+    folders = personal_folders_of(scheduler, name)
     if not scheduler.has_site_runs:
         return folders
     store = settings.store_for_reading()
@@ -29,6 +25,14 @@ def folders_of(
     return folders + [
         user for user in own if not (scheduler.has_personal_runs and user.is_closed())
     ]
+
+
+def personal_folders_of(scheduler: Scheduler, name: JobName | None = None) -> list[UserFolder]:
+    if not scheduler.has_personal_runs:
+        return []
+    store = personal_store()
+    clusters = scheduler.searched_clusters(_clusters_of(scheduler, store, personal=True), name)
+    return [UserFolder(store, cluster, os.getuid()) for cluster in clusters]
 
 
 def may_read(owner_uid: int, settings: Settings) -> bool:

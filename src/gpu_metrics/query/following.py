@@ -59,7 +59,7 @@ class Follower:
             self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
         elif changed_at == self._seen_at or self._allowance < 1:
             return
-        self._allowance, self._seen_at = max(self._allowance - 1, 0), changed_at
+        self._allowance, self._seen_at = self._allowance - 1, changed_at
         self._look()
         self._looked_s = clock.monotonic_s()
 

@@ -12,7 +12,7 @@ from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.base.files import names_in
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
-from gpu_metrics.query.folders import folders_of
+from gpu_metrics.query.folders import folders_of, personal_folders_of
 from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import JobName, QueuedJob, Scheduler
@@ -68,7 +68,12 @@ def _candidates(scheduler: Scheduler, settings: Settings) -> list[Candidate]:
         for job in queued
     ]
     known_ids = {job.name.id for job in queued if job.start}
-    for user in folders_of(scheduler, settings, own_only=True):
+    # A workstation has no site's store, and need not hear that it is missing.
+    if scheduler.is_present() or settings.store.is_dir():
+        users = folders_of(scheduler, settings, own_only=True)
+    else:
+        users = personal_folders_of(scheduler)
+    for user in users:
         with failure_told(log.warn):
             # The open ones first, so that a run which is finished meanwhile is not missed.
             found += _unfinished(scheduler, user, known_ids)

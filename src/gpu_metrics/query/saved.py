@@ -1,6 +1,5 @@
 """A summary in a file of the user's, and the parts that it was made from."""
 
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +28,7 @@ _FAULT = "is not a job's summary"
 
 def read_saved(file: Path, settings: Settings) -> tuple[Outcome | None, ArrayOutcome | None]:
     """What `show --format json` prints may be a job's summary, an array's, or both."""
-    _check_size(file)
+    _check_plain(file)
     record = read_summary(file, fault=_FAULT)
     array_record = record if "task_count" in record else record.pop("array", None)
     job = array = None
@@ -70,7 +69,7 @@ def _parts_beside(file: Path, summary: JobSummary) -> list[NodePart]:
     bundle = file.with_name("parts.json.gz")
     if bundle.exists():
         with failure_told(log.warn):
-            _check_size(bundle)
+            _check_plain(bundle)
             parts, _ = read_bundle(bundle)
             if _are_its_parts(parts, summary):
                 return parts
@@ -86,9 +85,13 @@ def _are_its_parts(parts: list[NodePart], summary: JobSummary) -> bool:
     )
 
 
-def _check_size(file: Path) -> None:
-    status = file.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise Failure(f"{file} is not a plain file: save the summary in one first")
-    if status.st_size > MAX_SUMMARY_BYTES:
+def check_size(file: Path) -> None:
+    if file.stat().st_size > MAX_SUMMARY_BYTES:
         raise Failure(f"{file} is too large for a summary: over {MAX_SUMMARY_BYTES >> 20} MiB")
+
+
+def _check_plain(file: Path) -> None:
+    """A pipe or a device may never end."""
+    if not file.is_file():
+        raise Failure(f"{file} is not a plain file: save the summary in one first")
+    check_size(file)
