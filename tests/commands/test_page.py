@@ -485,7 +485,9 @@ def test_on_a_phone_no_word_is_cut_and_a_table_keeps_its_headings(opened):
     steps = [step(0, "preprocess_imagenet_shards.py", 0, 600), step(1, "train", 600, HOUR)]
     parts, facts = scenes.run_of([gpu((HOUR, 90))] * 24, steps=steps)
     parts[0]["node"] = parts[0]["job"]["nodes"] = "gpu-a100-rack12-node0017"
-    page = opened(summarize(parts, facts, Settings(), final=True), PHONE)
+    outcome = summarize(parts, facts, Settings(), final=True)
+    outcome.summary["phases"] = [phase("tokenize_and_pack_the_corpus", (0, 600))]
+    page = opened(outcome, PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert page.evaluate(BROKEN_WORDS, ".labels > *, .axis span, .step, th, td, dt, h3") == []
 
@@ -507,6 +509,7 @@ def test_paper_gets_whole_tables_and_no_buttons(opened, sixteen):
     page.check("#uuids")
     page.emulate_media(media="print")
     assert page.evaluate("document.documentElement.scrollWidth") == 718
+    assert page.evaluate(BROKEN_WORDS, "th, td.text") == []
     assert page.locator("#gpus .scroll").evaluate("box => box.scrollHeight == box.clientHeight")
     assert page.locator(".action:visible, select:visible, .scroll-sign:visible").count() == 0
 
