@@ -138,11 +138,12 @@ def test_her_files_say_what_show_says(cluster, job, summary):
 
 def test_the_report_names_each_of_her_gpus(cluster, job, her_gpus):
     report = cluster.run(f"cat scene/gpu-metrics-{job}.txt", "alice")
-    names = [f"{node} GPU {number}" for node in ("node1", "node2") for number in (0, 1)]
-    assert sorted(set(re.findall(r"node\d GPU \d+", report))) == names
-    assert "GPU-" not in re.sub("GPU-(hour|second)", "", report)
+    # node2 has GPUs of two models, which CUDA numbers in an order that cannot be known.
+    names = ["node1 GPU 0", "node1 GPU 1"] + [uuid[:12] for _, uuid in her_gpus[2:]]
+    assert sorted(re.findall(r"^  (node1 GPU \d|GPU-\w{8}) .*Wh", report, re.M)) == sorted(names)
+    assert "named by UUID" in " ".join(report.split())
     asked = cluster.run(f"gpu-metrics show {job} --uuids", "alice")
-    assert sorted(re.findall(r"(node\d) GPU \d +(GPU-\S+)", asked)) == her_gpus
+    assert sorted(re.findall(r"^  (node\d) .* (GPU-\S{36})$", asked, re.M)) == her_gpus
 
 
 def test_three_closing_lines_follow_her_own_output(job, output):

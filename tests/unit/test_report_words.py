@@ -133,6 +133,11 @@ def test_a_cost_by_the_hour_is_whole_though_a_node_is_silent():
     assert "  Cost        8.00, at 2 a GPU-hour\n" in shown
 
 
+def test_the_parts_of_the_held_time_have_one_unit():
+    shown = report("text", [gpu((HOUR, 98))])
+    assert re.findall(r"%  ([\d.]+ GPU-\w+)", shown) == ["0.98 GPU-hours", "0.02 GPU-hours"]
+
+
 def test_totals_with_a_long_gap_say_so():
     shown = report("text", [gpu((HOUR / 2, 90), (HOUR / 2, None))])
     assert "100 Wh, from only 50% of the GPU time" in shown

@@ -1,7 +1,7 @@
 """Figures as people read them. An unknown one is a dash, never a zero."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 
 UNKNOWN = "-"
@@ -66,9 +66,11 @@ def duration(seconds: float) -> str:
     return f"{second}s"
 
 
-@_or_dash
-def gpu_time(hours: float) -> str:
-    if 0 < hours < 0.1:
+def gpu_time(hours: float | None, whole_hours: float | None = None) -> str:
+    """The parts of one whole have its unit, so that they can be compared."""
+    if hours is None:
+        return UNKNOWN
+    if 0 < (whole_hours or hours) < 0.1:
         return f"{number(hours * 3600)} GPU-seconds"
     return count(hours, "GPU-hour")
 
@@ -139,12 +141,3 @@ def short_uuid(uuid: str | None) -> str:
 
 def some_of(names: list[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
-def gpu_names(nodes_and_uuids: Sequence[tuple[str, str | None]], most: int = 4) -> str:
-    by_node: dict[str, list[str]] = {}
-    for node, uuid in nodes_and_uuids[:most]:
-        by_node.setdefault(node, []).append(short_uuid(uuid))
-    named = ", ".join(f"{', '.join(uuids)} on {node}" for node, uuids in by_node.items())
-    left_count = len(nodes_and_uuids) - most
-    return named + (f" and {number(left_count)} more" if left_count > 0 else "")

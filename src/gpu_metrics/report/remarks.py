@@ -97,6 +97,8 @@ def _gaps(gpu: Gpu) -> Iterator[str]:
         yield f"the use of its compute units was read for only {units.duration(activity_s)}"
     if rejected := gpu["rejected_readings"]:
         yield f"{units.count(rejected, 'impossible reading')} left out"
+    if gpu["number"] is None and gpu["uuid"] and (why := gpu["unavailable"].get("number")):
+        yield f"named by UUID, as the number that the program saw is not known: {why}"
 
 
 def _events(gpu: Gpu) -> Iterator[str]:
