@@ -19,7 +19,7 @@ from gpu_metrics.report.mail import MailedReport, render_mail
 from tests.cluster import wait_until
 from tests.parts import part_of, totals_of
 
-SUBJECT = 'Slurm Job_id=7 Name=$(id) "a"\n* Ended, Run time 00:00:01, COMPLETED, ExitCode 0'
+SUBJECT = 'Slurm Job_id=7 Name=$(id) "a" * Ended, Run time 00:00:01, COMPLETED, ExitCode 0'
 ARGUMENTS = ["-s", SUBJECT, "alice"]
 SITES_PROGRAM = f"""#!{sys.executable} -IS
 import json, os, sys
@@ -71,10 +71,10 @@ class Controller:
             "GPU_METRICS_CONFIG": str(self.folder / "config.yaml"),
         }
 
-    def send(self, program=None, **mail):
+    def send(self, program=None, subject=SUBJECT, **mail):
         """As slurmctld does, which kills the process group afterwards."""
         process = subprocess.Popen(
-            [program or self.wrapper, *ARGUMENTS],
+            [program or self.wrapper, "-s", subject, "alice"],
             env=self.environ(**mail),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -162,6 +162,11 @@ def test_a_python_that_is_gone_fails_or_hangs_costs_only_the_text(host, python):
     host.send()
     assert host.sent() == [host.as_given("")]
     assert "job 7: its mail goes without the verdict" in (host.folder / "syslog").read_text()
+
+
+def test_a_line_break_in_the_subject_starts_no_header(host):
+    host.send(subject="Name=Ü\r\nBcc: bob Began", kind="Began")
+    assert host.sent()[0][0] == ["-s", "Name=Ü  Bcc: bob Began", "alice"]
 
 
 def test_a_package_that_is_gone_costs_only_the_text(host):

@@ -87,7 +87,8 @@ class OwnersRuns:
 
     def _tasks_on_record(self, array_id: str) -> list[Run]:
         booked = bookings.array(array_id, log.inform).runs
-        runs = [Run(run.booking, run.on_record) for run in booked]
+        # A token has a task's time more finely than accounting does.
+        runs = [Run(None if run.on_record else run.booking, run.on_record) for run in booked]
         return runs if any(run.summary for run in runs) else []
 
     def _in_store(self, read: Callable[[], T]) -> T | None:

@@ -25,17 +25,19 @@ _NO_ADVICE = "so mails have a job's totals at most, and no advice"
 
 
 def check_mail(conf: SlurmConf, settings: Settings) -> Iterator[CheckResult]:
+    if not _is_controller(conf):
+        return
     present, program = mail.mail_prog(conf, _HERE), mail.wrapped_program(_HERE)
     if not mail.runs_wrapper(present):
         if program:
             yield noted("mail", f"Slurm's MailProg does not run {MAIL}", _INSTALL)
     elif program is None:
-        if _is_controller(conf):
-            remedy = "Run `gpu-metrics install slurm --mail-program PATH` with your mail program."
-            yield failed("mail", f"{MAIL} is missing, so Slurm's mail is lost", remedy)
+        remedy = "Run `gpu-metrics install slurm --mail-program FILE` with your mail program."
+        yield failed("mail", f"{MAIL} is missing, so Slurm's mail is lost", remedy)
     elif not os.access(program, os.X_OK):
         text = f"{MAIL} hands on to {program}, which cannot be run, so Slurm's mail is lost"
-        yield failed("mail", text, "Install that, or name another with `install --mail-program`.")
+        remedy = "Install it, or give `gpu-metrics install slurm` another with --mail-program."
+        yield failed("mail", text, remedy)
     else:
         yield passed("mail", f"Slurm's mail goes through {MAIL} to {program}")
         yield _check_account(mail.slurm_user(conf), settings)
