@@ -54,7 +54,8 @@ _FAIL_A_NODE = ("driver", "gpu")
     "--job",
     "runs_job",
     is_flag=True,
-    help="Also submit a short job with one GPU, and follow it to its summary and token.",
+    help="Also submit a short job with one GPU, "
+    "and follow it to its report and its totals in sacct.",
 )
 @click.option(
     "--sbatch",

@@ -132,8 +132,8 @@ class GpuChecks:
             last = self.cards[vendor][-1]
             yield noted(
                 "hardware",
-                f"a sampler of {last.uuid} alone also holds {', '.join(others)} open",
-                "So one job's sampler may block the reset of another job's GPU on this node.",
+                f"measuring {last.uuid} alone also holds {', '.join(others)} open",
+                "So measuring one job may block the reset of another job's GPU on this node.",
             )
 
 
@@ -156,7 +156,7 @@ def _judge(figures: GpuFigures, remedy: str) -> Iterator[CheckResult]:
         reason = figures["unavailable"]["util_mean_pct"]
         yield failed("figures", f"nothing can be read: {reason}", remedy)
         return
-    yield passed("figures", ", ".join(readable))
+    yield passed("figures", f"can read {', '.join(readable)}")
     gaps = defaultdict(list)
     for field, name in _FIGURES.items():
         if reason := figures["unavailable"].get(field, ""):

@@ -29,7 +29,8 @@ from gpu_metrics.store.setup import try_writing
 
 MIN_FREE_BYTES = 10 << 20
 _READ_ONLY = "is read-only"
-SWEEP = "`gpu-metrics sweep` completes them once the cause is mended."
+_REPORTS_WAIT = "Until then jobs run as usual, and their figures wait on their nodes."
+SWEEP = "`gpu-metrics sweep` finishes their reports once the cause is mended."
 
 
 def check_config(settings: Settings) -> Iterator[CheckResult]:
@@ -57,7 +58,7 @@ def check_store(settings: Settings, *, has_gpus: bool) -> Iterator[CheckResult]:
             lambda: list(_check_folders(settings, users, has_gpus)), 6 * STORE_TIMEOUT_S, whom
         )
     except (Failure, OSError) as error:
-        remedy = "Mount it, or create it with `gpu-metrics install`. Jobs stay queued until then."
+        remedy = f"Mount it, or create it with `gpu-metrics install`. {_REPORTS_WAIT}"
         yield failed("store", describe(error), remedy)
 
 
@@ -97,7 +98,7 @@ def _check_folders(
     elif fault == _READ_ONLY and not has_gpus:
         yield noted("store", f"{root} {fault}", "That is no fault on a login node.")
     elif fault:
-        yield failed("store", f"{root} {fault}", "Jobs stay queued until that is mended.")
+        yield failed("store", f"{root} {fault}", f"Mend that. {_REPORTS_WAIT}")
     elif refusal:
         yield refusal
     else:
@@ -125,7 +126,7 @@ def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> CheckResul
                 return failed(
                     "store", text, "Raise its quota of bytes or files, or set `retention`."
                 )
-            remedy = "Where root is squashed, set `store_user` to an account that owns the store."
+            remedy = "If NFS does not let root write, set `store_user` to the store's owner."
             return failed("store", text, remedy)
     return None
 
@@ -149,17 +150,22 @@ def _check_open_runs(open_runs: list[OpenRun], settings: Settings) -> Iterator[C
             unmerged.append(open_run.job_id)
         damaged += [str(open_run.path / name) for name in names if name.endswith(DAMAGED)]
     if unmerged:
-        text = f"{count(len(unmerged), 'run')} not completed in the store: {some_of(unmerged)}"
+        text = f"the store has no summary yet of {count(len(unmerged), 'ended job')}: "
+        text += some_of(unmerged)
         yield noted("queue", text, SWEEP)
     if damaged:
-        yield noted("store", f"left out as damaged: {some_of(damaged)}", "Look, then delete.")
+        text = f"these files are damaged, and were left out of reports: {some_of(damaged)}"
+        yield noted("store", text, "Nothing reads them any more, so you may delete them.")
 
 
 def _check_debts(owing: list[OpenRun]) -> Iterator[CheckResult]:
     if not owing:
         return
     jobs = [run.job_id for run in owing]
-    text = f"{count(len(jobs), 'stored run')} with something still owed ({some_of(jobs)})"
+    text = (
+        "report files, the totals in accounting or the call of on_summary are still due for "
+        f"{count(len(jobs), 'job')} ({some_of(jobs)})"
+    )
     with suppress(Failure, OSError):
         ledger = LedgerFile(owing[-1]).read()
         if ledger and ledger.problem:

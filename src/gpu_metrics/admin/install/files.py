@@ -86,6 +86,7 @@ def install_store(
     # The trial changes the folder's time, and a repeated install is to change nothing.
     if not (existed and settings.file.exists()) and not can_open_to_users(store):
         warnings.append(
-            "The store's file system has no ACLs, so it stays closed to users: they get their "
-            "report files and the token, but no full `show`. `readers: everyone` would open it."
+            "The store's file system has no ACLs, so it stays closed to users. They still get "
+            "their report files, but `gpu-metrics show` gives them only a job's totals. "
+            "`readers: everyone` in config.yaml would open every job's figures to all."
         )

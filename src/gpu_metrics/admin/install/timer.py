@@ -13,8 +13,8 @@ SERVICE = _UNITS / "gpu-metrics-sweep.service"
 TIMER = _UNITS / "gpu-metrics-sweep.timer"
 ENABLING_LINK = _UNITS / "timers.target.wants" / TIMER.name
 ENABLE = Instruction(
-    "On every GPU node and on one host that is always up, start the timer that finishes what a "
-    "fault leaves queued",
+    "On every GPU node and on one host that is always up, start the timer that finishes any "
+    "report that a fault has held up",
     f"systemctl daemon-reload && systemctl enable --now {TIMER.name}",
 )
 

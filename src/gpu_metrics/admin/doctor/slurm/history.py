@@ -121,4 +121,5 @@ def _verdict(faults: list[tuple[JobRow, str | None]], node: str, set_up_at: floa
     if since and (since[-1] or sum(map(bool, since)) > TOLERATED_SHARE * len(since)):
         return failed("jobs", text, _TRY)
     changed = time.strftime("%F %T", time.localtime(set_up_at))
-    return noted("jobs", text, f"It is no longer the rule since the set-up changed, at {changed}.")
+    remedy = f"That may be mended: few or none were missed after the set-up changed at {changed}."
+    return noted("jobs", text, remedy)

@@ -26,7 +26,8 @@ LAST_WARNINGS = 5
 
 def check_node(settings: Settings) -> Iterator[CheckResult]:
     if os.geteuid() != 0:
-        yield noted("node", "its queue, errors and GPU map are not checked", "Run this as root.")
+        text = "its unfinished reports, its errors and Slurm's numbers for its GPUs are not checked"
+        yield noted("node", text, "Run this as root.")
         return
     yield _check_folder(HOOK_ROOT, "No job is measured until that is mended.")
     remedy = "Mend that, or set `state_dir`. Until then figures do not outlast a reboot."
@@ -72,4 +73,4 @@ def _check_queue(settings: Settings) -> Iterator[CheckResult]:
         text = f"{count(len(jobs), 'run')} queued on this node ({some_of(jobs)}): {problem}"
         yield noted("queue", text, SWEEP)
     if not jobs_by_problem:
-        yield passed("queue", "nothing waits on this node")
+        yield passed("queue", "no job's report is waiting on this node")

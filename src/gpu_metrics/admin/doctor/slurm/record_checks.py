@@ -22,10 +22,11 @@ def check_record(conf: SlurmConf | None, settings: Settings) -> Iterator[CheckRe
     try:
         rows = ask_accounting("--allusers", "--starttime=now-15minutes", timeout_s=TIMEOUT_S)
     except AccountingDisabled:
-        yield noted("slurmdbd", "this cluster has no accounting", "Jobs get reports and no token.")
+        remedy = "Jobs get their reports, but `sacct` cannot show their GPU totals."
+        yield noted("slurmdbd", "this cluster has no accounting", remedy)
         return
     except SlurmError as error:
-        remedy = "Start slurmdbd, or open a route to it from this host. Tokens wait until then."
+        remedy = "Start slurmdbd, or open a route to it. Until then `sacct` gets no GPU totals."
         yield failed("slurmdbd", str(error), remedy)
     else:
         yield passed("slurmdbd", "it answers")
@@ -47,9 +48,9 @@ def _check_field(conf: SlurmConf | None, field: str, rows: list[JobRow]) -> Chec
             refused.setdefault(str(error), []).append(row.raw_id)
     if refused:
         reason, jobs = max(refused.items(), key=lambda item: len(item[1]))
-        text = f"{field} can take no token on {count(len(jobs), 'recent job')} ({some_of(jobs)})"
-        return failed("record", f"{text}: {reason}", remedy)
-    return passed("record", f"nothing else seems to write {field}")
+        text = f"GPU totals cannot be added to the {field} of {count(len(jobs), 'recent job')}"
+        return failed("record", f"{text} ({some_of(jobs)}): {reason}", remedy)
+    return passed("record", f"each job's GPU totals go in {field}, and nothing else seems to")
 
 
 def _check_pyslurm() -> Iterator[CheckResult]:
@@ -61,7 +62,9 @@ def _check_pyslurm() -> Iterator[CheckResult]:
 
     if importlib.util.find_spec("pyslurm"):
         try:
-            yield passed("pyslurm", f"{in_child(connect, TIMEOUT_S, 'pyslurm')} writes the record")
+            yield passed(
+                "pyslurm", f"{in_child(connect, TIMEOUT_S, 'pyslurm')} writes to accounting"
+            )
         except Failure as error:
             remedy = "Build it for this release of Slurm, or remove it. sacctmgr serves meanwhile."
             yield noted("pyslurm", str(error), remedy)

@@ -122,7 +122,7 @@ class _Trial:
             raise StageFailed(self.stage, text + self._cause_afterwards(), remedy)
         self._require_figures(summary)
         uuids = ", ".join(str(gpu["uuid"]) for gpu in summary["gpus"])
-        return passed(self.stage, f"the Prolog started a sampler, which reads {uuids}")
+        return passed(self.stage, f"the Prolog started the process that measures {uuids}")
 
     def summary(self) -> CheckResult:
         self.stage = "job-summary"
@@ -131,7 +131,7 @@ class _Trial:
             text = f"the job has been told to end, and no summary came from {self._node}"
             raise StageFailed(self.stage, text, self._on_node())
         if self._summary["nodes"]["partial"]:
-            text = "its sampler was not stopped by the Epilog, but died or hung"
+            text = "the process that measured it died or hung before the Epilog could stop it"
             raise StageFailed(self.stage, text, self._on_node())
         self._require_figures(self._summary)
         return passed(self.stage, f"it is in the store: `gpu-metrics show {self._job_id}`")
@@ -139,7 +139,7 @@ class _Trial:
     def token(self) -> CheckResult:
         self.stage, field = "job-token", self._settings.record_field
         if field is None or self._summary is None:
-            return noted(self.stage, "record_field is none, so there is no token", None)
+            return noted(self.stage, "record_field is none, so `sacct` gets no GPU totals", None)
 
         def on_record() -> str | None:
             rows = accounting_rows(self._job_id)
@@ -149,11 +149,11 @@ class _Trial:
         try:
             token = _awaited(on_record, self._stage_s())
         except AccountingDisabled:
-            return noted(self.stage, "this cluster has no accounting, so there is no token", None)
+            return noted(self.stage, "this cluster has no accounting to put GPU totals in", None)
         if token != format_token(self._archived() or self._summary):
-            text = f"{field} has {token or 'no token'}, and not the summary's"
+            text = f"{field} should have the job's GPU totals, but has {token or 'none'}"
             raise StageFailed(self.stage, text, self._on_node())
-        return passed(self.stage, f"{field} has {token}")
+        return passed(self.stage, f"{field} has the job's GPU totals: {token}")
 
     def cancel(self) -> None:
         with suppress(SlurmError):
