@@ -48,7 +48,7 @@ def test_the_text_opens_with_the_verdict(stored, gpu_metrics):
         "  Held        2 GPUs for 1h (2 GPU-hours)",
         "  Used        45% mean utilization, peak memory 49% (39.1 GiB)",
         "  Idle        1 GPU-hour (50% of the time measured)",
-        "  Change      --gres=gpu:1",
+        "  Change      --gres=gpu:1 in place of gpu:2, for each node",
     ]
 
 
