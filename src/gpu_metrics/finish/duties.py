@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpu_metrics.base import log
 from gpu_metrics.base.breaker import Breaker
-from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.errors import Failure, describe, failure_told
 from gpu_metrics.base.text import readable
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.delivery import Owner, deliver_reports, report_names, write_reports
@@ -20,6 +20,7 @@ from gpu_metrics.report.render import render
 from gpu_metrics.schedulers.ending import Answer
 from gpu_metrics.store.archive import ArchivedRun, archive
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.recent import note_run
 
 STORE, FILES, RECORD, ON_SUMMARY = "store", "files", "record", "on_summary"
 
@@ -38,6 +39,9 @@ class StoreDuty:
     def deliver(self, outcome: Outcome) -> None:
         report = render("text", *outcome, self.settings)
         self.stored = archive(self.user, *outcome, self.facts, report, self.stored)
+        job = f"job {outcome.summary['job']['id']}"
+        with failure_told(lambda why: log.inform(f"{job}: later runs will not mention it: {why}")):
+            note_run(self.user, outcome.summary)
 
 
 @dataclass

@@ -1,15 +1,18 @@
-"""What an earlier merge of a run left in the store: its parts, its facts, and what it owes."""
+"""What an earlier merge of a run left in the store: its sources, and what it owes."""
 
 from gpu_metrics.base import log
 from gpu_metrics.base.files import Damaged
 from gpu_metrics.finish.duties import FILES, ON_SUMMARY, RECORD, STORE
 from gpu_metrics.finish.pipeline import EndedRun
+from gpu_metrics.model.history import series_of
 from gpu_metrics.model.identity import RunKey, same_run
 from gpu_metrics.model.revision import stored_revision
-from gpu_metrics.model.summary import JobFacts, from_rfc3339
+from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.store.archive import ArchivedRun, archived_runs
+from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.ledger import Ledger, LedgerFile
 from gpu_metrics.store.open_runs import UNSENT, OpenRun
+from gpu_metrics.store.recent import earlier_runs_of
 
 
 def with_earlier(
@@ -30,6 +33,14 @@ def with_earlier(
 def _filled(facts: JobFacts, others: JobFacts) -> JobFacts:
     known = {name: value for name, value in facts._asdict().items() if value is not None}
     return others._replace(**known)
+
+
+def add_earlier_runs(summary: JobSummary, user: UserFolder, stored: ArchivedRun | None) -> None:
+    """A run that is merged again stays beside the runs that it was first set beside."""
+    if stored and not stored.damage and series_of(stored.summary) == series_of(summary):
+        summary["earlier_runs"] = stored.summary["earlier_runs"]
+    else:
+        summary["earlier_runs"] = earlier_runs_of(user, summary)
 
 
 def ledger_of(open_run: OpenRun, key: RunKey, earlier: ArchivedRun | None) -> Ledger:

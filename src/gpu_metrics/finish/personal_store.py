@@ -6,7 +6,7 @@ from gpu_metrics.base import log
 from gpu_metrics.base.errors import failure_told
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.duties import STORE, StoreDuty
-from gpu_metrics.finish.earlier import with_earlier
+from gpu_metrics.finish.earlier import add_earlier_runs, with_earlier
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.finish.pipeline import Duty, EndedRun, finish_run, revise
 from gpu_metrics.model.allocation import StoreSpec
@@ -23,7 +23,7 @@ def finish_as_owner(
     ledger: Ledger | None = None,
 ) -> Outcome:
     """The store's duty comes before `duties`. Each failure is a line in the log."""
-    ledger, open_run, used = ledger or Ledger(), None, []
+    ledger, open_run, used, store_duty = ledger or Ledger(), None, [], None
     if store:
         with failure_told(lambda line: log.warn(f"{StoreDuty.lacking}: {line}")):
             open_run = OpenRun.of(run.parts[0]["job"], store)
@@ -36,9 +36,12 @@ def finish_as_owner(
                 with_earlier(run._replace(parts=run.parts + silent), earlier),
                 [*checkpoints],
             )
-            duties = [StoreDuty(open_run.user, run.facts, settings, earlier), *duties]
+            store_duty = StoreDuty(open_run.user, run.facts, settings, earlier)
+            duties = [store_duty, *duties]
 
     outcome = revise(run, settings)
+    if store_duty:
+        add_earlier_runs(outcome.summary, store_duty.user, store_duty.stored)
     lacking = {duty.name: duty.lacking for duty in duties}
     for debt in finish_run(outcome, duties, ledger):
         log.warn(f"{lacking[debt.duty]}: {debt.problem}")

@@ -18,7 +18,7 @@ from gpu_metrics.finish.duties import (
     RecordDuty,
     StoreDuty,
 )
-from gpu_metrics.finish.earlier import ledger_of, owed_run, with_earlier
+from gpu_metrics.finish.earlier import add_earlier_runs, ledger_of, owed_run, with_earlier
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.finish.pipeline import DAY_S, Debt, Duty, EndedRun, finish_run, revise
 from gpu_metrics.model import hostlist
@@ -131,6 +131,7 @@ class SiteFinisher:
         if answer.problem and run.facts.step_count is None:
             run = run._replace(notes=[*run.notes, NO_ACCOUNTING])
         outcome = revise(run, self.settings)
+        add_earlier_runs(outcome.summary, open_run.user, earlier)
         if earlier is None and handed_in is not None:
             _log_gaps(outcome, handed_in)
         ledger = ledger_of(open_run, RunKey.of_summary(outcome.summary), earlier)
@@ -209,7 +210,9 @@ class SiteFinisher:
         )
         run = with_earlier(run, earlier)
         store = StoreDuty(open_run.user, run.facts, self.settings, earlier)
-        return finish_run(revise(run, self.settings), [store], Ledger())
+        outcome = revise(run, self.settings)
+        add_earlier_runs(outcome.summary, open_run.user, earlier)
+        return finish_run(outcome, [store], Ledger())
 
 
 def _facts_owed(open_run: OpenRun, ledger: Ledger, answer: Answer, debts: list[Debt]) -> list[Debt]:

@@ -8,8 +8,10 @@ from gpu_metrics.model.summary import JobSummary
 
 def revision_of(summary: JobSummary) -> str:
     digest = hashlib.sha256()
+    # Its earlier runs are other runs' doing, and must not make every duty owed again.
+    own = {**summary, "gpus": None, "revision": None, "earlier_runs": None}
     # A GPU at a time: the whole text of a wide job's summary is tens of megabytes.
-    for record in ({**summary, "gpus": None, "revision": None}, *summary["gpus"]):
+    for record in (own, *summary["gpus"]):
         digest.update(json.dumps(record, sort_keys=True).encode())
     return digest.hexdigest()[:16]
 

@@ -17,10 +17,12 @@ from gpu_metrics.base.files import (
     remove_drafts,
     write_atomically,
 )
-from gpu_metrics.base.json_stream import object_pieces
+from gpu_metrics.base.json_stream import object_pieces, read_object
 from gpu_metrics.base.nfs import despite_stale_handle, revalidate
 from gpu_metrics.base.progress import tracked
-from gpu_metrics.model.conform import conformed_summary
+from gpu_metrics.model import formats
+from gpu_metrics.model.conform import conformed, conformed_summary
+from gpu_metrics.model.history import RunTotals
 from gpu_metrics.model.identity import RunKey, same_run
 from gpu_metrics.model.merge import merge
 from gpu_metrics.model.older_summary import read_summary
@@ -88,6 +90,26 @@ def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
         for run in runs
         if run and job_id in (run.summary["job"]["id"], run.summary["job"]["display_id"])
     ]
+
+
+def totals_of_last_run(user: UserFolder, display_id: str, before: float) -> RunTotals | None:
+    """Of the last run under that id that began before then. It holds one GPU at a time."""
+    folder = user.path / file_name(display_id)
+    with as_store_owner(user.store):
+        # A run's name ends in its start time.
+        starts = {name: name.partition("-")[2] for name in names_in(folder)}
+        runs = [(int(start), name) for name, start in starts.items() if start.isdecimal()]
+        last = max((run for run in runs if run[0] <= round(before)), default=None)
+        return despite_stale_handle(folder / last[1] / _SUMMARY, _read_totals) if last else None
+
+
+def _read_totals(file: Path) -> RunTotals:
+    try:
+        with file.open(encoding="utf-8") as text:
+            record = read_object(text, "gpus", lambda _gpu, _before: None)
+    except (ValueError, RecursionError) as error:
+        raise Damaged(file, f"is damaged: {error}") from error
+    return conformed(formats.SUMMARY.accept(record, file), RunTotals, file)
 
 
 def summaries_stored_since(
