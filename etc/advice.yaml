@@ -59,7 +59,7 @@ rules:
     gpus:
       link_errors: at least 1
     concerns: gpu.measured_s
-    headline: A GPU had errors on its NVLinks
+    headline: A GPU had errors on its NVLinks, which join it to other GPUs
     evidence: "The driver reported errors on {gpu_names}; the worst had {gpu.errors}."
     remedy: >-
       Some of these do no harm, and the cause may be a GPU at the link's other end. If the job
@@ -84,19 +84,20 @@ rules:
     severity: critical
     headline: Host memory ran out
     remedy: >-
-      Ask for more memory, or keep less in it, as with fewer data loading workers or a smaller
+      Ask for more RAM, or keep less in it, as with fewer data loading workers or a smaller
       cache.
     change:
       slurm: "--mem={more_mem_mib}M"
     cases:
       killed:
         job: {oom_kills: at least 1}
-        headline: The kernel killed a process for lack of host memory
-        evidence: "Processes that were killed: {oom_kills}."
+        headline: The system killed a process for lack of host memory
+        evidence: "Processes that were killed: {oom_kills}. Host memory is the node's RAM."
       near-the-limit:
         job: {failed: is yes, state: "is FAILED, OUT_OF_MEMORY", node_mem_last_pct: at least 90}
         headline: Host memory was full just before the end
-        evidence: "The job held {node_mem_last_mib} of {node_mem_limit_mib} on {fullest_node}."
+        evidence: >-
+          The job held {node_mem_last_mib} of its {node_mem_limit_mib} of RAM on {fullest_node}.
       the-scheduler-says-so:
         job: {failed: is yes, state: is OUT_OF_MEMORY}
         headline: The job needs more host memory than it asked for
@@ -107,7 +108,7 @@ rules:
       node_mem_growth_pct: at least 20
     headline: Host memory grew steadily towards its limit
     evidence: >-
-      On {fullest_node} it rose by {node_mem_growth_mib} after the job's start-up, to
+      On {fullest_node} the job's use of RAM rose by {node_mem_growth_mib} after its start-up, to
       {node_mem_last_mib} of {node_mem_limit_mib}.
     remedy: >-
       A longer run would be killed. Look for a list or cache that only grows, or for tensors that
@@ -126,10 +127,10 @@ rules:
     concerns: gpu.stalled_s
     headline: The job looked busy but stood still for {gpu.stalled_s}
     evidence: >-
-      Utilization stayed full on {gpu_names}, with low power and no memory traffic. That is how a
-      hung collective operation looks.
+      Utilization stayed full on {gpu_names}, with low power and no memory traffic. That is how it
+      looks when processes hang in an exchange of data, such as an all-reduce.
     remedy: >-
-      Look in the log for a rank that died or fell out of step. Give the collectives a timeout,
+      Look in the log for a process that died or fell out of step. Give such exchanges a timeout,
       so that a hang ends the job.
     cases:
       now:
@@ -137,14 +138,15 @@ rules:
         headline: The job looks busy but has stood still for {stall_s}
         evidence: >-
           Since {stall_start}, utilization has been full on {gpu_names}, with low power and no
-          memory traffic. That is how a hung collective operation looks.
-        remedy: If its log has stopped too, end the job. Then give the collectives a timeout.
+          memory traffic. That is how it looks when processes hang in an exchange of data, such as
+          an all-reduce.
+        remedy: If its log has stopped too, end the job. Then give such exchanges a timeout.
       from-the-start:
         job: {stall_count: is 1, stall_after_s: below 2m, used_pct: below 10}
         headline: The job looked busy but stood still from its start, for {gpu.stalled_s}
         remedy: >-
-          Check that every rank starts and can reach the others, as with NCCL_DEBUG=INFO. If the
-          log shows progress after all, the job's kernels are far too small for this GPU.
+          Check that every process starts and can reach the others, as with NCCL_DEBUG=INFO. If the
+          log shows progress after all, the job gives this GPU far too little work at a time.
       otherwise:
         gpus: {stalled_s: above 0}
 
@@ -157,10 +159,10 @@ rules:
     concerns: gpu.spinning_s
     headline: The GPUs looked busy, but often only waited
     evidence: >-
-      For up to {gpu.spinning_pct} of the time, a kernel ran on {gpu_names} with low power and no
-      memory traffic. That is how waiting for another rank looks, and it counts as utilization.
+      For up to {gpu.spinning_pct} of the time, utilization was full on {gpu_names}, with low power
+      and no memory traffic. That is how it looks when one process waits for another.
     remedy: >-
-      Look for work that one rank does alone, such as saving or evaluating, and do it less often
+      Look for work that one process does alone, such as saving or evaluating, and do it less often
       or in the background.
 
   unused-gpus:
@@ -213,7 +215,7 @@ rules:
       idle_s: at least 5m
       idle_pct: at least 25
     concerns: idle_gpu_hours
-    headline: The session left its GPUs idle for {idle_s} of {held_s}
+    headline: The interactive session left its GPUs idle for {idle_s} of {held_s}
     evidence: >-
       Pauses are part of interactive work, but nobody else can use a GPU while a session holds it.
     remedy: >-
@@ -242,7 +244,7 @@ rules:
         job: {cpu_wait: is workers}
         evidence: >-
           That was {unused_cpu_pct} of their time. On {waiting_node} the thread {thread_name} was
-          {thread_cpu_pct} busy, and the job's {node_cpus} CPUs only {node_cpu_pct}.
+          {thread_cpu_pct} busy, and the job's {node_cpus} CPUs only {node_cpu_pct} busy.
       main-thread:
         job: {cpu_wait: is main_thread}
         headline: The GPUs waited for the thread that drives them, while other cores were free
@@ -261,13 +263,13 @@ rules:
       unused_cpu_pct: at least 10
       cpu_wait: is pinned
     concerns: unused_cpu_hours
-    headline: The GPUs waited for threads that were pinned to too few cores
+    headline: The GPUs waited for threads that were confined to too few cores
     evidence: >-
       That was {unused_cpu_pct} of their time. On {waiting_node} the thread {thread_name} and
       others took turns on {thread_cores} of the job's {node_cpus} CPUs.
     remedy: >-
-      Change the binding, so that they may use all the job's cores. Look at the launcher's
-      options, taskset, OMP_PROC_BIND and KMP_AFFINITY.
+      Let them use all the job's cores. Look at the options of srun, mpirun or flux run that bind
+      processes to cores, and at taskset, OMP_PROC_BIND and KMP_AFFINITY.
     change:
       slurm: "srun --cpu-bind=none"
       flux: "-o cpu-affinity=on"
@@ -281,8 +283,8 @@ rules:
       cpu_util_pct: at least 85
     headline: The GPUs waited for the CPUs
     evidence: >-
-      The GPUs in use were busy {active_util_pct} of the time, while the job's CPUs ({cpus}) were
-      {cpu_util_pct} busy.
+      The GPUs in use were busy {active_util_pct} of the time, while the job's CPUs, {cpus} in
+      all, were {cpu_util_pct} busy.
     remedy: Ask for more CPUs for each GPU, and use them, as with more data loading workers.
     change:
       slurm: "--cpus-per-gpu={twice_cpus_per_gpu}"
@@ -293,7 +295,7 @@ rules:
         concerns: unused_cpu_hours
         evidence: >-
           For {unused_cpu_pct} of their time they stood still while all the job's CPUs were busy,
-          as on {waiting_node}, where it had {node_cpus}.
+          as on {waiting_node}, where its CPUs numbered {node_cpus}.
       by-accounting:
         job: {host_seen: is no, active_util_pct: below 60}
         concerns: active_unused_hours
@@ -308,13 +310,13 @@ rules:
     cases:
       writing:
         job: {io_wait: is writing}
-        headline: The GPUs waited while the job wrote
+        headline: The GPUs waited while the job wrote data
         evidence: That was {unused_io_pct} of their time. The job wrote {write_mib}.
         remedy: >-
           Save checkpoints less often, or in the background, or to the node's own disk first.
       reading:
         job: {io_wait: is reading}
-        headline: The GPUs waited while the job read
+        headline: The GPUs waited while the job read data
         evidence: That was {unused_io_pct} of their time. The job read {read_mib}.
         remedy: >-
           Copy the data to the node's own disk first, pack small files into large ones, or read
@@ -327,6 +329,7 @@ rules:
       interactive: is no
       active_util_pct: below 25
       main_wait: is unexplained
+      mostly_in_phases: is no
     concerns: active_unused_hours
     headline: The GPUs in use were busy only {active_util_pct} of the time
     cases:
@@ -345,7 +348,7 @@ rules:
           in one thread.
         remedy: Look for slow storage or network, too few data loading workers, or too small a batch.
       otherwise:
-        evidence: That leaves out any idle start and end. Over all {held_s} it was {util_mean_pct}.
+        evidence: That leaves out any idle start and end. Over the whole {held_s} it was {util_mean_pct}.
         remedy: Look for slow data loading, work on the CPU, or too small a batch.
 
   unexplained:
@@ -396,7 +399,7 @@ rules:
   low-clock:
     severity: warning
     concerns: gpu.measured_s
-    headline: A GPU ran at a low clock
+    headline: A GPU ran at a low clock speed
     remedy: >-
       Unless the job set the clock itself, this is no fault of its own. Tell the cluster's
       administrators.
@@ -407,12 +410,12 @@ rules:
       below-the-others:
         gpus: {clock_to_others_pct: below 75}
         evidence: >-
-          While at work, the clock of {gpu_names} was down to {gpu.sm_clock_busy_mhz}, against
+          While at work, the clock speed of {gpu_names} was down to {gpu.sm_clock_busy_mhz}, against
           {gpu.others_clock_mhz} on the job's other GPUs of that model.
       below-its-top:
         gpus: {clock_pct: below 60}
         evidence: >-
-          While at work, the clock of {gpu_names} was down to {gpu.sm_clock_busy_mhz} of
+          While at work, the clock speed of {gpu_names} was down to {gpu.sm_clock_busy_mhz} of
           {gpu.sm_clock_max_mhz}. Neither heat nor its power draw accounts for that.
 
   few-sms-busy:
@@ -424,13 +427,14 @@ rules:
     job:
       interactive: is no
     concerns: gpu.measured_s
-    headline: The GPUs looked busy, but few of their SMs worked
+    headline: The GPUs looked busy, but few of their compute units worked
     evidence: >-
-      A kernel was running on {gpu_names} most of the time, yet as few as {gpu.sm_active_pct} of
-      the SMs were busy, at {gpu.util_mean_pct} utilization.
+      Something was running on {gpu_names} most of the time, yet as few as {gpu.sm_active_pct} of
+      the SMs were busy, at {gpu.util_mean_pct} utilization. SMs are the compute units that share
+      a GPU's work.
     remedy: >-
-      The kernels are too small for this GPU, or are waiting for other ranks. Use a larger batch,
-      run several tasks on one GPU, or ask for a smaller model or a MIG slice.
+      The GPU gets too little work at a time, or is waiting for other processes. Use a larger
+      batch, run several tasks on one GPU, or ask for a smaller GPU or a part of one (a MIG slice).
 
   idle-tail:
     severity: warning
@@ -478,19 +482,43 @@ rules:
       interactive: is no
       idle_between_s: at least 10m
       idle_between_pct: at least 25
+      mostly_in_phases: is no
     concerns: idle_between_hours
-    headline: The GPUs sat idle for {idle_between_s} between spells of work
+    headline: The GPUs sat idle for {idle_between_s} between stretches of work
     evidence: That is {idle_between_pct} of the job, in pauses of a minute or more.
-    remedy: Save checkpoints in the background, and move long CPU phases to jobs of their own.
+    remedy: Save checkpoints in the background, and move long work on the CPU to jobs of its own.
+
+  # Idle time in a phase that the program named, where nothing else shows what it waited for.
+  idle-phase:
+    severity: warning
+    job:
+      unused_phase_pct: at least 10
+    concerns: unused_phase_hours
+    headline: 'The GPUs sat idle in the phase "{idle_phase}"'
+    evidence: >-
+      They were idle for {unused_phase_pct} of their time in phases that the program named, and
+      longest in this one.
+    remedy: >-
+      If that phase needs no GPU, move it to a job without GPUs, or let it run in the background
+      while the GPUs go on. Otherwise make it shorter, or enter it less often.
+    cases:
+      little-used:
+        job: {well_used: is no}
+      long-pauses:
+        job:
+          interactive: is no
+          idle_between_s: at least 10m
+          idle_between_pct: at least 25
+          mostly_in_phases: is yes
 
   # Where accounting does not say whether the job was a session. Each case is true either way.
   little-used:
     severity: info
-    unless: [low-utilization, idle-start, idle-tail, idle-spells]
+    unless: [low-utilization, idle-start, idle-tail, idle-spells, idle-phase]
     job:
       interactive: unknown
     concerns: unused_gpu_hours
-    evidence: Accounting did not say whether this was an interactive session.
+    evidence: The scheduler did not say whether this was an interactive session.
     cases:
       none-used:
         job: {used_count: is 0}
@@ -500,14 +528,14 @@ rules:
         job: {idle_s: at least 5m, idle_pct: at least 25}
         headline: The GPUs sat idle for {idle_s} of {held_s}
         remedy: >-
-          End a session when you step away. In a batch job, move long CPU phases to jobs without
-          GPUs.
+          End a session when you step away. In a batch job, move long work on the CPU to jobs
+          without GPUs.
       low:
         job: {active_util_pct: below 25, main_wait: is unexplained}
         headline: The GPUs in use were busy only {active_util_pct} of the time
         remedy: >-
-          That is usual in a session. In a batch job, look for slow data loading, work on the CPU,
-          or too small a batch.
+          That is usual in an interactive session. In a batch job, look for slow data loading, work
+          on the CPU, or too small a batch.
 
   straggler:
     severity: warning
@@ -523,21 +551,21 @@ rules:
           Utilization was low on {gpu_names}: down to {gpu.busy_pct}, against
           {gpu.others_util_pct} on the others.
         remedy: >-
-          Check how the data is split, and whether that rank has as many CPUs and as fast a path
-          to its data as the rest.
+          Check how the data is split, and whether that GPU's process has as many CPUs and as
+          fast a path to its data as the rest.
       ahead:
         gpus: {lead_points: at least 25}
         evidence: >-
           Utilization was high on {gpu_names}: up to {gpu.busy_pct}, against
           {gpu.others_util_pct} on the others, which may have been waiting.
-        remedy: Check whether that rank gets more of the data or the model, or does extra work.
+        remedy: Check whether that GPU gets more of the data or the model, or does extra work.
       in-turns:
         job: {unused_slower_gpu_pct: at least 15, active_util_pct: below 70}
         headline: The GPUs waited for each other
         evidence: >-
           For {unused_slower_gpu_pct} of their time, some stood still while another worked.
         remedy: >-
-          Give each rank batches of a like size, and split the model and the data evenly.
+          Give each GPU batches of a like size, and split the model and the data evenly.
 
   throttled:
     cases:
@@ -577,7 +605,7 @@ rules:
     evidence: >-
       It held at most {mem_peak_mib} of {gpu.mem_total_mib}, and was busy {active_util_pct} of
       the time.
-    remedy: Ask for a smaller model or a MIG slice, which may also start sooner.
+    remedy: Ask for a smaller GPU or a part of one (a MIG slice), which may also start sooner.
 
   memory-nearly-full:
     severity: info
@@ -603,5 +631,5 @@ rules:
     headline: Only {used_pct} of the GPU time was used
     evidence: No one cause took enough of the rest to have advice of its own.
     remedy: >-
-      Begin with the largest cause in the split of the job's time. To see where the program waits,
+      Begin with the largest cause of unused time in this report. To see where the program waits,
       profile a minute of it.

@@ -9,10 +9,10 @@ from gpu_metrics.advice import figures
 from gpu_metrics.advice.job import add_advice
 from gpu_metrics.advice.rule_reader import read_rules
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.finish.outcome import summarize_array
+from gpu_metrics.finish.outcome import summarize, summarize_array
 from gpu_metrics.model.row import Run
 from tests.parts import thread
-from tests.scenes import HOUR, MIB, gpu, host, outcome_of
+from tests.scenes import HOUR, MIB, gpu, host, run_of
 
 BUSY, UNUSED = gpu((HOUR, 90)), gpu((HOUR, 0))
 NO_ACCOUNTING = {"interactive": None}
@@ -47,18 +47,36 @@ def growing(from_mib, to_mib):
     return on_host(mem_mib=lambda share: from_mib + share * (to_mib - from_mib))
 
 
+def pausing(name, pause_s=1300, work_pct=90, waits_s=None):
+    """A GPU that is idle in the middle of the hour, in a phase of that name."""
+    work = ((HOUR - pause_s) / 2, work_pct)
+    part, held_s = gpu(work, (pause_s, 0), work, waits_s=waits_s)
+    part["idle_by_phase"] = {name: {"idle_s": pause_s, "waits_s": waits_s or {}}}
+    phase = {"name": name, "parent": None, "count": 1, "skipped_count": 0, "held_s": pause_s}
+    phase |= {"spells_s": [[work[0], work[0] + pause_s, pause_s]], "progress": {}}
+    phase |= {"measured_gpu_s": pause_s, "unused_gpu_s": pause_s, "util_pct_s": 0}
+    phase |= {"mem_peak_mib": None, "energy_j": None}
+    return [[(part, held_s)]], {"phases": {"phases": [phase], "progress": {}}}
+
+
+def outcome_of(*nodes, phases=None, final=True, **details):
+    parts, facts = run_of(*nodes, final=final, **details)
+    parts[0]["phases"] = phases
+    return summarize(parts, facts, Settings(), final=final)
+
+
 def advice_on(*nodes, **details):
     return {item["rule"]: item for item in outcome_of(*nodes, **details).summary["advice"]}
 
 
 # For each rule: the GPUs and facts that trip it, words of its evidence, and its line to change.
 TRIPS = [
-    ("unused-gpus", [[BUSY, UNUSED] * 2], {}, "GPU-00000001, GPU-00000003 on n0", "--gres=gpu:2"),
-    ("unused-gpus", [[BUSY] * 2, [UNUSED] * 2], {}, "on n1", "--nodes=1 --gres=gpu:2"),
+    ("unused-gpus", [[BUSY, UNUSED] * 2], {}, "n0 GPU 1, n0 GPU 3", "--gres=gpu:2"),
+    ("unused-gpus", [[BUSY] * 2, [UNUSED] * 2], {}, "on n1 GPU 0", "--nodes=1 --gres=gpu:2"),
     ("unused-gpus", [[BUSY] * 2, [BUSY, UNUSED]], {}, "in 1h", "--gpus=3"),
     ("unused-gpus", [[UNUSED]], cpus(4, 97), "the CPUs were 97% busy", None),
     ("unused-gpus", [[UNUSED]], cpus(4, 2), "Nothing ran", None),
-    ("unused-gpus", [[BUSY, UNUSED]], {"silent": 1}, "GPU-00000001", None),
+    ("unused-gpus", [[BUSY, UNUSED]], {"silent": 1}, "n0 GPU 1", None),
     ("low-utilization", [[at(24)]], {}, "it was 24%", None),
     ("low-utilization", [[at(24)]], cpus(4, 5), "CPUs were only 5% busy", None),
     (
@@ -79,11 +97,14 @@ TRIPS = [
     ("idle-tail", [[gpu((3200, 90), (400, 0))]], {"state": "TIMEOUT"}, "time limit", None),
     ("idle-tail", [[gpu((3200, 90), (400, 0))]], {"final": False}, "so far", None),
     ("few-sms-busy", [[with_sms(90, 19)]], {}, "as few as 19%", None),
+    ("idle-phase", *pausing("evaluate"), "idle for 36% of their time", None),
+    ("idle-phase", *pausing("evaluate", 950, 100), "idle for 26% of their time", None),
+    ("idle-phase", *pausing("evaluate", 3000), "idle for 83% of their time", None),
     ("idle-spells", [[gpu((1300, 90), (1000, 0), (1300, 90))]], {}, "28%", None),
-    ("straggler", [[BUSY] * 3 + [at(65)]], {}, "GPU-00000003 on n0: down to 65%", None),
-    ("straggler", [[BUSY] + [at(60)] * 3], {}, "GPU-00000000 on n0: up to 90%", None),
-    ("stalled", [[gpu(WORK, (400, 100, 150, 0))]], {}, "GPU-00000000", None),
-    ("stalled", [[gpu(WORK, (400, 100, 150, 0), WORK)]], {}, "GPU-00000000", None),
+    ("straggler", [[BUSY] * 3 + [at(65)]], {}, "n0 GPU 3: down to 65%", None),
+    ("straggler", [[BUSY] + [at(60)] * 3], {}, "n0 GPU 0: up to 90%", None),
+    ("stalled", [[gpu(WORK, (400, 100, 150, 0))]], {}, "n0 GPU 0", None),
+    ("stalled", [[gpu(WORK, (400, 100, 150, 0), WORK)]], {}, "n0 GPU 0", None),
     ("cpu-starved", [[at(20)] * 2], cpus(6, 86), "86% busy", "--cpus-per-gpu=6"),
     ("cpu-starved", waiting("all_cores"), on_host(), "55% of their time", "--cpus-per-gpu=16"),
     ("few-workers", waiting("workers"), on_host(thread(1)), "thread loader was 100% busy", None),
@@ -163,6 +184,8 @@ MISSES = {
     "idle-tail": ([[gpu((3250, 90), (350, 0))]], {}),
     "idle-tail: then out of sight": ([[gpu((2900, 90), (500, 0), (200, None))]], {}),
     "idle-spells": ([[gpu((1400, 90), (800, 0), (1400, 90))]], {}),
+    "idle-phase: the job is good": pausing("evaluate", 500),
+    "idle-phase: under a tenth": pausing("evaluate", 350, 70),
     "few-sms-busy": ([[with_sms(90, 20)]], {}),
     "few-sms-busy: it never looked busy": ([[with_sms(69, 10)]], {}),
     "few-sms-busy: GPM failed early": ([[with_sms(90, 10, 0.7 * HOUR)]], {}),
@@ -327,6 +350,7 @@ def test_advice_changes_no_measurement():
     assert {key for key in summary if summary[key] != before[key]} <= {
         "advice",
         "advice_basis",
+        "next_request",
         "verdict",
     }
 
@@ -350,13 +374,34 @@ def test_an_array_of_short_tasks_is_advised_on_their_summed_time():
     fine = [gpu((100, 90))] * 2
     (advice,) = array_advice(([gpu((100, 90)), gpu((100, 0))], 9), (fine, 3))
     assert advice["headline"] == "1 of 2 GPUs did no work, in 9 of 12 tasks"
-    assert advice["evidence"].startswith("Those held 0.5 GPU-hours, 75% of the array's.")
+    assert advice["evidence"].startswith("Those tasks held 0.5 GPU-hours, 75% of the array's.")
     assert advice["change"] == "--gres=gpu:1"
 
     slow_start = [gpu((50, 0), (50, 90))] * 2
     assert [advice["rule"] for advice in array_advice((slow_start, 6))] == ["idle-start"]
     assert [advice["rule"] for advice in array_advice((slow_start, 5))] == ["unused-time"]
     assert array_advice((slow_start, 6), (fine, 60)) == []
+
+
+def test_a_phase_is_named_in_place_of_the_last_resorts():
+    nodes, facts = pausing("evaluate {name}")
+    (advice,) = advice_on(*nodes, **facts).values()
+    assert advice["headline"] == 'The GPUs sat idle in the phase "evaluate {name}"'
+    assert advice["gpu_hours"] == pytest.approx(1300 / HOUR, rel=0.01)
+
+
+def test_a_phase_takes_no_advice_away_that_a_sign_gives():
+    nodes, facts = pausing("save", waits_s={"writing": 1300})
+    assert list(advice_on(*nodes, **facts, **on_host())) == ["slow-io"]
+
+
+def test_an_arrays_advice_counts_the_tasks_that_were_idle_in_the_phase_it_names():
+    runs = [
+        Run(None, outcome_of(*nodes, **facts, display_id=f"7_{n}", array_id="7").summary)
+        for n, (nodes, facts) in enumerate(map(pausing, ["load", "save", "load"]))
+    ]
+    (advice,) = summarize_array("7", runs, 0, Settings()).summary["advice"]
+    assert advice["headline"] == 'The GPUs sat idle in the phase "load", in 2 of 3 tasks'
 
 
 @pytest.mark.parametrize("count", range(2, 9))

@@ -36,7 +36,7 @@ def add_array_advice(
     array["advice"] = in_order(
         [
             _for_all(found, array)
-            for found in by_rule.values()
+            for found in map(_in_one_phase, by_rule.values())
             if found and _adds_up(found, array, advice_after_s)
         ]
     )
@@ -51,6 +51,18 @@ def _failure(array: ArraySummary) -> str | None:
     if failed_count < array["task_count"] / 2:
         return None
     return f"{units.number(failed_count)} of {units.count(array['task_count'], 'task')} failed."
+
+
+def _in_one_phase(found: list[FiredRule]) -> list[FiredRule]:
+    """A headline that names a phase counts only the tasks that were idle in that one."""
+    hours: dict[str, float] = defaultdict(float)
+    for finding in found:
+        if "{idle_phase}" in finding.case.headline:
+            hours[finding.job.texts["idle_phase"]] += finding.advice["gpu_hours"] or 0
+    if not hours:
+        return found
+    phase = max(hours, key=hours.__getitem__)
+    return [finding for finding in found if finding.job.texts.get("idle_phase") == phase]
 
 
 def _is_summed(condition: Condition) -> bool:
@@ -99,9 +111,9 @@ def _for_all(found: list[FiredRule], array: ArraySummary) -> FiredRule:
     of_all = f"{units.number(task_count)} of {units.count(array['task_count'], 'task')}"
     advice["headline"] = f"{advice['headline']}, in {of_all}"
     advice["evidence"] = (
-        f"Those held {units.gpu_time(_gpu_hours(found))}, "
+        f"Those tasks held {units.gpu_time(_gpu_hours(found))}, "
         f"{units.percent(_share_pct(found, array))} of the array's. "
-        f"The figures are those of {typical.job.texts['id']}, a typical one. "
+        f"The figures are those of {typical.job.texts['id']}, a typical task. "
         f"{advice['evidence'] or ''}"
     ).strip()
     advice["gpu_hours"] = round(sum(finding.advice["gpu_hours"] or 0 for finding in found), 8)

@@ -12,6 +12,7 @@ from gpu_metrics.advice.peers import peer_groups
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.devices.registry import is_unknown_to_runtime
+from gpu_metrics.model.gpu_names import names_on_nodes
 from gpu_metrics.model.metrics import METRICS, Trust, holds_others_memory, numbers_in
 from gpu_metrics.model.summary import HOUR_S, Gpu, Job, JobSummary
 from gpu_metrics.model.verdict import failure_of
@@ -36,7 +37,7 @@ GPU_NUMBERS = (
 )
 JOB_TEXTS = (
     *("id", "name", "user", "account", "partition", "qos", "state", "scheduler"),
-    *("interactive", "running", "all_judged", "used_uuids", "failed"),
+    *("interactive", "running", "all_judged", "used_uuids", "failed", "mostly_in_phases"),
     *cause_figures.TEXTS,
     *host_figures.TEXTS,
 )
@@ -68,11 +69,12 @@ class RuleFigures(NamedTuple):
 def gpu_figures(summary: JobSummary, book: RuleBook) -> list[RuleFigures]:
     left, partial = set(summary["nodes"]["left"]), set(summary["nodes"]["partial"])
     gpus = []
-    for gpu in summary["gpus"]:
+    for gpu, name_on_node in zip(summary["gpus"], names_on_nodes(summary["gpus"]), strict=True):
         # While the job was suspended, the load may have been another job's. On a node that it
         # gave up, a job had only its first phase.
         is_judged = not summary["job"]["suspended_s"] and gpu["node"] not in left
         figures = _gpu(gpu, book.min_coverage_pct, is_judged)
+        figures.texts["label"] = f"{gpu['node']} {name_on_node}"
         _add_errors(figures, gpu, book)
         if gpu["node"] in partial:
             figures.numbers.pop("idle_tail_s", None)
@@ -135,6 +137,8 @@ def job_figures(summary: JobSummary, gpus: list[RuleFigures], book: RuleBook) ->
         more |= cause_figures.on_unused_time(summary, book.good_used_pct)
     texts |= {name: value for name, value in more.items() if isinstance(value, str)}
     numbers |= {name: value for name, value in more.items() if not isinstance(value, str)}
+    phase_hours = numbers.get("unused_phase_hours") or 0
+    texts["mostly_in_phases"] = _word(phase_hours > (numbers.get("unused_unexplained_hours") or 0))
     if all_judged:
         numbers |= _layout(judged)
         texts["used_uuids"] = _used_uuids(judged)
@@ -202,7 +206,7 @@ def _add_errors(figures: RuleFigures, gpu: Gpu, book: RuleBook) -> None:
         return
     figures.numbers.update(counts)
     words = [units.count(ecc_count, "uncorrected memory error")] if ecc_count else []
-    words += [f"Xid {code}" for code in serious | on_links]
+    words += [f"NVIDIA's error code Xid {code}" for code in serious | on_links]
     figures.texts["errors"] = ", ".join([*gpu["faults"], *words]) or "none"
 
 

@@ -120,9 +120,8 @@ def _worded(rule: Rule, case: Case, job: RuleFigures, matched: list[RuleFigures]
         for known in matched[0]:
             figures |= {f"gpu.{name}": value for name, value in known.items()}
         figures["matched_count"] = len(matched)
-        places = [(gpu.texts["node"], gpu.texts.get("uuid")) for gpu in matched]
-        figures["gpu_names"] = units.gpu_names(places)
-        nodes = list(dict.fromkeys(node for node, _ in places))
+        figures["gpu_names"] = units.some_of([gpu.texts["label"] for gpu in matched], most=4)
+        nodes = list(dict.fromkeys(gpu.texts["node"] for gpu in matched))
         # Nobody should be told to keep away from half the cluster.
         if len(nodes) <= 8:
             figures["node_names"] = ",".join(nodes)

@@ -54,5 +54,5 @@ def summarize(
     summary = merge([with_stalls(part, book.stall_limits) for part in parts], facts, final=final)
     summary["footprint"] = footprint_of(summary["totals"], settings)
     classify(summary, parts, book)
-    add_advice(summary, book, settings.advice_after_s)
+    add_advice(summary, book, settings.advice_after_s, facts.request)
     return Outcome(summary, parts)

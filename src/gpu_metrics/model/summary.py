@@ -37,6 +37,14 @@ class Stretch(TypedDict):
     gpu_count: int | None
 
 
+class Request(TypedDict):
+    """What a job asked its scheduler for."""
+
+    options: dict[str, str]  # by their long names; a flag's value is empty
+    is_script: bool  # so that options can be lines of it
+    on_command_line: list[str]  # the names of options that were given there
+
+
 class JobFacts(NamedTuple):
     """What only the scheduler knows. Times are epoch seconds."""
 
@@ -65,6 +73,7 @@ class JobFacts(NamedTuple):
     user_supplied: bool | None = None
     stretches: list[Stretch] | None = None  # only for a job that was resized
     nodes: str | None = None  # those that it has now or had last, where `stretches` cannot be known
+    request: Request | None = None
 
 
 class Job(TypedDict):

@@ -11,13 +11,14 @@ from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.row import Booking
-from gpu_metrics.model.summary import HOUR_S, JobFacts, job_of
+from gpu_metrics.model.summary import HOUR_S, JobFacts, Request, job_of
 from gpu_metrics.schedulers.flux.ids import as_f58
 
 Json = dict[str, Any]
 
 # In Slurm's spelling, so that one filter serves both.
 _STATE_AFTER_EXCEPTION = {"cancel": "CANCELLED", "timeout": "TIMEOUT", "node-failure": "NODE_FAIL"}
+_LONGEST_LIMIT_S = 1e10
 
 
 class ShellNode(NamedTuple):
@@ -105,6 +106,7 @@ def parse_job(job_id: int, documents: Json, cluster: str, parent_id: str | None)
         slots=_slots(jobspec) if _at(options, "per-resource", "count") is None else None,
         user_supplied=True,
     )
+    facts = facts._replace(request=_request(jobspec, facts))
     return FluxJob(
         id=job_id,
         cluster=cluster,
@@ -188,6 +190,32 @@ def _slots(jobspec: Json) -> int | None:
     if not all(type(count) is int and count > 0 for count in counts):
         return None
     return int(counts[0] * (counts[1] if counts[1:] else 1))
+
+
+def _request(jobspec: Json, facts: JobFacts) -> Request | None:
+    """In the options of `flux batch` and `flux alloc`, or else in those of `flux run`."""
+    if facts.slots is None:
+        return None
+    outer, command = _at(jobspec, "resources", 0), _at(jobspec, "tasks", 0, "command")
+    has_nodes = _at(outer, "type") == "node"
+    slot = _at(outer, "with", 0) if has_nodes else outer
+    in_slot = {_text(_at(slot, "with", n, "type")): _at(slot, "with", n, "count") for n in (0, 1)}
+    is_instance = isinstance(command, list) and command[:2] == ["flux", "broker"]
+    each = "slot" if is_instance else "task"
+    counts = {
+        "--nodes": _at(outer, "count") if has_nodes else None,
+        "--nslots" if is_instance else "--ntasks": facts.slots,
+        f"--cores-per-{each}": in_slot.get("core"),
+        f"--gpus-per-{each}": in_slot.get("gpu"),
+    }
+    options = {option: str(count) for option, count in counts.items() if type(count) is int}
+    if _at(outer, "exclusive") is True:
+        options["--exclusive"] = ""
+    limit_s = _at(jobspec, "attributes", "system", "duration")
+    if type(limit_s) in (int, float) and 0 < limit_s < _LONGEST_LIMIT_S:
+        options["--time-limit"] = f"{limit_s:.10g}s" if limit_s % 60 else f"{limit_s / 60:.0f}m"
+    is_script = is_instance and "{{tmpdir}}/script" in command
+    return Request(options=options, is_script=is_script, on_command_line=[])
 
 
 def _at(tree: Any, *path: str | int) -> Any:

@@ -63,6 +63,7 @@ class SlurmEnding(Ending):
             facts = settled_facts(self._client, part, facts)
             return Answer(facts, problem, live.gid if live else None)
 
+        row = row._replace(facts=row.facts._replace(request=facts.request))
         # Accounting may have replaced some characters of the name.
         name, facts = facts.name or row.facts.name, row.facts
         try:

@@ -10,6 +10,7 @@ from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.summary import Job, JobFacts, job_of
 from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import TIMEOUT_S, SlurmError
+from gpu_metrics.schedulers.slurm.client.request import REQUEST_FIELDS, request_of
 
 JOB_ID = re.compile(r"[0-9]{1,10}([_+][0-9]{1,10})?")
 NOT_ENDED = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "COMPLETING", "STAGE_OUT", "STOPPED")
@@ -85,12 +86,13 @@ class JobRow(NamedTuple):
 
 def controller_rows(job_id: str) -> list[JobRow]:
     """Empty once the controller has forgotten the job, some minutes after its end."""
-    return ask_controller("--states=all", f"--jobs={job_id}")
+    return ask_controller("--states=all", f"--jobs={job_id}", with_request=True)
 
 
-def ask_controller(*options: str) -> list[JobRow]:
+def ask_controller(*options: str, with_request: bool = False) -> list[JobRow]:
+    names = [*_SHARED_FIELDS.values(), "RestartCnt", *(REQUEST_FIELDS if with_request else ())]
     try:
-        rows = commands.squeue([*_SHARED_FIELDS.values(), "RestartCnt"], *options)
+        rows = commands.squeue(names, *options)
     except SlurmError as error:
         if "Invalid job id" in str(error):
             return []
@@ -129,7 +131,7 @@ def active_runs() -> set[tuple[str, int]]:
 
 def _from_controller(printed: dict[str, str]) -> JobRow:
     row = _row({ours: printed[theirs] for ours, theirs in _SHARED_FIELDS.items()})
-    facts = row.facts
+    facts = row.facts._replace(request=request_of(printed) if "BatchFlag" in printed else None)
     if facts.start and facts.state != "COMPLETING":
         # squeue tells of suspensions only by leaving them out of the time used.
         suspended_s = round((facts.end or clock.epoch_s()) - facts.start - row.elapsed_s)

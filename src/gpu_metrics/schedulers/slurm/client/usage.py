@@ -10,6 +10,7 @@ from gpu_metrics.model.summary import JobFacts, StepFacts
 from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import NOT_ENDED, JobRow
+from gpu_metrics.schedulers.slurm.client.request import with_submit_line
 from gpu_metrics.schedulers.slurm.client.resizes import RESIZING
 
 Printed = dict[str, str]
@@ -65,6 +66,7 @@ def _facts(row: JobRow, job: Printed, steps: list[Printed]) -> JobFacts:
     srun_steps = [step for printed in steps if (step := _srun_step(printed, row))]
     facts = row.facts._replace(
         interactive=bool(_INTERACTIVE.match(job["SubmitLine"])),
+        request=row.facts.request and with_submit_line(row.facts.request, job["SubmitLine"]),
         steps=longest_steps(srun_steps),
         step_count=len(srun_steps),
     )
