@@ -90,7 +90,8 @@ def test_a_roll_up_weights_by_measured_time(listed, gpu_metrics):
         "11",
         "12",
     ]
-    total = gpu_metrics("jobs", *YEAR, "--by", "array").stdout.splitlines()[-2]
+    table = gpu_metrics("jobs", *YEAR, "--by", "array").stdout
+    (total,) = re.findall("(?m)^Total .*", table)
     assert total.split() == ["Total", "4", "10.00", "10.00", "2.00", "0.00", "59%", "2.00", "4.10"]
 
 
@@ -194,10 +195,56 @@ def test_compare_sets_jobs_arrays_and_files_side_by_side(listed, gpu_metrics, tm
     assert [row["name"] for row in csv.DictReader(io.StringIO(table))] == ["'=1+1", r"\x1b[2J"]
 
 
+@pytest.fixture
+def with_phases(tmp_path):
+    """Two summary files. The second run loads in half the time, and trains twice as fast."""
+    for name, load_s, per_s in (("a.json", 1800, 100), ("b.json", 900, 200)):
+        summary = scenes.outcome_of([gpu((load_s, 0), (HOUR, 100))]).summary
+        rate = {"samples": {"count": per_s * HOUR, "per_s": per_s, "energy_j_per_unit": 2}}
+        summary["totals"]["unused_by_cause"] |= {"start": 0, "phase:=load, it": load_s / HOUR}
+        summary["phases"] = [
+            scenes.phase("=load, it", (0, load_s)),
+            scenes.phase("train\x1b", (load_s, load_s + HOUR), progress=rate),
+        ]
+        (tmp_path / name).write_text(json.dumps(summary | {"progress": rate}))
+    return "a.json", "b.json"
+
+
+def test_compare_has_causes_phases_and_rates(listed, gpu_metrics, with_phases):
+    table = gpu_metrics("compare", *with_phases, 10).stdout
+    lines = [re.split(" {2,}", line.strip()) for line in table.splitlines()]
+    assert ['Idle in phase "=load, it"', "0.5 GPU-hours", "0.25 GPU-hours", "0 GPU-hours"] in lines
+    assert ["On GPUs never used", "0 GPU-hours", "0 GPU-hours", "2 GPU-hours"] in lines
+    assert lines[lines.index(['Phase "=load, it"']) + 1] == ["Time", "30m", "15m (x0.5)", "-"]
+    assert lines.count(["Rate", "100 samples/s", "200 samples/s (x2)", "-"]) == 2
+    assert [r'Phase "train\x1b"'] in lines
+
+
+def test_compares_new_fields_follow_those_that_it_had(listed, gpu_metrics, with_phases):
+    printed = gpu_metrics("compare", 10, *with_phases, "--format", "csv").stdout
+    plain, _, second = csv.DictReader(io.StringIO(printed))
+    assert "final,simulated,unused_gpu_hours,unused_by_cause,verdict,unused:" in printed
+    rate = r"phase:train\x1b:progress:samples:per_s"
+    assert (plain[rate], second[rate], second["progress:samples:count"]) == ("", "200", "720000")
+    assert second["unused:phase:=load, it:gpu_hours"] == "0.25"
+    _, job = json.loads(gpu_metrics("compare", *with_phases, "--format", "json").stdout)
+    assert list(job)[-4:] == ["simulated", "verdict", "progress", "phases"]
+    assert [phase["held_s"] for phase in job["phases"]] == [900, HOUR]
+
+
+def test_a_command_under_run_is_set_beside_its_last_run(gpu_metrics, gpus, tmp_path):
+    for folder in ("one", "two"):
+        gpu_metrics("run", "--output", folder, "--", "sleep", "0.5")
+    one, two = json.loads(gpu_metrics("compare", "one", "last", "--format", "json").stdout)
+    summary = json.loads((tmp_path / "two/summary.json").read_text())
+    assert two["id"] == summary["job"]["id"]
+    assert [run["display_id"] for run in summary["earlier_runs"]] == [one["id"]]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("gone.json", None, "gone.json: No such file"),
+        ("gone.json", None, "no file or folder 'gone.json'"),
         ("report.txt", "GPU report", "give the job's .json file"),
         ("list.json", "[1]", "list.json is not a job's summary"),
         ("other.json", '{"schema": 1}', "other.json is not a job's summary"),

@@ -10,11 +10,13 @@ from gpu_metrics.live.recording import SnapshotGroup, SnapshotGroups, add_file
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
 from gpu_metrics.model.older_summary import read_summary
+from gpu_metrics.query.names import resolve
 from gpu_metrics.query.show import find_job_or_array
 from gpu_metrics.report.columns import terminal_is_ascii
-from gpu_metrics.report.comparison import compared, side_by_side
+from gpu_metrics.report.comparison import compared, comparison_csv, with_same_fields
+from gpu_metrics.report.comparison_table import side_by_side
 from gpu_metrics.report.render import as_json
-from gpu_metrics.report.tables import TABLE_FORMATS, Record, as_csv
+from gpu_metrics.report.tables import TABLE_FORMATS, Record
 from gpu_metrics.schedulers import registry
 
 
@@ -27,7 +29,7 @@ from gpu_metrics.schedulers import registry
 def compare(names: tuple[str, ...], form: str) -> None:
     """Set jobs, or recordings of snapshots, side by side.
 
-    Name each job as for `show`, or give its summary: a JSON file, or the folder of `run --output`.
+    Name each job as for `show`: by its id, as `last`, or by its summary's file or folder.
     What `gpu-metrics --format json` printed makes a column for each environment and node.
     """
     settings = load_settings()
@@ -42,35 +44,27 @@ def compare(names: tuple[str, ...], form: str) -> None:
     records = [
         column.record() if isinstance(column, SnapshotGroup) else column for column in columns
     ]
-    fields = list(dict.fromkeys(field for record in records for field in record))
-    records = [{field: record.get(field) for field in fields} for record in records]
+    records = with_same_fields(records)
     if form == "table":
         click.echo(side_by_side(records, ascii=terminal_is_ascii()), nl=False)
     else:
-        click.echo(as_json(records) if form == "json" else as_csv(records, fields), nl=False)
+        click.echo(as_json(records) if form == "json" else comparison_csv(records), nl=False)
 
 
 def _summary(name: str, settings: Settings) -> Comparable:
-    path = Path(name)
-    if _is_job_number(name) or not (path.exists() or _looks_like_path(name)):
-        found = find_job_or_array(settings, name)
+    named = resolve(settings, name)
+    if not isinstance(named, Path):
+        found = find_job_or_array(settings, named)
         outcome = found.array or found.job
-        return conformed(outcome and outcome.summary, Comparable, path)
-    file = path / "summary.json" if path.is_dir() else path
-    if file.suffix in (".txt", ".html", ".md", ".csv"):
-        raise Failure(f"{file} is a report: give the job's .json file")
-    record = read_summary(file, fault="is not a job's summary")
+        return conformed(outcome and outcome.summary, Comparable, Path(name))
+    # Unlike `show`, this takes a file that has only some of a summary's fields.
+    record = read_summary(named, fault="is not a job's summary")
     if not {"job", "array"} & record.keys():
-        raise Failure(f"{file} is not a job's summary")
-    return conformed(record.get("array", record), Comparable, file)
+        raise Failure(f"{named} is not a job's summary")
+    return conformed(record.get("array", record), Comparable, named)
 
 
 def _is_job_number(name: str) -> bool:
-    """Users name folders after jobs, so 1838 is the job and ./1838 the folder."""
+    """Users name files after jobs, so 1838 is the job and ./1838 the file."""
     parsed = registry.parse_name(name) if name[:1].isdecimal() else None
     return parsed is not None and parsed[1].id == name
-
-
-def _looks_like_path(name: str) -> bool:
-    """A job's name may have a slash too, after its cluster."""
-    return name.endswith(".json") or ("/" in name and not registry.parse_name(name))

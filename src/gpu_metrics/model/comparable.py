@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from gpu_metrics.model.summary import Footprint, Host, Timestamp, Totals
+from gpu_metrics.model.phases import Progress
+from gpu_metrics.model.summary import Footprint, Host, Timestamp, Totals, Verdict
 
 
 class _Job(TypedDict):
@@ -30,6 +31,17 @@ class _Advice(TypedDict):
     rule: str
 
 
+class ComparablePhase(TypedDict):
+    name: str
+    count: int | None
+    held_s: float | None
+    util_mean_pct: float | None
+    mem_peak_mib: float | None
+    energy_j: float | None
+    unused_gpu_hours: float | None
+    progress: dict[str, Progress] | None
+
+
 class Comparable(TypedDict):
     simulated: bool | None
     final: bool | None
@@ -39,6 +51,9 @@ class Comparable(TypedDict):
     footprint: Footprint | None
     gpus: list[_Gpu]
     advice: list[_Advice]
+    verdict: Verdict | None
+    phases: list[ComparablePhase]
+    progress: dict[str, Progress] | None
 
 
 def mean_sm_active_pct(gpus: Iterable[Mapping[str, Any]]) -> float | None:
