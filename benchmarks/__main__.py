@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, ageing, causes, cluster, cost, driver_lock, store, wide_job
+from benchmarks import accuracy, ageing, causes, cluster, cost, driver_lock, marks, store, wide_job
 
 BENCHMARKS = {
     "cost": cost,
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "accuracy": accuracy,
     "driver-lock": driver_lock,
     "causes": causes,
+    "marks": marks,
     "cluster": cluster,
     "wide-job": wide_job,
     "store": store,

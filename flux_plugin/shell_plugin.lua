@@ -8,7 +8,7 @@ local FLUX_BIN = "@FLUX_BIN@"
 -- The shell does not run in the job's environment.
 local PASSED_ON = { "HOME", "XDG_STATE_HOME", "GPU_METRICS_CONFIG", "CUDA_DEVICE_ORDER" }
 
-local is_leader, supervisor, closing_lines, has_stopped
+local is_leader, supervisor, closing_lines, has_stopped, marks_pipe
 local worst_status = 0
 
 local function quoted(word)
@@ -29,6 +29,28 @@ local function wish()
     return (option == "off" or option == 0 or option == false) and "off" or "other"
 end
 
+-- The pipes of the jobs that this instance runs in. The job's own environment may be another node's.
+local function outer_marks_pipes()
+    local stat = assert(io.open("/proc/self/stat"))
+    local broker_pid = stat:read("*a"):match(".*%) %S+ (%d+)")
+    stat:close()
+    local file = assert(io.open("/proc/" .. broker_pid .. "/environ"))
+    local environ = "\0" .. file:read("*a")
+    file:close()
+    local _, last = environ:find("\0GPU_METRICS_MARKS=", 1, true)
+    return last and ":" .. environ:sub(last + 1, environ:find("\0", last, true) - 1)
+end
+
+-- For the job's phases. It is made before any task starts, and held so that no early line is lost.
+local function make_marks_pipe()
+    local path = shell.getenv("FLUX_JOB_TMPDIR") .. "/gpu-metrics-marks"
+    os.execute("PATH=$PATH:/usr/bin:/bin mkfifo -m 600 " .. quoted(path))
+    marks_pipe = assert(io.open(path, "r+"))
+    local is_known, outer = pcall(outer_marks_pipes)
+    shell.setenv("GPU_METRICS_MARKS", path .. (is_known and outer or ""))
+    return path
+end
+
 local function start()
     local rank = shell.rankinfo
     if (rank.resources.gpus or "") == "" then
@@ -47,6 +69,8 @@ local function start()
         local value = shell.getenv(name)
         words[#words + 1] = value and name .. "=" .. quoted(value)
     end
+    local has_marks, marks_path = pcall(make_marks_pipe)
+    words[#words + 1] = "GPU_METRICS_OWN_MARKS=" .. quoted(has_marks and marks_path or "")
     -- Only the leader may log once the tasks have ended: another shell would crash.
     if is_leader then
         local path = os.tmpname()
@@ -99,6 +123,9 @@ local function close()
     stop()
     if supervisor then
         supervisor:close() -- Waits for it, which its own deadline bounds.
+    end
+    if marks_pipe then
+        marks_pipe:close()
     end
     if closing_lines then
         for line in closing_lines:lines() do

@@ -1,3 +1,23 @@
-"""Per-job GPU accounting. docs/architecture.md describes the packages and their order."""
+"""Per-job GPU accounting. docs/python.md and docs/phases.md describe the names below."""
+
+from gpu_metrics.marks.api import log_progress, phase
 
 __version__ = "0.3.0"
+__all__ = ["LoadError", "Run", "load", "log_progress", "phase"]
+
+# Type checkers know this name, and importing `typing` would cost more than all the rest.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpu_metrics.query.loaded import LoadError, Run, load
+else:
+
+    def __getattr__(name):
+        """A job's program, and its sampler, need none of what these import."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gpu_metrics.query import loaded
+
+        return getattr(loaded, name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

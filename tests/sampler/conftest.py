@@ -5,6 +5,7 @@ import pynvml
 import pytest
 
 from gpu_metrics.devices.nvidia import procfs
+from tests.sampler.program import Program
 from tests.sampler.rig import BEGAN_AT, SampledRun, SharedClock
 from tests.standin import StandIn, build_library
 
@@ -70,3 +71,8 @@ def node(load_library, driver_flags, clock, tmp_path, monkeypatch):
 def traced(monkeypatch):
     """For `node.calls`."""
     monkeypatch.setenv("NVML_STANDIN_TRACE", "1")
+
+
+@pytest.fixture
+def program(clock, tmp_path, monkeypatch):
+    return Program(clock, tmp_path, monkeypatch)

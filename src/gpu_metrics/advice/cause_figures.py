@@ -4,14 +4,14 @@ from collections import Counter
 
 from gpu_metrics.base import units
 from gpu_metrics.model.host import HostNode
-from gpu_metrics.model.summary import HOUR_S, JobSummary, from_rfc3339
-from gpu_metrics.model.unused import CAUSE_OF_WAIT, CAUSES, used_pct
+from gpu_metrics.model.summary import HOUR_S, JobSummary, Phase, from_rfc3339
+from gpu_metrics.model.unused import CAUSE_OF_WAIT, CAUSES, PHASE, used_pct
 
 Figures = dict[str, float | str | None]
 
 NUMBERS = (
     *("used_pct", "unused_gpu_hours", "active_unused_hours"),
-    *(f"unused_{cause}_{unit}" for cause in CAUSES for unit in ("hours", "pct")),
+    *(f"unused_{cause}_{unit}" for cause in (*CAUSES, PHASE) for unit in ("hours", "pct")),
     *("thread_cpu_pct", "thread_cores", "node_cpus", "node_cpu_pct"),
     *("slowed_after_s", "slowed_hours", "slowed_pct"),
     *("util_before_pct", "util_after_pct", "power_before_w", "power_after_w"),
@@ -19,7 +19,7 @@ NUMBERS = (
 )
 TEXTS = (
     *("well_used", "main_wait", "cpu_wait", "io_wait", "thread_name", "waiting_node"),
-    *("stall_start", "stalled_now"),
+    *("stall_start", "stalled_now", "idle_phase"),
 )
 _WAITS = ("unexplained", "cpu", "io", "slower_gpu")
 
@@ -27,7 +27,7 @@ _WAITS = ("unexplained", "cpu", "io", "slower_gpu")
 def on_unused_time(summary: JobSummary, good_pct: float) -> Figures:
     """For a job that was measured well enough to be judged as a whole."""
     totals = summary["totals"]
-    pct, by_cause = used_pct(totals), totals["unused_by_cause"]
+    pct, by_cause = used_pct(totals), _by_sign(summary)
     figures: Figures = {
         "used_pct": pct,
         "unused_gpu_hours": totals["unused_gpu_hours"],
@@ -45,7 +45,25 @@ def on_unused_time(summary: JobSummary, good_pct: float) -> Figures:
         figures[f"unused_{cause}_pct"] = round(100 * hours / whole, 3) if whole > 0 else 0
     figures["active_unused_hours"] = sum(by_cause.get(cause, 0) for cause in _WAITS)
     figures["main_wait"] = max(_WAITS, key=lambda cause: by_cause.get(cause, 0))
+    if by_cause[PHASE]:
+        figures["idle_phase"] = max(summary["phases"], key=_only_named_hours)["name"]
     return figures | _on_waits(summary["host"]["nodes"] if summary["host"] else [])
+
+
+def _by_sign(summary: JobSummary) -> dict[str, float] | None:
+    """Naming its phases must not cost a job its advice. So a phase keeps only what has no sign."""
+    by_cause = summary["totals"]["unused_by_cause"]
+    if not by_cause:
+        return None
+    hours = {cause: by_cause.get(cause, 0) for cause in CAUSES} | {PHASE: 0.0}
+    for phase in summary["phases"]:
+        for cause, phase_hours in phase["idle_by_cause"].items():
+            hours[cause if cause in CAUSES[:-1] else PHASE] += phase_hours
+    return hours
+
+
+def _only_named_hours(phase: Phase) -> float:
+    return phase["idle_by_cause"].get("unexplained", 0)
 
 
 def on_stalls(summary: JobSummary) -> Figures:

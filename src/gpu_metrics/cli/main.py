@@ -28,6 +28,7 @@ COMMANDS = (
     "exporter",
     "install",
     "jobs",
+    "mark",
     "run",
     "show",
     "sweep",
@@ -101,7 +102,13 @@ def _interval_s(text: str) -> float:
     subcommand_metavar="[COMMAND [ARGS]...]",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.option("--env", type=click.Choice(_ENVIRONMENTS), default="auto", show_default=True)
+@click.option(
+    "--env",
+    type=click.Choice(_ENVIRONMENTS),
+    default="auto",
+    show_default=True,
+    help="Whose GPUs to show: this job's, this pod's or the whole machine's.",
+)
 @click.option(
     "--format",
     "form",
@@ -114,10 +121,14 @@ def _interval_s(text: str) -> float:
     "interval_s",
     default="0",
     type=option_type("duration", _interval_s),
-    help="Repeat until stopped.",
+    help="Print again this often, such as 5s, until stopped.",
 )
 @click.option(
-    "--device", metavar="N", type=int, default=-1, help="This GPU, even if it is not the job's."
+    "--device",
+    metavar="N",
+    type=int,
+    default=-1,
+    help="Only GPU N, as nvidia-smi numbers it, even if it is not the job's.",
 )
 @click.option("--quiet", is_flag=True, help="Keep remarks off standard error.")
 @click.option("--dry-run", is_flag=True, help="Say what would be read. It needs no driver.")

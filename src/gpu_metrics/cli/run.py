@@ -20,6 +20,7 @@ from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.finish.duties import OwnFilesDuty
 from gpu_metrics.finish.personal_store import finish_as_owner
 from gpu_metrics.finish.pipeline import EndedRun
+from gpu_metrics.marks.wire import PIPES_VARIABLE
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
@@ -52,7 +53,7 @@ REPORT_TIMEOUT_S = 60
     "--interval",
     "interval_s",
     type=option_type("duration", parse_interval_s),
-    help="How often the sampler wakes, from 1s to 10s.",
+    help="How often the GPUs are read, from 1s to 10s.",
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(output: Path | None, interval_s: float | None, command: tuple[str, ...]) -> None:
@@ -77,7 +78,9 @@ def run(output: Path | None, interval_s: float | None, command: tuple[str, ...])
     try:
         if sampler is None:
             become(command, environ)
-        status, usage = run_to_end(command, {**environ, JOB_ID_VARIABLE: allocation["job"]["id"]})
+        pipes = ":".join(filter(None, (str(sampler.marks_pipe), environ.get(PIPES_VARIABLE))))
+        ours = {JOB_ID_VARIABLE: allocation["job"]["id"], PIPES_VARIABLE: pipes}
+        status, usage = run_to_end(command, environ | ours)
     except (OSError, ValueError) as error:
         if sampler:
             with _told_and_passed("its checkpoint is left"):

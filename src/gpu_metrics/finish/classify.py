@@ -1,12 +1,14 @@
-"""Fills in what a summary's figures mean: a session, causes, a slowdown. It precedes advice."""
+"""Fills in what a summary's figures mean: a session, causes, phases and a slowdown."""
 
 from statistics import fmean
 from typing import Literal
 
 from gpu_metrics.advice.causes import add_causes, is_never_used
 from gpu_metrics.advice.conditions import matches
+from gpu_metrics.advice.phase_causes import add_phase_causes
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.advice.slowdown import drop_in
+from gpu_metrics.model.job_phases import add_phases
 from gpu_metrics.model.job_stalls import spell_of
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.stalls import Spell, joined, overlap_s
@@ -29,6 +31,7 @@ def classify(summary: JobSummary, parts: list[NodePart], book: RuleBook) -> None
     if has_session_name or matches(job["partition"] or "", book.interactive_partitions):
         job["interactive"] = True
     add_causes(summary, parts)
+    add_phase_causes(summary, add_phases(summary, parts))
     summary["slowdown"] = _slowdown(summary, parts)
 
 

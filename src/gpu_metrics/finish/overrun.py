@@ -6,6 +6,7 @@ from gpu_metrics.config.duration import MAX_INTERVAL_S
 from gpu_metrics.finish.replay import replayed
 from gpu_metrics.model.metrics import METRICS, Highest, IdleTime, WholeCard
 from gpu_metrics.model.part import GpuPart, NodePart, Timeline
+from gpu_metrics.model.phase_timelines import spells_until, unmeasured
 from gpu_metrics.model.stalls import GpuStalls
 from gpu_metrics.model.timeline import TICK_S
 from gpu_metrics.sampler.figures import Figure, as_stored, figures_of
@@ -42,6 +43,7 @@ def within_job(part: NodePart, job_end: float | None, left_at: float | None = No
     sure_s = max(own_s - MAX_INTERVAL_S, own_s * 2 / 3)
     part["updated_at"] = part["measured_from"] + own_s
     part["gpus"] = [_cut(gpu, sure_s) for gpu in part["gpus"]]
+    part = _with_phases_cut(part, own_s)
     # They may tell of the next job's processes.
     uuids = tuple(filter(None, (gpu["figures"]["uuid"] for gpu in part["gpus"])))
     part["notes"] = [
@@ -53,6 +55,23 @@ def within_job(part: NodePart, job_end: float | None, left_at: float | None = No
 def _noted(part: NodePart, note: str) -> NodePart:
     # A release that had no `overran_s` may have added it already.
     return {**part, "notes": list(dict.fromkeys([*part["notes"], note]))}
+
+
+def _with_phases_cut(part: NodePart, own_s: float) -> NodePart:
+    """One that ran past the end loses its sums, so that the merge reads it off the timelines."""
+    if not part["phases"]:
+        return part
+    phases, cut_names = [], set()
+    for phase in part["phases"]["phases"]:
+        if any(to_s > own_s for _, to_s, _ in phase["spells_s"]):
+            cut_names.add(phase["name"])
+            phase = unmeasured(phase, spells_until(phase["spells_s"], own_s))
+        phases.append(phase)
+    gpus = [gpu.copy() for gpu in part["gpus"]]
+    for gpu in gpus:
+        by_phase = gpu["idle_by_phase"] or {}
+        gpu["idle_by_phase"] = {name: by_phase[name] for name in by_phase if name not in cut_names}
+    return {**part, "gpus": gpus, "phases": {**part["phases"], "phases": phases}}
 
 
 def _cut(gpu: GpuPart, own_s: float) -> GpuPart:

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from gpu_metrics.base.files import Damaged
+from gpu_metrics.marks.wire import MAX_COUNTERS, MAX_PHASES
 from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.phases import MAX_SPELLS, PhaseSpell
 from gpu_metrics.model.series import PackedSeries
 from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339
 
@@ -42,11 +44,27 @@ def conformed_part(record: object, origin: Path) -> NodePart:
     spells_s += part["host"]["transfers_s"] if part["host"] else []
     if not all(len(each) == 2 and 0 <= each[0] <= each[1] < _LONGEST_JOB_S for each in spells_s):
         raise Damaged(origin, "is damaged: bad times of a stall or a transfer")
+    if part["phases"]:
+        _check_phases(part["phases"]["phases"], list(part["phases"]["progress"].values()), origin)
     return part
 
 
 def conformed_summary(record: object, origin: Path) -> JobSummary:
-    return conformed(formats.SUMMARY.accept(record, origin), JobSummary, origin)
+    summary = conformed(formats.SUMMARY.accept(record, origin), JobSummary, origin)
+    _check_phases(summary["phases"], [], origin)
+    return summary
+
+
+def _check_phases(phases: Sequence[Any], progress: list[list[PhaseSpell]], origin: Path) -> None:
+    if len(phases) > MAX_PHASES or len(progress) > MAX_COUNTERS:
+        raise Damaged(origin, "is damaged: too many phases or counters")
+    for spells_s in (*(phase["spells_s"] for phase in phases), *progress):
+        are_good = len(spells_s) <= MAX_SPELLS and all(
+            len(each) == 3 and -_LONGEST_JOB_S < each[0] <= each[1] < _LONGEST_JOB_S
+            for each in spells_s
+        )
+        if not are_good:
+            raise Damaged(origin, "is damaged: bad times of a phase")
 
 
 @cache

@@ -144,7 +144,7 @@ _BY_SLICE = "a card that is split by MIG is read slice by slice"
 
 METRICS = (
     Metric("node", csv_column=12),
-    Metric("number", csv_column=76),
+    Metric("number", csv_column=77),
     Metric("uuid", csv_column=13),
     Metric("name", csv_column=14),
     Metric("sharing", csv_column=15),

@@ -6,6 +6,9 @@ from typing import TypedDict
 # From, to, and how many of the seconds between them were in the phase. Those are fewer where a
 # phase came so often that neighbouring spells had to be joined.
 PhaseSpell = list[float]
+MAX_SPELLS = 64
+# A GPU that works less than this during a phase is idle for all of it.
+IDLE_PHASE_BELOW_PCT = 5
 
 
 class PhasePart(TypedDict):
@@ -27,7 +30,7 @@ class PhasePart(TypedDict):
 
 class NodePhases(TypedDict):
     phases: list[PhasePart]
-    progress: dict[str, float]
+    progress: dict[str, list[PhaseSpell]]  # each with the amount that was logged in it
 
 
 class PhaseIdle(TypedDict):
@@ -49,6 +52,10 @@ def seconds_within(spells_s: Iterable[PhaseSpell], from_s: float, to_s: float) -
         for start_s, end_s, inside_s in spells_s
         if start_s < to_s and end_s > from_s and end_s > start_s
     )
+
+
+def shifted(spells_s: list[PhaseSpell], by_s: float) -> list[PhaseSpell]:
+    return [[from_s + by_s, to_s + by_s, inside_s] for from_s, to_s, inside_s in spells_s]
 
 
 def fewer_spells(spells_s: Sequence[PhaseSpell], most: int) -> list[PhaseSpell]:

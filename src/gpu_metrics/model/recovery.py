@@ -8,9 +8,10 @@ from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.host import HostFigures, HostPart
 from gpu_metrics.model.job_stalls import spell_of
 from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart, Process
+from gpu_metrics.model.phases import NodePhases, PhaseIdle, PhasePart, shifted
 from gpu_metrics.model.stalls import GpuStalls
-from gpu_metrics.model.summary import Gpu, JobFacts, JobProcess, JobSummary, from_rfc3339
-from gpu_metrics.model.unused import CAUSE_OF_WAIT
+from gpu_metrics.model.summary import HOUR_S, Gpu, JobFacts, JobProcess, JobSummary, from_rfc3339
+from gpu_metrics.model.unused import CAUSE_OF_WAIT, phase_of
 
 NOTE = "Its timelines were lost with a damaged file."
 _NO_GROUP = 65534
@@ -36,7 +37,11 @@ def parts_from(summary: JobSummary) -> list[NodePart]:
         work_dir=None,
         array_folder=None,
     )
-    return [_part(summary, run, node, gpus) for node, gpus in gpus_by_node.items()]
+    parts = [_part(summary, run, node, gpus) for node, gpus in gpus_by_node.items()]
+    if summary["phases"] or summary["progress"]:
+        for index, part in enumerate(parts):
+            part["phases"] = _phases(summary, part, index)
+    return parts
 
 
 def facts_from(summary: JobSummary) -> JobFacts:
@@ -93,7 +98,11 @@ def _gpu_part(gpu: Gpu, start: float, processes: list[JobProcess]) -> GpuPart:
         last_reading_s=from_rfc3339(gpu["measured_to"]) - start,
         stalls=_stalls(gpu, start),
         waits_s=by_cause and {c: s for c, s in by_cause.items() if c in CAUSE_OF_WAIT},
-        idle_by_phase=None,
+        idle_by_phase={
+            name: PhaseIdle(idle_s=seconds, waits_s={})
+            for cause, seconds in (by_cause or {}).items()
+            if (name := phase_of(cause))
+        },
     )
 
 
@@ -107,6 +116,38 @@ def _stalls(gpu: Gpu, start: float) -> GpuStalls | None:
         unlisted_s=max(gpu["stalled_s"] - sum(spell.length_s for spell in spells), 0),
         is_under_way=any(stall["is_under_way"] for stall in gpu["stalls"]),
         util_pct=100,
+    )
+
+
+def _phases(summary: JobSummary, part: NodePart, index: int) -> NodePhases:
+    """Each node that a phase covered gets an equal share of it. The first gets all progress."""
+    offset_s = part["measured_from"] - from_rfc3339(summary["job"]["start"])
+    phases = []
+    for phase in summary["phases"]:
+        if index >= phase["node_count"]:
+            continue
+        share = 1 / phase["node_count"]
+        measured_s = share * phase["measured_gpu_hours"] * HOUR_S
+        phases.append(
+            PhasePart(
+                name=phase["name"],
+                parent=phase["parent"],
+                count=phase["count"],
+                skipped_count=0,
+                held_s=phase["held_s"],
+                spells_s=shifted(phase["spells_s"], -offset_s),
+                measured_gpu_s=measured_s,
+                util_pct_s=measured_s * (phase["util_mean_pct"] or 0),
+                unused_gpu_s=share * (phase["unused_gpu_hours"] or 0) * HOUR_S,
+                mem_peak_mib=phase["mem_peak_mib"],
+                energy_j=phase["energy_j"] and share * phase["energy_j"],
+                progress={name: share * done["count"] for name, done in phase["progress"].items()},
+            )
+        )
+    done = (summary["progress"] or {}).items() if index == 0 else ()
+    held_s = summary["job"]["held_s"]
+    return NodePhases(
+        phases=phases, progress={name: [[0, held_s, each["count"]]] for name, each in done}
     )
 
 

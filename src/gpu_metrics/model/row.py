@@ -1,10 +1,11 @@
 """A run as one row of a list, and sums over such rows."""
 
 from collections.abc import Iterable
+from statistics import quantiles
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from gpu_metrics.model.summary import HOUR_S, JOULES_PER_KWH, Job, JobSummary, Timestamp, Totals
-from gpu_metrics.model.unused import adding_up_to
+from gpu_metrics.model.unused import adding_up_to, by_kind
 
 
 class Booking(NamedTuple):
@@ -153,12 +154,13 @@ def summed(rows: list[Row]) -> Sums:
 
 
 def spread_of(values: Iterable[float | None]) -> Spread | None:
-    """Each is one of the values, by nearest rank."""
+    """Quartiles are interpolated, so the median of two values is their mean."""
     known = sorted(_known(values))
     if not known:
         return None
-    low, p25, median, p75, high = (known[round(n / 4 * (len(known) - 1))] for n in range(5))
-    return Spread(min=low, p25=p25, median=median, p75=p75, max=high)
+    quartiles = quantiles(known, n=4, method="inclusive") if len(known) > 1 else known * 3
+    p25, median, p75 = (round(quartile, 3) for quartile in quartiles)
+    return Spread(min=known[0], p25=p25, median=median, p75=p75, max=known[-1])
 
 
 def _sums(totals: Totals) -> Sums:
@@ -179,7 +181,7 @@ def _sums(totals: Totals) -> Sums:
         energy_kwh=_rounded(energy_j and energy_j / JOULES_PER_KWH),
         unused_gpu_hours=unused_hours,
         # The time of runs that were stored without causes is unexplained.
-        unused_by_cause=by_cause and adding_up_to(unused_hours or 0, by_cause, 8),
+        unused_by_cause=by_cause and adding_up_to(unused_hours or 0, by_kind(by_cause), 8),
     )
 
 

@@ -16,6 +16,12 @@ CAUSE_OF_WAIT = {
 }
 # A GPU that is this much less busy than another is taken to wait for it.
 LAG_SHARE = 0.15
+IDLE_BELOW_PCT = 2.0
+MIN_IDLE_STRETCH_S = 60.0
+
+
+def cause_of_phase(name: str) -> str:
+    return f"{PHASE}:{name}"
 
 
 def phase_of(cause: str) -> str | None:
@@ -61,10 +67,11 @@ def unused_hours(gpus: Iterable[Mapping[str, Any]]) -> float | None:
 
 
 def adding_up_to(total: float, amounts: Mapping[str, float], places: int) -> dict[str, float]:
-    """Every cause. What the others leave of the total is unexplained."""
+    """Every cause, and any phases. What the others leave of the total is unexplained."""
     explained = sum(amount for cause, amount in amounts.items() if cause != "unexplained")
     scale = total / explained if explained > total else 1
-    parts = {cause: round(scale * amounts.get(cause, 0), places) for cause in CAUSES[:-1]}
+    causes = (*CAUSES[:-1], *(cause for cause in amounts if cause.partition(":")[0] == PHASE))
+    parts = {cause: round(scale * amounts.get(cause, 0), places) for cause in causes}
     return parts | {"unexplained": max(round(total - sum(parts.values()), places), 0)}
 
 

@@ -19,6 +19,7 @@ class SamplerFolder:
         self.allocation_file = path / "allocation.json"
         self.checkpoint_file = path / "checkpoint.json"
         self.login_file = path / "identity.json"
+        self.marks_pipe = path / "marks"  # or a link to it, where the job cannot reach this folder
 
     def command(self) -> list[str]:
         return [sys.executable, "-I", "-m", "gpu_metrics.sampler", str(self.path)]

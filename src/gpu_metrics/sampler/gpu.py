@@ -7,9 +7,8 @@ from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, GpuReader, Levels, Reading, 
 from gpu_metrics.model.allocation import Allocation, HeldGpu
 from gpu_metrics.model.metrics import holds_others_memory
 from gpu_metrics.model.part import GpuPart
-from gpu_metrics.model.unused import used_share
+from gpu_metrics.model.unused import IDLE_BELOW_PCT, used_share
 from gpu_metrics.sampler.figures import Doubts, gpu_part
-from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
 from gpu_metrics.sampler.link import SchedulerLink
 from gpu_metrics.sampler.processes import ProcessTable, SeenProcess
 from gpu_metrics.sampler.share import JobShare
@@ -123,6 +122,8 @@ class GpuRecorder:
         part = gpu_part(self._held, self.gpu, self.totals, readings_s, self.share, self._doubts())
         part["processes"] = self._table.export(part["figures"]["measured_s"])
         part["waits_s"] = waits_s
+        if by_phase := self.own_totals.by_phase:
+            part["idle_by_phase"] = by_phase.idle_by_phase()
         return part
 
     def notes(self) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """Idle time: stretches under 2% busy in each 5 s, that last 60 s or the whole run."""
 
 from gpu_metrics.devices.gpu import Span
+from gpu_metrics.model.unused import IDLE_BELOW_PCT, MIN_IDLE_STRETCH_S
 
 WINDOW_S = 5.0
-IDLE_BELOW_PCT = 2.0
-MIN_STRETCH_S = 60.0
 # Samples reach the sampler a little after their time. A longer silence is a gap.
 MAX_EDGE_GAP_S = 15.0
 _ROUNDING_S = 1e-6
@@ -90,4 +89,4 @@ class IdleTracker:
 
 
 def _if_long(stretch_s: float) -> float:
-    return stretch_s if stretch_s >= MIN_STRETCH_S - 100 * _ROUNDING_S else 0.0
+    return stretch_s if stretch_s >= MIN_IDLE_STRETCH_S - 100 * _ROUNDING_S else 0.0

@@ -1,7 +1,7 @@
 """Read, checkpoint, sleep, until told to stop."""
 
 import itertools
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
 from gpu_metrics.base import log
 from gpu_metrics.config.duration import MAX_INTERVAL_S
@@ -15,6 +15,7 @@ from gpu_metrics.sampler.checkpoints import Checkpoints
 from gpu_metrics.sampler.control import ControlPipe
 from gpu_metrics.sampler.folder import SamplerFolder
 from gpu_metrics.sampler.link import SchedulerLink
+from gpu_metrics.sampler.marks_pipe import MarksPipe
 from gpu_metrics.sampler.node import NodeRecorder
 from gpu_metrics.sampler.share import until_next_look_s
 
@@ -33,7 +34,11 @@ def sample(
     checkpoints = Checkpoints(allocation, folder)
     link.before_first_reading(folder)
     with ExitStack() as stack:
-        node = NodeRecorder(allocation, open_gpus(allocation, stack), link, host)
+        marks = None
+        # A hook from an earlier release may have made none.
+        with suppress(OSError):
+            marks = stack.enter_context(closing(MarksPipe(folder.marks_pipe)))
+        node = NodeRecorder(allocation, open_gpus(allocation, stack), link, host, marks)
         cutter, now_s = node.read_first(), node.age_s()
         checkpoints.save_if_due(node, now_s)
         cutter.add_straddling_steps()

@@ -11,6 +11,9 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.candidates import candidates, recorders_to_report
 from gpu_metrics.sampler.gpu import GpuRecorder
 from gpu_metrics.sampler.link import ProcessTreeLink, SchedulerLink
+from gpu_metrics.sampler.marks_pipe import MarksPipe
+from gpu_metrics.sampler.phase_sums import MeasuredGpu, PhaseSums, node_phases
+from gpu_metrics.sampler.phases import PhaseTracker
 from gpu_metrics.sampler.step_cutter import StepCutter
 from gpu_metrics.sampler.stretches import LAST_LOOK_TIMEOUT_S, Stretches
 
@@ -28,15 +31,18 @@ class NodeRecorder:
         gpus_by_uuid: Mapping[str, GpuReader],
         link: SchedulerLink | None = None,
         host: HostSource | None = None,
+        marks: MarksPipe | None = None,
     ) -> None:
         self._allocation, self._link = allocation, link or ProcessTreeLink(allocation)
         self._recorders = [
             GpuRecorder(allocation, held, gpus_by_uuid.get(held["uuid"] or ""), self._link)
             for held in candidates(allocation)
         ]
-        self._stretches = Stretches(self._recorders, host)
         self._measured_from = clock.epoch_s()
         self._origin_s = clock.monotonic_s()
+        job_start_s = min(allocation["started_at"] - self._measured_from, 0)
+        self._phases = PhaseTracker(marks, self._origin_s, job_start_s)
+        self._stretches = Stretches(self._recorders, host, self._phases)
         self._last_reading_s = 0.0
         self._clock_step_s: float | None = None
 
@@ -47,6 +53,7 @@ class NodeRecorder:
         """Take a reading, and return its time."""
         self._last_reading_s = self.age_s()
         self._note_clock_step()
+        self._read_phases()
         # With no GPU to read, the host is still worth a look.
         is_full = not any(recorder.gpu for recorder in self._recorders)
         for recorder in self._recorders:
@@ -76,6 +83,13 @@ class NodeRecorder:
         """After the last reading."""
         return self._stretches.is_looking
 
+    def _read_phases(self) -> None:
+        self._phases.read(self._last_reading_s)
+        # Most programs name none, and pay nothing.
+        for recorder in self._recorders if self._phases.phases else ():
+            totals = recorder.own_totals
+            totals.by_phase = totals.by_phase or PhaseSums(self._phases.phases)
+
     def _note_clock_step(self) -> None:
         step_s = clock.epoch_s() - self._measured_from - self.age_s()
         if abs(step_s - (self._clock_step_s or 0)) < MIN_CLOCK_STEP_S:
@@ -101,12 +115,19 @@ class NodeRecorder:
         notes = allocation["notes"] + notes
         for recorder in recorders:
             notes += recorder.notes()
+        notes += self._phases.notes()
         if step_s := self._clock_step_s:
             notes.append(f"The clock stepped by {step_s:+.0f} s. Durations here ignore that.")
         self._stretches.take_answer()
         waits_s = dict(
             zip(self._recorders, self._stretches.waits_s(self._last_reading_s), strict=True)
         )
+        gpus = [recorder.part(waits_s[recorder]) for recorder in recorders]
+        in_phases = [
+            MeasuredGpu(gpu["figures"], sums)
+            for gpu, recorder in zip(gpus, recorders, strict=True)
+            if (sums := recorder.own_totals.by_phase)
+        ]
         return NodePart(
             schema=formats.PART.version,
             job=allocation["job"],
@@ -119,9 +140,9 @@ class NodeRecorder:
             clock_step_s=self._clock_step_s,
             outlived_job=None,
             overran_s=None,
-            gpus=[recorder.part(waits_s[recorder]) for recorder in recorders],
+            gpus=gpus,
             host=self._stretches.host_part(),
-            phases=None,
+            phases=node_phases(self._phases, in_phases, self._last_reading_s),
             step_gpus=self._step_gpus(recorders),
             notes=notes,
         )

@@ -8,7 +8,7 @@ from gpu_metrics.base import clock
 from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, GpuReader, Levels, Quantity, Reading, Span
 from gpu_metrics.host.members import Whose
 from gpu_metrics.model.allocation import HeldGpu
-from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
+from gpu_metrics.model.unused import IDLE_BELOW_PCT
 from gpu_metrics.sampler.mps import NO_CLIENT_ACTIVITY, SERVER_NAME
 from gpu_metrics.sampler.processes import ProcessTable, SeenProcess
 from gpu_metrics.sampler.totals import GpuTotals, Integral, busiest_engine

@@ -11,6 +11,7 @@ from gpu_metrics.model.stalls import Spell
 from gpu_metrics.sampler.blame import Blame, HostEvidence, lag_blames
 from gpu_metrics.sampler.gpu import GpuRecorder
 from gpu_metrics.sampler.host_totals import HostTotals
+from gpu_metrics.sampler.phases import PhaseTracker
 from gpu_metrics.sampler.waits import Tally, Use, Waits, use_between
 
 # A look costs more the more threads the job has. These shares of a core set how often it is taken.
@@ -26,6 +27,7 @@ _BLOCKED_LOOKS = 3
 class _Stretch(NamedTuple):
     when: Spell
     uses: list[Use]
+    seconds_by_phase: dict[str, float]
 
     @property
     def busy(self) -> float:
@@ -38,8 +40,11 @@ class _Everybody:
 
 
 class Stretches:
-    def __init__(self, recorders: list[GpuRecorder], host: HostSource | None) -> None:
-        self._recorders, self._host = recorders, host
+    def __init__(
+        self, recorders: list[GpuRecorder], host: HostSource | None, phases: PhaseTracker
+    ) -> None:
+        self._recorders, self._host, self._phases = recorders, host, phases
+        self._phase_seconds_at_cut: dict[str, float] = {}
         self._totals = HostTotals()
         self._waits = [Waits() for _ in recorders]
         self._cut_s: float | None = None
@@ -63,6 +68,7 @@ class Stretches:
         tallies = [recorder.tally(now_s) for recorder in self._recorders]
         stretch = self._stretch_until(now_s, tallies)
         self._cut_s, self._at_cut, self._sums_at_cut = now_s, tallies, self._sums_at_reading
+        self._phase_seconds_at_cut = self._phases.innermost_seconds(now_s)
         if self._host:
             self._unanswered = stretch
             self._host.ask()
@@ -111,7 +117,12 @@ class Stretches:
 
     def _stretch_until(self, now_s: float, tallies: list[Tally]) -> _Stretch:
         from_s = now_s if self._cut_s is None else self._cut_s
-        return _Stretch(Spell(from_s, now_s), list(map(use_between, self._at_cut, tallies)))
+        seconds_by_phase = {
+            name: seconds - self._phase_seconds_at_cut.get(name, 0)
+            for name, seconds in self._phases.innermost_seconds(now_s).items()
+        }
+        uses = list(map(use_between, self._at_cut, tallies))
+        return _Stretch(Spell(from_s, now_s), uses, seconds_by_phase)
 
     def _settle(self, stretch: _Stretch, host: HostStretch | None) -> None:
         if host:
@@ -125,7 +136,9 @@ class Stretches:
             self._last_evidence = evidence, stretch.busy
         blames = _blames(stretch, evidence)
         self._waits = list(map(Waits.after, self._waits, stretch.uses, blames))
-        for use, of_gpu in zip(stretch.uses, blames, strict=True):
+        for recorder, use, of_gpu in zip(self._recorders, stretch.uses, blames, strict=True):
+            if by_phase := recorder.own_totals.by_phase:
+                by_phase.add_blames(stretch.seconds_by_phase, of_gpu)
             for blame in of_gpu:
                 if blame.thread and not use.start_s:
                     self._totals.blame(blame.thread, blame.share * use.measured_s)

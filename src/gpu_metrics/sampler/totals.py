@@ -9,6 +9,7 @@ from gpu_metrics.devices.gpu import NO_PROGRAM_MIB, Count, Level, Peak, Reading,
 from gpu_metrics.model.metrics import VIDEO_ENGINES
 from gpu_metrics.model.stalls import BUILT_IN_LIMITS, StallLimits
 from gpu_metrics.sampler.idle import IdleTracker
+from gpu_metrics.sampler.phase_sums import PhaseSums
 from gpu_metrics.sampler.stalls import StallTracker
 from gpu_metrics.sampler.timeline import SERIES, TimelineBuilder
 
@@ -41,6 +42,7 @@ class GpuTotals:
         self.idle = IdleTracker()
         self.stalls = StallTracker(BUILT_IN_LIMITS if stall_limits is None else stall_limits)
         self.timeline = TimelineBuilder()
+        self.by_phase: PhaseSums | None = None  # from the program's first phase on
         self._memory_period, self._memory_peaks_mib = 0.0, (0.0, 0.0)
         self._seconds_at_pct = [0.0] * 101
         self._video: Span | None = None  # the busiest engine's last reading
@@ -56,6 +58,8 @@ class GpuTotals:
             busy = _with_video(span, self._video)
             self.levels["busy_pct"].add(busy)
             self.idle.add(busy)
+            if self.by_phase:
+                self.by_phase.add_busy(busy)
             samples = span.samples or ([span.duration_s], [round(span.value)])
             seconds_at_pct = self._seconds_at_pct
             for duration_s, pct in zip(*samples, strict=True):
@@ -64,6 +68,8 @@ class GpuTotals:
             if value >= self.peaks.get(peak, value):
                 self.peaks[peak] = value
         self._add_derived(reading)
+        if self.by_phase:
+            self.by_phase.add(reading.levels)
         for count, increase in reading.counts.items():
             self.counts[count] += increase
         if reading.xids is not None:
@@ -99,6 +105,8 @@ class GpuTotals:
         integral.estimated_s.clear()
         integral.estimated_s[method] = integral.covered_s
         self.timeline.scale(level, factor)
+        if self.by_phase:
+            self.by_phase.correct(level, factor)
 
     def util_percentile(self, percent: int) -> int:
         """The utilization that was not exceeded for that share of the measured time."""

@@ -5,7 +5,7 @@ a figure in doubt.
 """
 
 from gpu_metrics.devices.gpu import MAX_LAG_S, Level, Quantity, Reading, mean_of
-from gpu_metrics.sampler.idle import IDLE_BELOW_PCT
+from gpu_metrics.model.unused import IDLE_BELOW_PCT
 
 FROM_SECOND_SOURCE = "from the SMs' counters, which the driver's samples contradicted"
 HIGH_POWER = "the driver showed no load while the GPU drew nearly its power limit"

@@ -27,6 +27,9 @@ from gpu_metrics.schedulers.flux.option import spec_of
 from gpu_metrics.schedulers.flux.record import post_status
 from gpu_metrics.schedulers.launching import become_sampler, site_stall_limits
 
+# From the shell plugin.
+_OWN_PIPE_VARIABLE = "GPU_METRICS_OWN_MARKS"
+
 
 def launch(folder: NodeFolder, job_id: int, shell_rank: int, wish: str) -> None:
     if _is_plainly_unmeasured(wish):
@@ -40,6 +43,8 @@ def launch(folder: NodeFolder, job_id: int, shell_rank: int, wish: str) -> None:
         given_gpus = instance.broker_environ.get("CUDA_VISIBLE_DEVICES")
     if allocation is None:
         return
+    if marks_pipe := os.environ.get(_OWN_PIPE_VARIABLE):
+        folder.marks_pipe.symlink_to(marks_pipe)
     # Written before binding too, so that a job is accounted for even if the driver hangs there.
     folder.write_allocation(allocation)
     order = os.environ.get("CUDA_DEVICE_ORDER")

@@ -65,6 +65,10 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         hook.state_link.symlink_to(run.path)
     make_folder(run.path, 0o700)
     run.note_own_process()
+    with log.failure_logged(f"job {job_id}: its phases are not measured"):
+        if hook.path.exists():
+            hook.make_marks_pipe(job["uid"])
+            run.marks_pipe.symlink_to(hook.marks_pipe)
     # Written before binding too, so that a job is accounted for even if the driver hangs there.
     run.write_allocation(allocation)
 
@@ -110,6 +114,7 @@ def _prolog_time(hook: HookFolder) -> float:
 
 def _decline(hook: HookFolder, reason: str) -> None:
     """For the closing lines of a job that asked for a report, and so that the Epilog is quiet."""
+    hook.remove_marks_pipe()
     with suppress(FileNotFoundError):
         hook.declined_file.write_text(reason)
 

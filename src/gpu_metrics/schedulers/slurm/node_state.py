@@ -15,6 +15,7 @@ from gpu_metrics.base import clock, proc
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.files import make_folder, names_in, to_json, write_atomically
 from gpu_metrics.base.waiting import in_time, wait_until
+from gpu_metrics.marks.wire import SLURM_FOLDER
 from gpu_metrics.model import formats
 from gpu_metrics.sampler.folder import STOP, SamplerFolder
 
@@ -35,6 +36,7 @@ class HookFolder:
         self.declined_file = path / "declined"  # why the job gets no sampler
         self.broken_mark = path / "broken"  # that is for a fault of ours
         self.gpuless_mark = path / "gpuless"  # nothing has shown that the job has GPUs
+        self.marks_pipe = Path(SLURM_FOLDER, self.job_id)  # where its owner can reach it
 
     def run(self) -> "RunFolder | None":
         with suppress(FileNotFoundError):
@@ -47,9 +49,21 @@ class HookFolder:
             with open(pipe, "wb", buffering=0) as control:
                 control.write(line)
 
+    def make_marks_pipe(self, owner_uid: int) -> None:
+        """The Prolog has, unless it is from an earlier release or was told of no GPUs."""
+        make_folder(self.marks_pipe.parent, 0o711)
+        with suppress(FileExistsError):
+            os.mkfifo(self.marks_pipe, 0o600)
+        os.chown(self.marks_pipe, owner_uid, -1)
+
+    def remove_marks_pipe(self) -> None:
+        with suppress(OSError):
+            self.marks_pipe.unlink()
+
     def close(self) -> None:
         """In place of an Epilog that will not come. The run joins the node's queue."""
         self.tell_sampler(STOP)
+        self.remove_marks_pipe()
         shutil.rmtree(self.path, ignore_errors=True)
 
 

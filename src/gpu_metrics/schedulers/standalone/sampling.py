@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from gpu_metrics.base import clock
@@ -72,6 +73,9 @@ class LocalSampler:
         self._scratch = tempfile.TemporaryDirectory(prefix="gpu-metrics.")
         self._folder = SamplerFolder(Path(self._scratch.name))
         self._folder.write_allocation(allocation)
+        self.marks_pipe = self._folder.marks_pipe
+        with suppress(OSError):
+            os.mkfifo(self.marks_pipe, 0o600)
         launcher = [sys.executable, "-I", "-m", _LAUNCHER, self._scratch.name]
         # In a session of its own, out of reach of the terminal's signals.
         self._process = subprocess.Popen(
