@@ -10,7 +10,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, ageing, causes, cluster, cost, driver_lock, marks, store, wide_job
+from benchmarks import (
+    accuracy,
+    ageing,
+    causes,
+    cluster,
+    cost,
+    driver_lock,
+    earlier_runs,
+    marks,
+    store,
+    wide_job,
+)
 
 BENCHMARKS = {
     "cost": cost,
@@ -19,6 +30,7 @@ BENCHMARKS = {
     "driver-lock": driver_lock,
     "causes": causes,
     "marks": marks,
+    "earlier-runs": earlier_runs,
     "cluster": cluster,
     "wide-job": wide_job,
     "store": store,

@@ -358,7 +358,7 @@ rules:
       active_util_pct: below 70
       unused_unexplained_pct: at least 20
     concerns: unused_unexplained_hours
-    headline: The GPUs stood still for {unused_unexplained_pct} of their time, for no cause that was found
+    headline: The GPUs had no work for {unused_unexplained_pct} of their time, for no cause that was found
     cases:
       host-ruled-out:
         job: {host_seen: is yes}

@@ -3,12 +3,12 @@
 from gpu_metrics.marks.api import log_progress, phase
 
 __version__ = "0.3.0"
-__all__ = ["LoadError", "Run", "load", "log_progress", "phase"]
+__all__ = ["LoadError", "LoadedRun", "load", "log_progress", "phase"]
 
 # Type checkers know this name, and importing `typing` would cost more than all the rest.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpu_metrics.query.loaded import LoadError, Run, load
+    from gpu_metrics.query.loaded import LoadedRun, LoadError, load
 else:
 
     def __getattr__(name):

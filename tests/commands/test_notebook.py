@@ -34,7 +34,7 @@ def test_the_timeline_is_a_data_frame(run):
 @pytest.mark.skipif(not browser.PROGRAM, reason="there is no Chromium")
 def test_a_notebook_shows_the_report_and_neither_reaches_into_the_other(run):
     shown, _ = DisplayFormatter().format(run)
-    assert shown["text/plain"].startswith("<gpu_metrics.Run 7 ")
+    assert shown["text/plain"].startswith("<gpu_metrics.LoadedRun 7 ")
     notebook = "<style>h1 {display: none}</style><p>Mine</p><table><td>cell</table>"
     looks = """() => [document.body, ...document.querySelectorAll("p, table, td")].map(node => {
         const style = getComputedStyle(node);

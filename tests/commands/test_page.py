@@ -530,3 +530,8 @@ def test_mig_slices_without_utilization_can_still_be_told_apart(opened):
     assert page.locator(".panel").count() == 0
     page.locator("td.gpu button").last.click()
     assert picked_levels(page)[0] == pytest.approx(50)
+
+
+def test_an_arrays_links_follow_where_the_site_puts_its_tasks_files():
+    html, _ = array_of_two(Settings(array_reports="beside"))
+    assert 'href="gpu-metrics-10_0.html"' in html

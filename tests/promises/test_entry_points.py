@@ -16,6 +16,7 @@ RUN_BY_PATH = [
     "gpu_metrics.schedulers.slurm.finisher",
     "gpu_metrics.schedulers.slurm.closing",
     "gpu_metrics.schedulers.slurm.orphans",
+    "gpu_metrics.schedulers.slurm.mail",
     "gpu_metrics.schedulers.flux.launcher",
     "gpu_metrics.schedulers.flux.finisher",
     "gpu_metrics.schedulers.flux.housekeeping",

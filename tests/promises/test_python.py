@@ -28,7 +28,7 @@ def run(tmp_path, environ, monkeypatch):
 
 
 def test_the_package_has_its_names_and_is_marked_as_typed():
-    assert {"LoadError", "Run", "load", "log_progress", "phase"} <= set(gpu_metrics.__all__)
+    assert {"LoadError", "LoadedRun", "load", "log_progress", "phase"} <= set(gpu_metrics.__all__)
     assert Path(gpu_metrics.__file__).with_name("py.typed").exists()
 
 
@@ -39,7 +39,7 @@ def test_the_calls_take_their_documented_arguments():
 
 
 def test_a_run_has_its_members(run):
-    assert isinstance(run, gpu_metrics.Run)
+    assert isinstance(run, gpu_metrics.LoadedRun)
     assert (run.summary["job"]["display_id"], run.warnings) == ("1_3", [])
     assert run._repr_html_().startswith("<iframe ")
 

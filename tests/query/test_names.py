@@ -12,7 +12,7 @@ from gpu_metrics.query.saved import MAX_SUMMARY_BYTES
 from gpu_metrics.query.show import find_job_or_array, find_one
 from gpu_metrics.report.render import as_json
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import JobName, QueuedJob
+from gpu_metrics.schedulers.api import JobName, OwnJob
 from gpu_metrics.schedulers.slurm import own_jobs
 from gpu_metrics.store import archive
 from tests.query.rows import at
@@ -184,6 +184,6 @@ def test_last_passes_over_a_pending_job_and_says_so(stores, monkeypatch):
     warnings = []
     monkeypatch.setattr("gpu_metrics.base.log.warn", warnings.append)
     monkeypatch.setattr(registry.named("slurm"), "is_present", lambda: True)
-    monkeypatch.setattr(own_jobs, "queued", lambda: [QueuedJob(JobName("6"), at(2), None)])
+    monkeypatch.setattr(own_jobs, "queued", lambda: [OwnJob(JobName("6"), at(2), None)])
     assert util_of(stores, "last") == 10
     assert warnings == ["job 6 is still pending, so this is the last run that has started"]

@@ -75,7 +75,7 @@ def test_samples_that_the_sms_contradict_are_replaced(node):
     assert run.gpus[0]["util_mean_pct"] == pytest.approx(60, abs=1)
     assert "SMs' counters" in run.gpus[0]["estimated"]["util_mean_pct"]
     assert rules(run) == ["unexplained"]
-    assert "stood still for 40%" in run.report()
+    assert "had no work for 40%" in run.report()
 
 
 def test_sm_counters_that_show_no_work_bring_no_advice(node):

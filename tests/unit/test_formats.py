@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpu_metrics.model import formats
+from gpu_metrics.model.conform import conformed
+from gpu_metrics.model.summary import Timestamp
 from tests.parts import part_of, totals_of
 
 
@@ -34,3 +36,7 @@ def test_a_format_reads_up_to_its_own_version():
     assert read(formats.Format(2), {"schema": 2}) == {"schema": 2}
     with pytest.raises(formats.NewerFormat, match="has format 2: upgrade"):
         read(formats.Format(1), {"schema": 2})
+
+
+def test_a_time_with_an_offset_is_read_as_utc():
+    assert conformed("2026-07-01T08:00:00+05:30", Timestamp, None) == "2026-07-01T02:30:00Z"

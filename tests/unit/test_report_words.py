@@ -296,3 +296,13 @@ def test_the_next_runs_lines_can_be_pasted_and_say_what_they_replace(form):
     shown = report(form, fields={"next_request": lines})
     assert "\n#SBATCH --nodes=1\n#SBATCH --gres=gpu:3\n" in shown
     assert "- --gres=gpu:3 in place of gpu:4, for each node\n" in shown
+
+
+@FORMS
+def test_advice_does_not_offer_an_option_that_clashes_with_the_next_request(form):
+    advice = {"rule": "r", "severity": "warning", "text": "More.", "change": "--cpus-per-gpu=16"}
+    advice |= dict.fromkeys(("headline", "evidence", "remedy", "link", "gpu_hours"))
+    line = {"line": "#SBATCH --cpus-per-task=21", "option": "--cpus-per-task=21"}
+    line |= {"replaces": "8", "scope": None, "is_changed": True}
+    shown = report(form, fields={"advice": [advice], "next_request": [line]})
+    assert "--cpus-per-gpu" not in shown

@@ -111,7 +111,7 @@ def test_a_shard_that_uses_all_its_share_has_no_unused_time():
     [
         ([(HOUR, 90)], {}, "good", "The GPUs were put to good use, for 90% of the time."),
         ([(HOUR, 90)], {"state": "CANCELLED"}, "good", "The GPUs were put"),
-        ([(HOUR, 69)], {}, "poor", "The GPUs stood still for 31%"),
+        ([(HOUR, 69)], {}, "poor", "The GPUs had no work for 31%"),
         ([(200, 90)], {}, "unknown", "Too short"),
         ([(HOUR, 90), (HOUR, None)], {}, "unknown", "Too little"),
         ([(HOUR, 90)], {"silent": 1}, "unknown", "No fault found, but not everything"),

@@ -14,11 +14,11 @@ from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
-from gpu_metrics.cli.common import choose_cluster
 from gpu_metrics.cli.sacct_tools import sacct_backfill_server, sacct_wrapper
 from gpu_metrics.collectors import loop, registry
 from gpu_metrics.collectors.api import Collector, Context
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
+from gpu_metrics.query.cluster import choose_cluster
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -11,8 +11,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import printable
 from gpu_metrics.config.duration import parse_duration_s, parse_positive_duration_s
-from gpu_metrics.query.cluster import choose_cluster as choose_cluster
-from gpu_metrics.query.cluster import is_one_cluster
+from gpu_metrics.query.cluster import choose_cluster, is_one_cluster
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -89,7 +89,9 @@ def doctor(
     check fails.
     """
     if is_node_check and (hardware or recording_file or runs_job):
-        raise click.UsageError("--node is kept short: leave out --hardware, --record and --job.")
+        raise click.UsageError(
+            "--node makes only quick checks: leave out --hardware, --record and --job."
+        )
     if (sbatch_text or wait_s) and not runs_job:
         raise click.UsageError("--sbatch and --wait go with --job.")
     if runs_job and scheduler not in (None, *schedulers_with("trial_job")):

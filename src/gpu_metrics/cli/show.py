@@ -7,7 +7,8 @@ import click
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import cluster_option, tell
-from gpu_metrics.cli.watch import has_screen, watch_in_lines, watch_on_screen
+from gpu_metrics.cli.screen import has_screen
+from gpu_metrics.cli.watch import watch_in_lines, watch_on_screen
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats

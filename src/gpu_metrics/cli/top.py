@@ -1,7 +1,5 @@
 import json
-import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +9,7 @@ import click
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path
+from gpu_metrics.cli.screen import has_screen, window_size
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.live import bridge, meanings
 from gpu_metrics.live import top as view
@@ -94,7 +93,7 @@ def top(
         return _lines(frame, picked, width, with_processes=processes)
 
     key = _key(picked, with_processes=processes)
-    if output == "columns" and not once and _has_screen():
+    if output == "columns" and not once and has_screen():
         _fill_screen(ticker, interval_s, read, lines, key)
         return
     for number, _ in enumerate([None] if once else ticker.ticks(interval_s)):
@@ -131,16 +130,6 @@ def _key(fields: list[str], *, with_processes: bool) -> dict[str, str]:
     return of_gpus | meanings.of_headings(fields, meanings.OF_PROCESS_FIELDS)
 
 
-def _has_screen() -> bool:
-    return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
-
-
-def _window_size() -> tuple[int, int]:
-    """Not COLUMNS and LINES, which a resize does not change. A serial line's window is 0 by 0."""
-    width, height = os.get_terminal_size(sys.stdout.fileno())
-    return width or 80, height or 25
-
-
 def _fill_screen(
     ticker: Ticker,
     interval_s: float,
@@ -160,7 +149,7 @@ def _fill_screen(
             # A window being dragged redraws many times a second.
             if time.monotonic() - read_s > interval_s / 2:
                 frame, read_s = read(), time.monotonic()
-            console.size = width, height = _window_size()
+            console.size = width, height = window_size()
             shown = lines(frame, width)
             if len(shown) > height:
                 shown[height - 1 :] = [f"No room for {len(shown) - height + 1} more lines"]

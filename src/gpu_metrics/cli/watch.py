@@ -1,8 +1,6 @@
 """What `show --watch` prints until the job has ended."""
 
-import os
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,14 +8,11 @@ from gpu_metrics.base import clock, log, units
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.common import tell
+from gpu_metrics.cli.screen import window_size
 from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.query.following import POLL_S, Follower
 from gpu_metrics.query.show import JobOrArray
 from gpu_metrics.report.columns import fit
-
-
-def has_screen() -> bool:
-    return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
 
 
 def watch_in_lines(follower: Follower, job_id: str, ticker: Ticker) -> None:
@@ -42,9 +37,7 @@ def watch_on_screen(
         for _ in _polls(follower, ticker):
             if follower.found and follower.found is not shown:
                 shown, report = follower.found, report_of(follower.found).splitlines()
-            # Not COLUMNS and LINES, which a resize leaves. A serial line's window is 0 by 0.
-            width, height = os.get_terminal_size(sys.stdout.fileno())
-            console.size = width, height = width or 80, height or 25
+            console.size = width, height = window_size()
             status = Text(
                 printable(f"Watching job {job_id}: {_freshness(follower)}. Ctrl-C stops.")
             )

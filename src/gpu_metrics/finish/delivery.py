@@ -80,7 +80,7 @@ def deliver_reports(outcome: Outcome, settings: Settings, owner: Owner) -> list[
     for _ in range(ATTEMPTS):
         with suppress(ChildDied):
             return list(in_child(write, timeout_s, folder))
-    raise Failure(f"{folder}: the writer was killed")
+    raise Failure(f"{folder}: the process that wrote the report there was killed")
 
 
 def _rendered(

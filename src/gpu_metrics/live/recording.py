@@ -13,6 +13,7 @@ from gpu_metrics.model import formats
 from gpu_metrics.model.summary import to_rfc3339
 from gpu_metrics.report.tables import Record
 
+_HEAD_BYTES = 16 << 10
 _SPACE = re.compile(r"[\s\ufeff]*")
 _MEANS = {
     "util_mean_pct": "GPUUtilization",
@@ -68,12 +69,15 @@ def add_file(
     file: Path, groups: SnapshotGroups, tell: Callable[[str], None]
 ) -> list[SnapshotGroup] | None:
     """Returns the groups that are new, or None if it does not start with a snapshot."""
-    content = file.read_bytes()
-    text = content.decode(json.detect_encoding(content), "replace")
-    if not text.strip():
-        raise Failure(f"{file} is empty")
-    if not re.search(r'"(environment|collected_at)"\s*:', text[:4096]):
-        return None
+    with file.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+        encoding = json.detect_encoding(head)
+        start = head.decode(encoding, "replace")
+        if not start.strip():
+            raise Failure(f"{file} is empty")
+        if not re.search(r'"(environment|collected_at)"\s*:', start[:4096]):
+            return None
+        text = (head + stream.read()).decode(encoding, "replace")
     before = len(groups)
     for position, snapshot in _documents(text, file, tell):
         try:

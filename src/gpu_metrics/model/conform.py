@@ -16,7 +16,7 @@ from gpu_metrics.model import formats, hostlist
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.phases import MAX_SPELLS, PhaseSpell
 from gpu_metrics.model.series import PackedSeries
-from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339
+from gpu_metrics.model.summary import JobSummary, Timestamp, from_rfc3339, to_rfc3339
 
 Record = TypeVar("Record")
 Check = Callable[[Any], Any]
@@ -148,10 +148,11 @@ def _shared_number(number: float) -> float:
 
 def _timestamp(value: Any) -> Any:
     try:
-        from_rfc3339(_as(str, value))
-    except ValueError:
+        epoch_s = from_rfc3339(_as(str, value))
+        # Reports cut the hour out of the text, and call it UTC.
+        return sys.intern(value if value.endswith("Z") else to_rfc3339(epoch_s))
+    except (ValueError, OverflowError):
         raise _Misfit from None
-    return sys.intern(value)
 
 
 def _as(kind: type, value: Any) -> Any:

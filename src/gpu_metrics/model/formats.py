@@ -120,6 +120,7 @@ LEDGER = Format(1)
 DECLINED_RUN = Format(1)
 STORE_MARKER = Format(1)
 SEAT = Format(1)
+RECENT_JOBS = Format(1)
 
 # In Flux
 FLUX_ENTRY = Format(1, _upgrade_entry)

@@ -64,7 +64,7 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
 
     unseen = holding.unseen(nodes["missing"])
     if unseen.is_guess:
-        notes.append("The GPU count assumes that the silent nodes were like the others.")
+        notes.append("The GPU count assumes that nodes with no figures were like the others.")
     if facts.suspended_s:
         notes.append(
             f"The job was suspended for {facts.suspended_s:.0f} s, which count as neither held "

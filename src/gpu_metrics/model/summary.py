@@ -239,7 +239,6 @@ class Verdict(TypedDict):
 
 class Gpu(GpuFigures):
     node: str
-    number: int | None  # by which the job's program knew it on that node
     held_s: float
     coverage_pct: float
     measured_from: Timestamp

@@ -24,7 +24,7 @@ def find_array(scheduler: Scheduler, array_id: str, settings: Settings) -> Array
     unfinished = list(unfinished_runs(users, notes.append, raw_ids))
     finished = [run.summary for u in users for run in runs_of_array(u, array_id, notes.append)]
     runs = joined(scheduler, booked, finished, unfinished, settings)
-    runs = _of_newest_array([run for run in runs if run.job["array_id"] == array_id])
+    runs = of_newest_array([run for run in runs if run.job["array_id"] == array_id])
     if not any(run.summary for run in runs):
         return None
     # A task's own, finer time, so that the array is the sum of its tasks' reports.
@@ -34,7 +34,7 @@ def find_array(scheduler: Scheduler, array_id: str, settings: Settings) -> Array
     return outcome
 
 
-def _of_newest_array(runs: list[Run]) -> list[Run]:
+def of_newest_array(runs: list[Run]) -> list[Run]:
     """Ids are reused. A requeue or a resize gives a task a later submit time than its array's."""
     jobs = [run.summary["job"] for run in runs if run.summary]
     submits = [

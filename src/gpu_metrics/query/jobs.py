@@ -98,7 +98,11 @@ class _Lister:
                 unfinished = unfinished_runs(self._folders(scheduler), self.gaps.append, raw_ids)
                 runs += joined(scheduler, booked.runs, [], unfinished, self._settings)
         if not has_answer:
-            raise failures[0] if failures else Failure(f"{self._cluster} is out of reach")
+            raise (
+                failures[0]
+                if failures
+                else Failure(f"cannot ask {self._cluster} for its running jobs")
+            )
         return self._each_gpu_once([run for run in runs if run.booking])
 
     def _readable(self, uids: list[int] | None) -> list[int] | None:

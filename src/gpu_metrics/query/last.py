@@ -15,7 +15,7 @@ from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.query.folders import folders_of, personal_folders_of
 from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import JobName, QueuedJob, Scheduler
+from gpu_metrics.schedulers.api import JobName, OwnJob, Scheduler
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.open_runs import open_runs_in
@@ -59,7 +59,7 @@ def run_folders(job_folder: Path) -> list[tuple[int, Path]]:
 
 
 def _candidates(scheduler: Scheduler, settings: Settings) -> list[Candidate]:
-    queued: list[QueuedJob] = []
+    queued: list[OwnJob] = []
     if scheduler.is_present():
         with failure_told(lambda line: log.warn(f"your newest job may be missing: {line}")):
             queued = scheduler.own_queued_jobs(settings)

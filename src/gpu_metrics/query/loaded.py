@@ -35,7 +35,7 @@ class LoadError(Exception):
     """There are no such figures, or they cannot be read. The message says why, in one line."""
 
 
-class Run:
+class LoadedRun:
     """One run of a job, or a whole array. `load` makes it, and a notebook shows its report."""
 
     def __init__(self, found: JobOrArray, settings: Settings, warnings: list[str]) -> None:
@@ -53,7 +53,7 @@ class Run:
 
     def __repr__(self) -> str:
         job = self.summary["job"]
-        return f"<gpu_metrics.Run {job['display_id']} {job['name']!r} {job['state']}>"
+        return f"<gpu_metrics.LoadedRun {job['display_id']} {job['name']!r} {job['state']}>"
 
     def _repr_html_(self) -> str:
         job, array = self._found
@@ -74,7 +74,7 @@ def load(
     restart: int | None = None,
     array: bool = False,
     cluster: str | None = None,
-) -> Run:
+) -> LoadedRun:
     """Finds a job as `gpu-metrics show` does, or raises LoadError.
 
     `job` is an id, "last", or the path of a summary or of the folder of `run --output`.
@@ -90,7 +90,7 @@ def load(
         choose_cluster(cluster)
         settings = load_settings()
         found = find_as_asked(settings, name, restart, wants_array=array)
-    return Run(found, settings, warnings)
+    return LoadedRun(found, settings, warnings)
 
 
 def _name_of(job: object) -> str | Path:

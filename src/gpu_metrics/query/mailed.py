@@ -13,7 +13,7 @@ from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.row import Run
 from gpu_metrics.model.summary import JobSummary
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
-from gpu_metrics.query.array import find_array
+from gpu_metrics.query.array import find_array, of_newest_array
 from gpu_metrics.report.mail import MailedReport
 from gpu_metrics.schedulers.slurm import bookings
 from gpu_metrics.schedulers.slurm.adapter import SCHEDULER
@@ -89,7 +89,7 @@ class OwnersRuns:
         booked = bookings.array(array_id, log.inform).runs
         # A token has a task's time more finely than accounting does.
         runs = [Run(None if run.on_record else run.booking, run.on_record) for run in booked]
-        return runs if any(run.summary for run in runs) else []
+        return of_newest_array(runs) if any(run.summary for run in runs) else []
 
     def _in_store(self, read: Callable[[], T]) -> T | None:
         """After one failure the store is left alone. `doctor` tells of a store that is closed."""

@@ -12,6 +12,7 @@ from gpu_metrics.query.stored import StoredRun, pick_run, runs_of_job
 from gpu_metrics.report.footprint import footprint_of
 from gpu_metrics.schedulers.api import Inquiry, JobName, Scheduler
 from gpu_metrics.store.layout import UserFolder
+from gpu_metrics.store.recent import earlier_runs_of
 
 
 class NoReport(Failure):
@@ -99,7 +100,12 @@ def _outcome(run: StoredRun | None, inquiry: Inquiry, settings: Settings) -> Out
         summary["footprint"] = summary["footprint"] or footprint_of(summary["totals"], settings)
         return Outcome(summary, run.archived.sources()[0])
     parts, facts, has_ended = inquiry.run_so_far(run.parts if run else [])
-    return summarize(parts, facts, settings, final=has_ended) if parts else None
+    if not parts:
+        return None
+    outcome = summarize(parts, facts, settings, final=has_ended)
+    if run:
+        outcome.summary["earlier_runs"] = earlier_runs_of(run.user, outcome.summary)
+    return outcome
 
 
 def _places(scheduler: Scheduler, settings: Settings) -> str:

@@ -10,6 +10,7 @@ from gpu_metrics.model.comparable import mean_busy_pct
 from gpu_metrics.model.summary import JobSummary
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.outliers import error_count
+from gpu_metrics.report.shown_advice import shown_advice
 from gpu_metrics.report.templating import fill
 
 
@@ -34,6 +35,7 @@ def _variables(report: MailedReport) -> dict[str, Any]:
     else:
         # A wide job has tens of thousands of each.
         variables = {**report.runs[0], "gpus": [], "processes": []}
+        variables["advice"] = shown_advice(report.runs[0])
     return variables | {
         "is_array": report.array is not None,
         "is_from_record": all(run["source"] == "record" for run in report.runs),

@@ -21,6 +21,7 @@ from gpu_metrics.report.charts import charts
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.outliers import error_count, outliers
 from gpu_metrics.report.remarks import remarks
+from gpu_metrics.report.shown_advice import shown_advice
 from gpu_metrics.report.shown_gpu import ShownGpu, labels_of, with_gpu_labels
 from gpu_metrics.report.shown_phases import CURVE_CELLS, nested
 from gpu_metrics.report.templating import fill
@@ -53,6 +54,7 @@ def render(
     odd = outliers(gpus, site_rules(settings).min_coverage_pct) if is_wide else []
     labels = labels_of(gpus)
     without_gpus = {**summary, **with_gpu_labels(summary, labels), "gpus": []}
+    without_gpus["advice"] = shown_advice(summary)
     without_gpus["remarks"] = remarks(summary, labels)
     context = printable_throughout(without_gpus, ascii=ascii)
     start = origin(parts, job)
@@ -120,6 +122,7 @@ def render_array(
     record = {**of_jobs_only, **array, "remarks": array["notes"], "task_uuids": task_uuids}
     context = printable_throughout(record, ascii=ascii) | {
         "uuids": uuids,
+        "array_reports": settings.array_reports,
         "histogram": [tenths[tenth] for tenth in range(10)],
         "faulty_count": sum(bool(error_count(gpu)) for task in tasks for gpu in task["gpus"]),
         "host": None,

@@ -29,7 +29,7 @@ class JobName(NamedTuple):
     is_whole_array: bool = False  # and not the task whose raw id is the array's
 
 
-class QueuedJob(NamedTuple):
+class OwnJob(NamedTuple):
     """One of the caller's GPU jobs that its scheduler still holds. Times are epoch seconds."""
 
     name: JobName
@@ -175,7 +175,7 @@ class Scheduler(Protocol):
         """None where the caller is outside its reach, and a Failure where it should answer."""
         return None
 
-    def own_queued_jobs(self, settings: Settings) -> list[QueuedJob]:
+    def own_queued_jobs(self, settings: Settings) -> list[OwnJob]:
         """For `last`: the stores hear of a job only some seconds after its start."""
         return []
 

@@ -34,7 +34,6 @@ SHOWN_RUNS = 3
 # More than are shown: some will have begun after the run that asks.
 JOBS_PER_SERIES = 8
 MOST_SERIES = 200
-_FORMAT = formats.Format(1)
 _FILE, _DRAFT = "recent.json", ".recent-draft"
 _TURN_WAIT_S = 1
 _ABANDONED_AFTER_S = 30
@@ -107,7 +106,7 @@ def _read(user: UserFolder, series: str) -> _Jobs:
     file = user.path / _FILE
     with as_store_owner(user.store), suppress(FileNotFoundError):
         revalidate(user.path)
-        jobs = _FORMAT.read(file).get("series")
+        jobs = formats.RECENT_JOBS.read(file).get("series")
         if not isinstance(jobs, dict):
             raise Damaged(file, "is damaged: bad or missing series")
         return {**jobs, series: conformed(jobs.get(series), list[_RecentJob], file)}
@@ -128,7 +127,7 @@ def _rewrite(user: UserFolder, series: str, change: Callable[[_Jobs], _Jobs]) ->
                 log.warn(f"{damage}; it is begun afresh")
             with open(os.open(draft, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW), "wb") as file:
                 os.fchmod(file.fileno(), 0o644)
-                file.write(to_json({"schema": _FORMAT.version, "series": change(jobs)}))
+                file.write(to_json({"schema": formats.RECENT_JOBS.version, "series": change(jobs)}))
             draft.replace(user.path / _FILE)
         except (Failure, OSError):
             draft.unlink(missing_ok=True)

@@ -13,8 +13,8 @@ from gpu_metrics.schedulers.api import (
     BookedRuns,
     Inquiry,
     JobName,
+    OwnJob,
     Period,
-    QueuedJob,
     Scheduler,
     Tell,
 )
@@ -74,11 +74,11 @@ class Flux(Scheduler):
     ) -> BookedRuns | None:
         return bookings.runs_within_reach(None, uids, settings, on_gap)
 
-    def own_queued_jobs(self, settings: Settings) -> list[QueuedJob]:
+    def own_queued_jobs(self, settings: Settings) -> list[OwnJob]:
         """Those that run. Only the resources that a job was given tell of GPUs."""
         booked = self.runs_now([os.getuid()], settings, log.warn)
         return [
-            QueuedJob(JobName(job["id"], job["cluster"]), run.facts.submit or 0, run.facts.start)
+            OwnJob(JobName(job["id"], job["cluster"]), run.facts.submit or 0, run.facts.start)
             for run in (booked.runs if booked else [])
             for job in [run.booking.job]
         ]

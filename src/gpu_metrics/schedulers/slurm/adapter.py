@@ -12,8 +12,8 @@ from gpu_metrics.schedulers.api import (
     BookedRuns,
     Inquiry,
     JobName,
+    OwnJob,
     Period,
-    QueuedJob,
     Scheduler,
     Tell,
 )
@@ -66,7 +66,7 @@ class Slurm(Scheduler):
     def runs_now(self, uids: list[int] | None, settings: Settings, on_gap: Tell) -> BookedRuns:
         return BookedRuns(bookings.runs_now(uids, on_gap))
 
-    def own_queued_jobs(self, settings: Settings) -> list[QueuedJob]:
+    def own_queued_jobs(self, settings: Settings) -> list[OwnJob]:
         return own_jobs.queued()
 
     def array(self, array_id: str, on_gap: Tell) -> BookedArray:

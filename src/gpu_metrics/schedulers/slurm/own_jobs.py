@@ -3,7 +3,7 @@
 import os
 import re
 
-from gpu_metrics.schedulers.api import JobName, QueuedJob
+from gpu_metrics.schedulers.api import JobName, OwnJob
 from gpu_metrics.schedulers.slurm.client import commands, fields
 
 # The first names GPUs only where the site accounts for them. The rest are the job's request.
@@ -11,7 +11,7 @@ _RESOURCES = ["tres-alloc", "tres-per-job", "tres-per-node", "tres-per-socket", 
 _GPUS = re.compile(r"\b(gpu|shard|mps)\b")
 
 
-def queued() -> list[QueuedJob]:
+def queued() -> list[OwnJob]:
     columns = ["JobID", "JobArrayID", "State", "SubmitTime", "StartTime", "NodeList", *_RESOURCES]
     jobs = []
     for row in commands.squeue(columns, "--states=all", f"--user={os.getuid()}"):
@@ -21,5 +21,5 @@ def queued() -> list[QueuedJob]:
             array_id = row["JobArrayID"].partition("_")[0] if "_" in row["JobArrayID"] else None
             start = None if is_pending else fields.epoch(row["StartTime"])
             submit = fields.epoch(row["SubmitTime"]) or 0
-            jobs.append(QueuedJob(JobName(row["JobID"], array_id=array_id), submit, start))
+            jobs.append(OwnJob(JobName(row["JobID"], array_id=array_id), submit, start))
     return jobs
