@@ -175,7 +175,7 @@ def test_bad_input(gpu_metrics, gpus, arguments, status, message):
 def test_the_demo_is_labelled_as_simulated_and_fits_80_columns(gpu_metrics):
     report = gpu_metrics("demo", "--duration", "1s").stdout
     assert report.startswith("*** SIMULATED")
-    assert re.search(r"SIM-unused +0% ", report)
+    assert re.search(r"GPU 3 +0% ", report)
     assert max(map(len, report.splitlines())) <= 80
     assert json.loads(gpu_metrics("demo", "--duration", "0", "--format", "json").stdout)[
         "simulated"
@@ -201,6 +201,7 @@ def test_the_command_gets_the_environment_that_run_was_given(gpus, environ):
     done = subprocess.run([GPU_METRICS, "run", "env", "-0"], env=environ, capture_output=True)
     got = dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0")[:-1])
     assert got.pop("GPU_METRICS_JOB_ID").startswith("run-")
+    assert got.pop("GPU_METRICS_MARKS").endswith("/marks")
     assert got == environ
 
 

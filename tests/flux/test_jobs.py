@@ -6,9 +6,10 @@ import time
 
 import pytest
 
+from gpu_metrics.model.summary import to_rfc3339
 from tests.cluster import REPOSITORY, wait_until
 from tests.flux.instance import MINOR_AT_POSITION, UNTIL_GO
-from tests.truth import assert_exact, assert_load, assert_loads, true_mean_pct
+from tests.truth import assert_exact, assert_load, assert_loads, epoch, true_mean_pct
 
 TWO_NODES = "-N2 -n2 -g1"
 
@@ -220,7 +221,7 @@ def test_without_a_shared_or_writable_home_the_record_serves(flux):
 
 
 def test_a_hung_driver_holds_the_job_only_briefly_and_the_figures_so_far_are_kept(flux):
-    job = flux.submit(TWO_NODES, f"gpu-load 2 80; touch ready.$FLUX_TASK_RANK; {UNTIL_GO}")
+    job = flux.submit(TWO_NODES, f"gpu-load 5 80; touch ready.$FLUX_TASK_RANK; {UNTIL_GO}")
     wait_until(lambda: len(list(flux.user.home.glob("ready.*"))) == 2, "the loads' end")
     flux.user.gpus["node1"].set_traits(MINOR_AT_POSITION[0], "hang")
     flux.go()
@@ -230,7 +231,10 @@ def test_a_hung_driver_holds_the_job_only_briefly_and_the_figures_so_far_are_kep
     assert (flux.memo(job)["status"], flux.memo(job)["nodes_seen"]) == ("partial", 2)
     summary = flux.summary(job)
     assert summary["nodes"]["partial"] == ["node1"]
-    assert_load(summary["gpus"][1], flux.user.gpus["node1"], 80)
+    # A checkpoint's utilization ends at its last full reading, which may not be its last.
+    gpu = summary["gpus"][1]
+    gpu["measured_to"] = to_rfc3339(epoch(gpu["measured_from"]) + gpu["measured_s"])
+    assert_load(gpu, flux.user.gpus["node1"], 80)
 
 
 def supervisors(flux, job):

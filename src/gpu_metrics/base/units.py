@@ -90,6 +90,8 @@ def rate(mib_per_s: float) -> str:
 @_or_dash
 def energy(joules: float) -> str:
     watt_hours = joules / 3600
+    if 0 < watt_hours < 0.01:
+        return f"{number(joules)} J"
     return f"{number(watt_hours / 1000)} kWh" if watt_hours >= 1000 else f"{number(watt_hours)} Wh"
 
 

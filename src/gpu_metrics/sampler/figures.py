@@ -76,7 +76,8 @@ def gpu_part(
         timeline["power_w"] = [None] * len(timeline["power_w"])
 
     # The launcher may have been an earlier release's.
-    figures["number"] = Figure(held.get("number"), held.get("why_unnumbered", _NOT_NUMBERED))
+    number, why_unnumbered = held.get("number"), held.get("why_unnumbered") or _NOT_NUMBERED
+    figures["number"] = Figure(number, why_unnumbered if number is None else None)
     rest = {
         "uuid": held["uuid"],
         "name": gpu.name if gpu else None,
