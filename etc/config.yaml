@@ -36,6 +36,10 @@ merge_wait: 60s
 # The field of the job's record that gets the gm1: token: AdminComment, SystemComment or none.
 record_field: AdminComment
 
+# gm1:      the record is our own short token
+# jobstats: it is a JS1: record with our figures inside, for tools such as reportseff
+# record_format: gm1
+
 # Shorter jobs get figures but no advice.
 advice_after: 5m
 
@@ -60,6 +64,10 @@ on_summary: none
 
 # `gpu-metrics sweep` removes runs from the store that ended longer ago than this, such as 365d.
 # retention: none
+
+# `gpu-metrics sweep` packs runs that ended longer ago than this, such as 30d, into a few files.
+# Releases from before this key cannot read packs.
+# pack_after: none
 
 # How long Slurm's mail at a GPU job's end waits for the job's summary, up to 45s.
 # It applies once `gpu-metrics install slurm --mail` has been run.

@@ -82,8 +82,9 @@ def part_of(node, gpu_totals, held_s, nodes=None, final=True):
         "step_gpus": None,
         "host": None,
         "phases": None,
+        "idle": None,
         "gpus": [
-            gpu_part(whole_gpu(f"GPU-{n:08}-{node}"), QuietGpu(), totals, (0, held_s))
+            gpu_part(whole_gpu(f"GPU-{n:08}-{node}", n), QuietGpu(), totals, (0, held_s))
             for n, totals in enumerate(gpu_totals)
         ],
         "notes": [],

@@ -82,7 +82,7 @@ class FakeSite:
             allocation = unbound_allocation(environ, settings, None, start)
             name = node_state.run_name(job_id, node, start)
             spare = node_state.RunFolder(settings.state_dir / "runs" / name)
-            allocation |= {"gpus": [whole_gpu(f"GPU-{node}")], "spare_folder": str(spare.path)}
+            allocation |= {"gpus": [whole_gpu(f"GPU-{node}", 0)], "spare_folder": str(spare.path)}
             part = part_of(node, [totals_of([(HELD_S, util_pct)])], HELD_S)
             part |= {"job": allocation["job"], "started_at": start, "measured_from": start}
             job.parts[node] = part | {"updated_at": start + HELD_S}

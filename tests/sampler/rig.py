@@ -89,7 +89,7 @@ class SampledRun:
     ):
         self.folder = SamplerFolder(folder)
         allocation = _allocation(scheduler, interval_s)
-        allocation["gpus"] = [whole_gpu(uuid) | held for uuid in uuids]
+        allocation["gpus"] = [whole_gpu(uuid, n) | held for n, uuid in enumerate(uuids)]
         control = ScriptedControl(clock, [*script, (length_s, ended_by)])
         sample(self.folder, allocation, link_for(allocation), control, host)
         self.part = self.folder.read_checkpoint()

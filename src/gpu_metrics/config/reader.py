@@ -70,12 +70,12 @@ def _factor(text: str) -> float:
     return float(text)
 
 
-def _retention_s(text: str) -> float:
+def _store_age_s(text: str) -> float:
     """Neither a bare 90 nor 6m, for six months, may empty the store."""
-    retention_s = parse_duration_s(text)
-    if retention_s < 86400:
+    age_s = parse_duration_s(text)
+    if age_s < 86400:
         raise ValueError
-    return retention_s
+    return age_s
 
 
 def _mail_wait_s(text: str) -> float:
@@ -122,6 +122,7 @@ _KEYS: dict[str, tuple[str | None, str, Callable[[str], Any]]] = {
     "interval": ("interval_s", INTERVAL_FORMS, parse_interval_s),
     "merge_wait": ("merge_wait_s", DURATION_FORMS, parse_duration_s),
     "record_field": ("record_field", *_one_of("AdminComment", "SystemComment", "none")),
+    "record_format": ("record_format", *_one_of("gm1", "jobstats")),
     "advice_after": ("advice_after_s", DURATION_FORMS, parse_duration_s),
     "advice_rules": ("advice_rules", "a path, absolute or from this file's folder", _path),
     "templates": ("templates", "a path, absolute or from this file's folder", _path),
@@ -135,7 +136,8 @@ _KEYS: dict[str, tuple[str | None, str, Callable[[str], Any]]] = {
         "none, or a program's absolute path and its arguments",
         _or_none(_command),
     ),
-    "retention": ("retention_s", "none, or a day or more, such as 365d", _or_none(_retention_s)),
+    "retention": ("retention_s", "none, or a day or more, such as 365d", _or_none(_store_age_s)),
+    "pack_after": ("pack_after_s", "none, or a day or more, such as 30d", _or_none(_store_age_s)),
     "mail_wait": ("mail_wait_s", f"a duration of {_MAX_MAIL_WAIT_S}s or less", _mail_wait_s),
     "schema": (None, *_one_of("1")),
 }
@@ -181,8 +183,9 @@ def parse_settings(content: bytes, file: Path) -> Settings:
         for key, (field, _, _) in _KEYS.items()
         if field and key in values and key not in faulty_keys
     }
-    if "record_field" in faulty_keys:
-        # The site may be keeping the default field for something else.
+    if faulty_keys & {"record_field", "record_format"}:
+        # The site may be keeping the default field for something else, or for tools that read JS1.
+        faulty_keys.add("record_field")
         fields["record_field"] = None
     return Settings(file=file, faults=tuple(faults), faulty_keys=frozenset(faulty_keys), **fields)
 

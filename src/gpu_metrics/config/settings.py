@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     interval_s: float = 5.0
     merge_wait_s: float = 60.0
     record_field: str | None = "AdminComment"
+    record_format: str = "gm1"
     advice_after_s: float = 300.0
     advice_rules: Path = Path("advice.yaml")  # from the folder of `file`, as is the next
     templates: Path = Path("templates")
@@ -40,6 +41,7 @@ class Settings(NamedTuple):
     currency: str | None = None
     on_summary: tuple[str, ...] | None = None
     retention_s: float | None = None
+    pack_after_s: float | None = None
     mail_wait_s: float = 30.0
     # What is wrong in the file, a line each, and the keys that are therefore not in force.
     # A duty that depends on such a key stays owed until the file is mended.

@@ -4,6 +4,7 @@ from typing import cast
 
 from gpu_metrics.config.duration import MAX_INTERVAL_S
 from gpu_metrics.finish.replay import replayed
+from gpu_metrics.model.idle_spells import IdleSpells
 from gpu_metrics.model.metrics import METRICS, Highest, IdleTime, WholeCard
 from gpu_metrics.model.part import GpuPart, NodePart, Timeline
 from gpu_metrics.model.phase_timelines import spells_until, unmeasured
@@ -44,6 +45,7 @@ def within_job(part: NodePart, job_end: float | None, left_at: float | None = No
     part["updated_at"] = part["measured_from"] + own_s
     part["gpus"] = [_cut(gpu, sure_s) for gpu in part["gpus"]]
     part = _with_phases_cut(part, own_s)
+    part["idle"] = part["idle"] and _cut_idle(part["idle"], own_s)
     # They may tell of the next job's processes.
     uuids = tuple(filter(None, (gpu["figures"]["uuid"] for gpu in part["gpus"])))
     part["notes"] = [
@@ -104,6 +106,12 @@ def _cut(gpu: GpuPart, own_s: float) -> GpuPart:
         "stalls": gpu["stalls"] and _cut_stalls(gpu["stalls"], own_s),
         "waits_s": gpu["waits_s"] and waits_s,
     }
+
+
+def _cut_idle(idle: IdleSpells, own_s: float) -> IdleSpells:
+    spells_s = [[from_s, min(to_s, own_s)] for from_s, to_s in idle["spells_s"] if from_s < own_s]
+    is_under_way = bool(spells_s) and spells_s[-1][1] >= own_s - MAX_INTERVAL_S
+    return {**idle, "spells_s": spells_s, "is_under_way": is_under_way}
 
 
 def _cut_stalls(stalls: GpuStalls, own_s: float) -> GpuStalls:

@@ -70,9 +70,9 @@ class Allocation(TypedDict):
     slurmd: Any
 
 
-def whole_gpu(uuid: str) -> HeldGpu:
+def whole_gpu(uuid: str, number: int | None = None) -> HeldGpu:
     return HeldGpu(
-        uuid=uuid, sharing="none", fraction=1.0, problem=None, number=None, why_unnumbered=None
+        uuid=uuid, sharing="none", fraction=1.0, problem=None, number=number, why_unnumbered=None
     )
 
 

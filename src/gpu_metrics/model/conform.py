@@ -42,6 +42,7 @@ def conformed_part(record: object, origin: Path) -> NodePart:
         raise Damaged(origin, "is damaged: bad job.nodes") from None
     spells_s = [s for gpu in part["gpus"] if gpu["stalls"] for s in gpu["stalls"]["spells_s"]]
     spells_s += part["host"]["transfers_s"] if part["host"] else []
+    spells_s += part["idle"]["spells_s"] if part["idle"] else []
     if not all(len(each) == 2 and 0 <= each[0] <= each[1] < _LONGEST_JOB_S for each in spells_s):
         raise Damaged(origin, "is damaged: bad times of a stall or a transfer")
     if part["phases"]:
@@ -52,6 +53,8 @@ def conformed_part(record: object, origin: Path) -> NodePart:
 def conformed_summary(record: object, origin: Path) -> JobSummary:
     summary = conformed(formats.SUMMARY.accept(record, origin), JobSummary, origin)
     _check_phases(summary["phases"], [], origin)
+    if summary["idle"] and any(len(spell) != 2 for spell in summary["idle"]["spells_s"]):
+        raise Damaged(origin, "is damaged: bad idle.spells_s")
     return summary
 
 

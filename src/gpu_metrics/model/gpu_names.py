@@ -5,16 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpu_metrics.base.units import short_uuid
-from gpu_metrics.model.part import NodePart
-
-
-def numbers_of(part: NodePart) -> list[int | None]:
-    """For each of its GPUs. Those of an earlier release have none, and come with that reason."""
-    every = [gpu["figures"] for gpu in part["gpus"]]
-    return [
-        place if gpu["number"] is None and "number" not in gpu["unavailable"] else gpu["number"]
-        for place, gpu in enumerate(every)
-    ]
 
 
 def name_on_node(gpu: Mapping[str, Any]) -> str:

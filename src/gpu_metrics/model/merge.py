@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import cache
 
 from gpu_metrics.model import formats, hostlist
-from gpu_metrics.model.gpu_names import numbers_of
 from gpu_metrics.model.holding import Holding, Unseen
 from gpu_metrics.model.host_totals import host_of
+from gpu_metrics.model.job_idle import job_idle
 from gpu_metrics.model.job_stalls import job_stalls, transfers_of, true_stalls
 from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart
 from gpu_metrics.model.stalls import Spell
@@ -94,6 +94,7 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
         phases=[],
         progress=None,
         stalls=job_stalls(gpus),
+        idle=job_idle(parts, job, nodes),
         slowdown=None,
         advice=[],
         advice_basis=None,
@@ -147,13 +148,12 @@ def _gpus(part: NodePart, holding: Holding, transfers: list[Spell]) -> list[Gpu]
     def time_of(reading_s: float | None, otherwise: float) -> Timestamp:
         return to_rfc3339(otherwise if reading_s is None else min(start + max(reading_s, 0), end))
 
-    def merged(gpu: GpuPart, number: int | None) -> Gpu:
+    def merged(gpu: GpuPart) -> Gpu:
         figures = _without_suspension(gpu["figures"], suspended_s)
         stalls, stalled_s, spun_s = true_stalls(gpu, start, transfers)
         whole: Gpu = {
             "node": part["node"],
             **figures,
-            "number": number,
             "held_s": round(held_s, 3),
             "coverage_pct": round(min(_percent(figures["measured_s"], held_s), 100), 2),
             "measured_from": time_of(gpu["first_reading_s"], start),
@@ -172,7 +172,7 @@ def _gpus(part: NodePart, holding: Holding, transfers: list[Spell]) -> list[Gpu]
             whole["unavailable"] = whole["unavailable"] | unknown
         return whole
 
-    return list(map(merged, part["gpus"], numbers_of(part)))
+    return list(map(merged, part["gpus"]))
 
 
 def _without_suspension(figures: GpuFigures, suspended_s: float) -> GpuFigures:

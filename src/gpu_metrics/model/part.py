@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from gpu_metrics.model.allocation import JobRun, Sharing
 from gpu_metrics.model.host import HostPart
+from gpu_metrics.model.idle_spells import IdleSpells
 from gpu_metrics.model.phases import NodePhases, PhaseIdle
 from gpu_metrics.model.stalls import GpuStalls
 
@@ -132,6 +133,7 @@ class NodePart(TypedDict):
     gpus: list[GpuPart]
     host: HostPart | None
     phases: NodePhases | None
+    idle: IdleSpells | None
     # By the id of each step that was seen here, the indexes of its GPUs in `gpus`.
     step_gpus: dict[str, list[int]] | None
     notes: list[str]

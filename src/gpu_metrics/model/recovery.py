@@ -6,6 +6,7 @@ from typing import Any, cast
 from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import JobRun
 from gpu_metrics.model.host import HostFigures, HostPart
+from gpu_metrics.model.idle_spells import IdleSpells
 from gpu_metrics.model.job_stalls import spell_of
 from gpu_metrics.model.part import GpuFigures, GpuPart, NodePart, Process
 from gpu_metrics.model.phases import NodePhases, PhaseIdle, PhasePart, shifted
@@ -81,6 +82,7 @@ def _part(summary: JobSummary, run: JobRun, node: str, gpus: list[Gpu]) -> NodeP
         overran_s=None,
         step_gpus=None,
         phases=None,
+        idle=_idle(summary, start),
         gpus=[_gpu_part(gpu, start, processes) for gpu in gpus],
         host=_host_part(summary, node),
         notes=list(dict.fromkeys([*notes, NOTE])),
@@ -116,6 +118,15 @@ def _stalls(gpu: Gpu, start: float) -> GpuStalls | None:
         unlisted_s=max(gpu["stalled_s"] - sum(spell.length_s for spell in spells), 0),
         is_under_way=any(stall["is_under_way"] for stall in gpu["stalls"]),
         util_pct=100,
+    )
+
+
+def _idle(summary: JobSummary, start: float) -> IdleSpells | None:
+    idle, offset_s = summary["idle"], start - from_rfc3339(summary["job"]["start"])
+    return idle and IdleSpells(
+        spells_s=[[max(time_s - offset_s, 0) for time_s in spell] for spell in idle["spells_s"]],
+        unlisted_max_s=idle["unlisted_max_s"],
+        is_under_way=idle["is_under_way"],
     )
 
 

@@ -52,7 +52,7 @@ class Row(Sums):
     held_s: float
     idle_now_s: float | None
     advice: list[str]
-    source: Literal["parts", "record", "scheduler"]
+    source: Literal["parts", "record", "jobstats", "scheduler"]
     user_supplied: bool | None
     updated_at: Timestamp | None
     verdict: str | None  # its kind

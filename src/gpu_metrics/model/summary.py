@@ -4,6 +4,7 @@ from datetime import datetime, timezone
 from typing import Literal, NamedTuple, NewType, TypedDict
 
 from gpu_metrics.model.host import HostNode
+from gpu_metrics.model.idle_spells import IdleSpells
 from gpu_metrics.model.part import GpuFigures, Process
 from gpu_metrics.model.phases import PhaseSpell, Progress
 
@@ -279,7 +280,7 @@ class JobSummary(TypedDict):
     final: bool
     revision: str | None  # of a stored summary: it changes whenever what that says does
     updated_at: Timestamp
-    source: Literal["parts", "record"]
+    source: Literal["parts", "record", "jobstats"]
     user_supplied: bool | None  # the sampler ran as the job's owner, who could forge its figures
     job: Job
     nodes: Nodes
@@ -291,6 +292,7 @@ class JobSummary(TypedDict):
     phases: list[Phase]
     progress: dict[str, Progress] | None
     stalls: list[JobStall]
+    idle: IdleSpells | None
     slowdown: Slowdown | None
     advice: list[Advice]
     advice_basis: AdviceBasis | None

@@ -98,6 +98,7 @@ def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
         phases=[],
         progress=None,
         stalls=[],
+        idle=None,
         slowdown=None,
         advice=[],
         advice_basis=None,

@@ -10,6 +10,7 @@ from gpu_metrics.model.allocation import Allocation
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.candidates import candidates, recorders_to_report
 from gpu_metrics.sampler.gpu import GpuRecorder
+from gpu_metrics.sampler.idle_spells import IdleSpellTracker
 from gpu_metrics.sampler.link import ProcessTreeLink, SchedulerLink
 from gpu_metrics.sampler.marks_pipe import MarksPipe
 from gpu_metrics.sampler.phase_sums import MeasuredGpu, PhaseSums, node_phases
@@ -43,6 +44,7 @@ class NodeRecorder:
         job_start_s = min(allocation["started_at"] - self._measured_from, 0)
         self._phases = PhaseTracker(marks, self._origin_s, job_start_s)
         self._stretches = Stretches(self._recorders, host, self._phases)
+        self._idle = IdleSpellTracker()
         self._last_reading_s = 0.0
         self._clock_step_s: float | None = None
 
@@ -64,6 +66,7 @@ class NodeRecorder:
                 take = recorder.take_last_step if is_last else recorder.take_first_step
                 cutter.expect(recorder.gpu, take, self._last_reading_s)
         if is_full:
+            self._note_idleness()
             self._stretches.after_full_reading(self._last_reading_s, is_last=is_last)
         return self._last_reading_s
 
@@ -82,6 +85,11 @@ class NodeRecorder:
     def is_host_stuck(self) -> bool:
         """After the last reading."""
         return self._stretches.is_looking
+
+    def _note_idleness(self) -> None:
+        # Where it is in doubt which GPUs are the job's, all that may be must idle.
+        now_s = self._last_reading_s
+        self._idle.add(now_s, [each.own_totals.idle.tail_s(now_s) for each in self._recorders])
 
     def _read_phases(self) -> None:
         self._phases.read(self._last_reading_s)
@@ -143,6 +151,7 @@ class NodeRecorder:
             gpus=gpus,
             host=self._stretches.host_part(),
             phases=node_phases(self._phases, in_phases, self._last_reading_s),
+            idle=self._idle.export(),
             step_gpus=self._step_gpus(recorders),
             notes=notes,
         )

@@ -52,7 +52,7 @@ def local_allocation(
         node=host,
         started_at=clock.epoch_s(),
         simulated=simulated,
-        gpus=[whole_gpu(uuid) for uuid in uuids],
+        gpus=[whole_gpu(uuid, number) for number, uuid in enumerate(uuids)],
         owner={"root_pid": os.getpid(), "sluid": None},
         notes=[],
         interval_s=interval_s,
