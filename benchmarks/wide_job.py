@@ -31,6 +31,7 @@ def write_parts(store, node_count):
         part["node"], part["job"]["nodes"] = f"n{number}", f"n[0-{node_count - 1}]"
         for index, gpu in enumerate(part["gpus"]):
             gpu["figures"]["uuid"] = f"GPU-{number:04x}{index:04x}-0000-0000-0000-000000000000"
+            gpu["figures"]["number"] = index
         (open_run / f"n{number}.part").write_bytes(to_json(part))
 
 

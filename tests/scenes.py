@@ -74,7 +74,10 @@ def run_of(*nodes, job=(), silent=0, final=True, hosts=(), **facts):
         for index, (made, _) in enumerate(node):
             uuid = f"GPU-{number:04x}{index:04x}-0000-0000-0000-000000000000"
             part["gpus"].append(
-                {**made, "figures": copy.deepcopy(made["figures"]) | {"uuid": uuid}}
+                {
+                    **made,
+                    "figures": copy.deepcopy(made["figures"]) | {"uuid": uuid, "number": index},
+                }
             )
         parts.append(part)
     known = {"name": "train.sh", "state": "COMPLETED" if final else "RUNNING", "submit": start}
