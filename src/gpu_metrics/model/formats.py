@@ -121,6 +121,8 @@ DECLINED_RUN = Format(1)
 STORE_MARKER = Format(1)
 SEAT = Format(1)
 RECENT_JOBS = Format(1)
+PACK = Format(1)  # its ZIP comment names the version too
+PACKING_HOLD = Format(1)
 
 # In Flux
 FLUX_ENTRY = Format(1, _upgrade_entry)
