@@ -8,24 +8,28 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.config import yaml_tree
+from gpu_metrics.config import mail, yaml_tree
 from gpu_metrics.config.duration import (
     DURATION_FORMS,
     INTERVAL_FORMS,
     parse_duration_s,
     parse_interval_s,
 )
+from gpu_metrics.config.mail import MAIL_KEYS, MailSettings
 from gpu_metrics.config.settings import EVERYONE, Settings
 
 CONFIG_VARIABLE = "GPU_METRICS_CONFIG"
 _LIST_JOINERS: dict[str, Callable[[list[str]], str]] = {
     "partitions": ",".join,
     "on_summary": shlex.join,
+    "mail_admins": ",".join,
+    "mail_job_domains": ",".join,
 }
 # In place of the site's value, the default could measure jobs that the site has excluded, put
 # their figures where it does not want them, or change who may read them.
@@ -38,6 +42,11 @@ _MISSPELT_FROM_RATIO = 0.75
 # hooks/mail gives up on Python after 60 s.
 _MAX_MAIL_WAIT_S = 45
 _FACTOR_FORMS = "none, or a number such as 0.25"
+_FILE_FORMS = "none, or a path, absolute or from this file's folder"
+_ADDRESS_FORMS = "none, or an address such as GPU help <help@example.org>"
+_MAIL_WORDS = ("mail", "email", "sendmail", "smtp", "digest")
+# Such a key's line, and those of a list under it.
+_MAIL_LINES = re.compile(rb"(?m)^(?:mail_|smtp_|sendmail)\w*:.*(?:\n[ \t]*- .*)*")
 
 
 def _one_of(*words: str) -> tuple[str, Callable[[str], str | None]]:
@@ -78,6 +87,16 @@ def _store_age_s(text: str) -> float:
     return age_s
 
 
+def _sendmail(text: str) -> str:
+    return "auto" if text.lower() == "auto" else str(_absolute_path(text))
+
+
+def _smtp_tls(text: str) -> str:
+    if text.lower() not in ("auto", "starttls", "implicit", "none"):
+        raise ValueError
+    return text.lower()
+
+
 def _mail_wait_s(text: str) -> float:
     wait_s = parse_duration_s(text)
     if wait_s > _MAX_MAIL_WAIT_S:
@@ -110,7 +129,8 @@ def _partitions(text: str) -> tuple[str, ...] | None:
     return None if [name.lower() for name in names] == ["all"] else names
 
 
-# For each key: its Settings field, what it allows, and its parser.
+# For each key: its Settings field, what it allows, and its parser. Those for sending mail have
+# their fields in MailSettings.
 _KEYS: dict[str, tuple[str | None, str, Callable[[str], Any]]] = {
     "mode": ("mode", *_one_of("opt-out", "always", "opt-in", "off")),
     "partitions": ("partitions", "all, or a list of partition names", _partitions),
@@ -139,6 +159,18 @@ _KEYS: dict[str, tuple[str | None, str, Callable[[str], Any]]] = {
     "retention": ("retention_s", "none, or a day or more, such as 365d", _or_none(_store_age_s)),
     "pack_after": ("pack_after_s", "none, or a day or more, such as 30d", _or_none(_store_age_s)),
     "mail_wait": ("mail_wait_s", f"a duration of {_MAX_MAIL_WAIT_S}s or less", _mail_wait_s),
+    "mail_from": (None, _ADDRESS_FORMS, _or_none(mail.parse_named_address)),
+    "mail_reply_to": (None, _ADDRESS_FORMS, _or_none(mail.parse_named_address)),
+    "mail_domain": (None, "none, or a domain such as example.org", _or_none(mail.parse_domain)),
+    "mail_addresses": (None, _FILE_FORMS, _or_none(_path)),
+    "mail_job_domains": (None, "any, none, or a list of domains", mail.parse_domains),
+    "mail_admins": (None, "none, or a list of addresses", mail.parse_addresses),
+    "sendmail": (None, "auto, none, or a program's absolute path", _or_none(_sendmail)),
+    "smtp_server": (None, "none, HOST or HOST:PORT", _or_none(mail.parse_server)),
+    "smtp_tls": (None, "auto, starttls, implicit or none", _smtp_tls),
+    "smtp_ca_file": (None, _FILE_FORMS, _or_none(_path)),
+    "smtp_login": (None, "none, or a name in ASCII", _or_none(mail.parse_login)),
+    "smtp_password_file": (None, _FILE_FORMS, _or_none(_path)),
     "schema": (None, *_one_of("1")),
 }
 
@@ -171,13 +203,13 @@ def parse_settings(content: bytes, file: Path) -> Settings:
         # A cost from only one of two prices would be too low.
         faulty_keys.update(keys, _PRICE_KEYS if keys & _PRICE_KEYS else ())
 
-    tree = yaml_tree.read(content, file, lambda key: note(yaml_tree.repeated(key), [key]))
+    tree = _tree(content, file, note)
     for key, value in tree.items():
         try:
             if key not in _KEYS or value not in yaml_tree.NULLS:
                 values[key] = _parsed(key, value)
         except Failure as fault:
-            note(fault, [key, *_keys_under(value)])
+            note(fault, [key, *_strays(key, value)])
     fields = {
         field: values[key]
         for key, (field, _, _) in _KEYS.items()
@@ -187,7 +219,25 @@ def parse_settings(content: bytes, file: Path) -> Settings:
         # The site may be keeping the default field for something else, or for tools that read JS1.
         faulty_keys.add("record_field")
         fields["record_field"] = None
+    fields["mail"] = MailSettings(**{key: values[key] for key in MAIL_KEYS & values.keys()})
     return Settings(file=file, faults=tuple(faults), faulty_keys=frozenset(faulty_keys), **fields)
+
+
+def _tree(
+    content: bytes, file: Path, note: Callable[[Failure, Iterable[str]], None]
+) -> yaml_tree.Mapping:
+    """An address such as `"GPU help" <help@example.org>` is not valid YAML, and costs only mail."""
+    repeated: list[yaml_tree.Word] = []
+    try:
+        tree = yaml_tree.read(content, file, repeated.append)
+    except Failure as fault:
+        repeated.clear()
+        without_mail = _MAIL_LINES.sub(lambda lines: b"\n" * lines[0].count(b"\n"), content)
+        tree = yaml_tree.read(without_mail, file, repeated.append)
+        note(fault, MAIL_KEYS)
+    for key in repeated:
+        note(yaml_tree.repeated(key), [key])
+    return tree
 
 
 def _parsed(key: yaml_tree.Word, value: yaml_tree.Tree) -> Any:
@@ -203,21 +253,43 @@ def _parsed(key: yaml_tree.Word, value: yaml_tree.Tree) -> Any:
 def _keys_meant_by(name: str) -> set[str]:
     """The key that is most like the whole name or, failing that, like each of its words."""
     words = re.findall(r"[a-z0-9]+", name.lower())
+    if _is_about_mail(name):
+        # So `smtp_mode` is not taken for `mode`.
+        return set(_nearest("_".join(words), [*MAIL_KEYS, "mail_wait"]) or MAIL_KEYS)
+    return set(
+        _nearest("_".join(words), _KEYS) or (key for word in words for key in _nearest(word, _KEYS))
+    )
 
-    def nearest(text: str) -> list[str]:
-        return difflib.get_close_matches(text, _KEYS, n=1, cutoff=_MISSPELT_FROM_RATIO)
 
-    return set(nearest("_".join(words)) or (key for word in words for key in nearest(word)))
+def _nearest(text: str, names: Iterable[str]) -> list[str]:
+    return difflib.get_close_matches(text, names, n=1, cutoff=_MISSPELT_FROM_RATIO)
 
 
-def _keys_under(value: yaml_tree.Tree) -> Iterator[str]:
-    """Those that a stray indent has put inside another key's value."""
+def _is_about_mail(name: str) -> bool:
+    """Letters may be swapped, as in `stmp`, but not changed, as in `main`."""
+    words = re.findall(r"[a-z0-9]+", name.lower())
+    return any(sorted(word) == sorted(known) for word in words for known in _MAIL_WORDS)
+
+
+def _strays(key: str, value: yaml_tree.Tree) -> Iterator[str]:
+    """The keys that a stray indent may have put inside this key's value."""
+    for inner_key, inner_value in _items_under(value):
+        if not _is_about_mail(key):
+            yield inner_key
+            continue
+        # Under `smtp`, `mode: off` is a stray, and `mode: tls` is not.
+        with suppress(Failure):
+            _parsed(inner_key, inner_value)
+            yield inner_key
+
+
+def _items_under(value: yaml_tree.Tree) -> Iterator[tuple[yaml_tree.Word, yaml_tree.Tree]]:
     if isinstance(value, dict):
-        yield from value
+        yield from value.items()
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _keys_under(item)
+            yield from _items_under(item)
 
 
 def _as_text(key: str, value: yaml_tree.Tree) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.config.mail import MailSettings
 from gpu_metrics.config.spec import Spec
 from gpu_metrics.model.allocation import StoreSpec
 
@@ -43,6 +44,7 @@ class Settings(NamedTuple):
     retention_s: float | None = None
     pack_after_s: float | None = None
     mail_wait_s: float = 30.0
+    mail: MailSettings = MailSettings()
     # What is wrong in the file, a line each, and the keys that are therefore not in force.
     # A duty that depends on such a key stays owed until the file is mended.
     faults: tuple[str, ...] = ()
