@@ -29,6 +29,7 @@ COMMANDS = (
     "install",
     "jobs",
     "mark",
+    "policy",
     "run",
     "show",
     "sweep",
