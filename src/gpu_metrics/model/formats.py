@@ -118,6 +118,7 @@ PARTS_BUNDLE = Format(1)  # each part in it names its own version
 CLAIM = Format(1)
 LEDGER = Format(1)
 DECLINED_RUN = Format(1)
+NOTICE = Format(1)
 STORE_MARKER = Format(1)
 SEAT = Format(1)
 RECENT_JOBS = Format(1)

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING
 from gpu_metrics.base.errors import Failure
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from gpu_metrics.config.settings import Settings
     from gpu_metrics.schedulers.api import JobName, Scheduler
+    from gpu_metrics.schedulers.control import Control
 
 # The innermost first: each can run inside a job of those below it. The last takes any cluster name.
 PACKAGES = {
@@ -44,6 +48,17 @@ def present() -> "list[Scheduler]":
 def of_this_host() -> "list[Scheduler]":
     """For a chore that is pointless with none: then the outermost, which will say what it lacks."""
     return present() or every()[-1:]
+
+
+def controlled() -> list[str]:
+    """The names of this host's schedulers whose jobs a policy can act on."""
+    return [scheduler.name for scheduler in of_this_host() if has_part(scheduler.name, "control")]
+
+
+def control_of(name: str, settings: "Settings") -> "AbstractContextManager[Control]":
+    """Entering it raises a Failure if the scheduler is out of reach."""
+    control: AbstractContextManager[Control] = part_of(name, "control").connect(settings)
+    return control
 
 
 def use_installed() -> None:
