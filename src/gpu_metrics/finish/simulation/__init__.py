@@ -1,0 +1,1 @@
+"""A simulated centre, whose jobs go through the real merge and advice into a store."""
