@@ -122,6 +122,7 @@ NOTICE = Format(1)
 STORE_MARKER = Format(1)
 SEAT = Format(1)
 RECENT_JOBS = Format(1)
+INDEX = Format(1)  # each Parquet file's metadata names the version too
 PACK = Format(1)  # its ZIP comment names the version too
 PACKING_HOLD = Format(1)
 
@@ -132,6 +133,7 @@ FLUX_MEMO = Format(1)  # flux_plugin/jobtap.c writes it too
 # Printed
 ARRAY_SUMMARY = Format(1)
 JOB_ROW = Format(1)
+POLICY_REPLAY = Format(1)
 SNAPSHOT = Format(1)
 DOCTOR_REPORT = Format(1)
 DRIVER_RECORDING = Format(1)
