@@ -15,6 +15,7 @@ class Booking(NamedTuple):
     gpus: float | None
     gpu_hours: float | None
     is_resized: bool = False
+    nodes: str | None = None  # a host list
 
 
 class Run(NamedTuple):
@@ -56,6 +57,7 @@ class Row(Sums):
     user_supplied: bool | None
     updated_at: Timestamp | None
     verdict: str | None  # its kind
+    qos: str | None
 
 
 class Spread(TypedDict):
@@ -90,6 +92,7 @@ def row_of(run: Run, idle_now_s: float | None = None) -> Row:
         "user_supplied": summary["user_supplied"] if summary else None,
         "updated_at": summary["updated_at"] if summary else None,
         "verdict": summary["verdict"]["kind"] if summary and summary["verdict"] else None,
+        "qos": job["qos"],
     }
 
 
@@ -109,7 +112,7 @@ def _sums_of(run: Run) -> Sums:
     measured_hours = totals["measured_gpu_hours"] or 0
     if gpu_hours is not None and measured_hours > gpu_hours:
         totals = _scaled(totals, gpu_hours / measured_hours)
-    return _sums(totals | {"gpus": gpus, "gpu_hours": gpu_hours})
+    return sums_from(totals | {"gpus": gpus, "gpu_hours": gpu_hours})
 
 
 def _scaled(totals: Any, scale: float) -> Any:
@@ -132,7 +135,7 @@ def summed(rows: list[Row]) -> Sums:
         for cause, hours in (row["unused_by_cause"] or {}).items():
             by_cause[cause] = by_cause.get(cause, 0) + hours
     fullest = max(rows, key=lambda row: row["mem_peak_pct"] or 0, default=None)
-    return _sums(
+    return sums_from(
         Totals(
             gpus=_sum(row["gpus"] for row in rows),
             gpu_hours=_sum(row["gpu_hours"] for row in rows),
@@ -163,7 +166,7 @@ def spread_of(values: Iterable[float | None]) -> Spread | None:
     return Spread(min=known[0], p25=p25, median=median, p75=p75, max=known[-1])
 
 
-def _sums(totals: Totals) -> Sums:
+def sums_from(totals: Totals) -> Sums:
     gpu_hours, measured_hours = totals["gpu_hours"], totals["measured_gpu_hours"] or 0
     energy_j, by_cause = totals["energy_j"], totals["unused_by_cause"]
     unused_hours = _rounded(totals["unused_gpu_hours"])

@@ -12,10 +12,12 @@ from gpu_metrics.model.summary import HOUR_S, Gpu, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.query.folders import folders_of
 from gpu_metrics.query.join import joined, without_copies
+from gpu_metrics.query.records import Record, record_of
+from gpu_metrics.query.selection import Selection
 from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import Period, Scheduler
-from gpu_metrics.store.archive import summaries_stored_since
+from gpu_metrics.store.job_summaries import summaries_stored_since
 from gpu_metrics.store.layout import UserFolder, clusters_in
 from gpu_metrics.store.mount import doubt_about
 
@@ -45,6 +47,23 @@ def list_runs(
         lister.gaps.append(doubt)
     rows = [row_of(run, _idle_now_s(run)) for run in runs]
     return Listing(rows, list(dict.fromkeys(lister.gaps)))
+
+
+def gather(
+    settings: Settings, selection: Selection, with_gpus: bool
+) -> tuple[list[Record], list[str]]:
+    lister = _Lister(settings, None if selection.uids is None else list(selection.uids))
+    since, until = selection.since, selection.until
+    if selection.running:
+        runs = lister.runs_now()
+    else:
+        runs = [
+            run for run in lister.runs_around(since, until) if since <= _counted_at(run) < until
+        ]
+    if doubt := doubt_about(settings.store_for_reading()):
+        lister.gaps.append(doubt)
+    records = [record_of(r, with_shares=with_gpus, idle_now_s=_idle_now_s(r)) for r in runs]
+    return records, list(dict.fromkeys(lister.gaps))
 
 
 class _Lister:
@@ -136,8 +155,8 @@ class _Lister:
         personal = [user for user in users if user.store.get("personal")]
         of_site = [user for user in users if not user.store.get("personal")]
         return without_copies(
-            summaries_stored_since(personal, since, self.gaps.append),
-            list(summaries_stored_since(of_site, since, self.gaps.append)),
+            summaries_stored_since(personal, since, self.gaps.append, with_gpus=True),
+            list(summaries_stored_since(of_site, since, self.gaps.append, with_gpus=True)),
         )
 
     def _each_gpu_once(self, runs: list[Run]) -> list[Run]:

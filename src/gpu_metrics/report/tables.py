@@ -85,7 +85,7 @@ ROW_FIELDS = (
     *Sums.__annotations__,
 )
 # In CSV they follow all others, so that no column of an earlier release moves.
-_NEWER_FIELDS = ("unused_gpu_hours", "unused_by_cause", "verdict")
+_NEWER_FIELDS = ("unused_gpu_hours", "unused_by_cause", "verdict", "qos", "cost")
 
 
 def roll_up(rows: list[Row], by: str) -> list[Record]:
