@@ -72,3 +72,29 @@ on_summary: none
 # How long Slurm's mail at a GPU job's end waits for the job's summary, up to 45s.
 # It applies once `gpu-metrics install slurm --mail` has been run.
 # mail_wait: 30s
+
+# The policy's warnings and the digest go through this host's sendmail, unless smtp_server is set.
+# Their sender and where replies go, such as GPU help <help@example.org>.
+# mail_from: none
+# mail_reply_to: none
+
+# A user's address is USER@mail_domain, unless the file of mail_addresses has a line
+# `USER: ADDRESS` or `USER: none`. A warning goes to the job's --mail-user if its domain is allowed.
+# mail_domain: none
+# mail_addresses: none
+# mail_job_domains: any
+
+# Who gets the digest's ranking of all users. If it is left out, sendmail gives that to root.
+# mail_admins: [hpc-admins@example.org]
+
+# auto, a program's absolute path, or none.
+# sendmail: auto
+
+# HOST or HOST:PORT. With smtp_tls: auto, port 465 starts with TLS and any other must offer STARTTLS.
+# smtp_server: none
+# smtp_tls: auto
+# smtp_ca_file: none
+
+# Everybody can read this file, so the password has one of its own, with mode 600 or 640.
+# smtp_login: none
+# smtp_password_file: none

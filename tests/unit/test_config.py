@@ -8,6 +8,7 @@ import pytest
 from gpu_metrics.admin.doctor.site_checks import check_config
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.config.mail import MAIL_KEYS, MailSettings
 from gpu_metrics.config.reader import NEEDED_KEYS, parse_settings, read_settings
 from gpu_metrics.config.settings import Settings
 from tests.cluster import REPOSITORY
@@ -33,6 +34,20 @@ price_per_kwh: .25
 price_per_gpu_hour: 0
 currency: €
 on_summary: /bin/mail-it --to 'a b' $HOME
+pack_after: 30d
+record_format: JobStats
+mail_from: GPU help <gpu@example.org>
+mail_reply_to: help@example.org
+mail_domain: Example.org
+mail_addresses: addresses.yaml
+mail_job_domains: [example.org, lab.example]
+mail_admins: a@example.org, b@example.org
+sendmail: /usr/bin/msmtp
+smtp_server: mail.example.org:2525
+smtp_tls: implicit
+smtp_ca_file: /etc/ca.pem
+smtp_login: gpu
+smtp_password_file: password
 """
 
 
@@ -72,6 +87,22 @@ def test_every_key_however_the_file_was_saved(content):
         price_per_gpu_hour=0,
         currency="€",
         on_summary=("/bin/mail-it", "--to", "a b", "$HOME"),
+        pack_after_s=30 * 86400,
+        record_format="jobstats",
+        mail=MailSettings(
+            mail_from=("GPU help", "gpu@example.org"),
+            mail_reply_to=("", "help@example.org"),
+            mail_domain="example.org",
+            mail_addresses=Path("addresses.yaml"),
+            mail_job_domains=("example.org", "lab.example"),
+            mail_admins=("a@example.org", "b@example.org"),
+            sendmail="/usr/bin/msmtp",
+            smtp_server=("mail.example.org", 2525),
+            smtp_tls="implicit",
+            smtp_ca_file=Path("/etc/ca.pem"),
+            smtp_login="gpu",
+            smtp_password_file=Path("password"),
+        ),
     )
 
 
@@ -94,6 +125,9 @@ def test_the_shipped_file_and_empty_ones_give_the_defaults(content):
         (b"store-user: svc", "unknown key 'store-user'"),
         (b"store_path: /shared", "unknown key 'store_path'"),
         (b"reader: helpdesk", "unknown key 'reader'"),
+        (b"main_partitions: [gpu]", "unknown key 'main_partitions'"),
+        (b"mail_domain:\n  mode: off", "mail_domain must be none, or a domain"),
+        (b"mail_domain: @example.org\nmode: [off", "line 2: not valid YAML"),
         (b"site:\n  mode: off", "unknown key 'site'"),
         (b"currency:\n  mode: off", "currency must be none, or a name such as EUR, not a mapping"),
         (b"mode: yes", "mode must be opt-out, always, opt-in or off, not 'yes'"),
@@ -131,6 +165,9 @@ def test_a_fault_in_what_measuring_needs_is_raised_as_one_line(content, message)
         ("on_summary: mail root", "on_summary", "must be none, or a program's absolute path"),
         ("on_summary: []", "on_summary", "must be none, or a program's absolute path"),
         ("on_sumary: /bin/true", "on_summary", "unknown key 'on_sumary'"),
+        ("pack_after: 30", "pack_after", "pack_after must be none, or a day or more"),
+        ("pack_afer: 30d", "pack_after", "unknown key 'pack_afer'"),
+        ("mail_wiat: 5s", "mail_wait", "unknown key 'mail_wiat'"),
         ("retention: 90", "retention", "retention must be none, or a day or more"),
         ("retention: 30d\nretention: 365d", "retention", "retention is set twice"),
         ("retention: 30d\nretension: 365d", "retention", "unknown key 'retension'"),
@@ -157,6 +194,59 @@ def test_a_faulty_record_field_does_not_fall_to_a_field_that_the_site_may_use(co
     settings = parse_settings(content, FILE)
     assert settings.record_field is None
     assert settings.faulty_keys == {"record_field"}
+
+
+@pytest.mark.parametrize("content", [b"record_format: js1", b"record_fromat: jobstats"])
+def test_a_faulty_record_format_writes_no_record_that_the_sites_tools_cannot_read(content):
+    settings = parse_settings(content, FILE)
+    assert settings.record_field is None
+    assert settings.faulty_keys == {"record_field", "record_format"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "smtp_mode: tls",
+        "stmp_mode: tls",
+        "smtp_user: gpu",
+        "smtp_password: secret",
+        "mail_readers: staff",
+        "digest_partitions: [gpu]",
+        "smtp:\n  mode: starttls\n  store: yes",
+        "mail_addresses:\n  store: a@example.org\n  reader: b@example.org",
+        "mail_domain: @example.org",
+        'mail_from: "GPU help" <gpu@example.org>',
+        "mail_admins:\n  - a@example.org\n  - @example.org",
+        "mail_admins: root",
+        "smtp_server: mail.example.org:99999",
+        "smtp_tls: yes",
+        "sendmail: msmtp",
+        "mail_domain: a.example\nmail_domain: b.example",
+    ],
+)
+def test_a_fault_in_the_keys_for_mail_costs_only_mail(content):
+    settings = parse_settings(f"mode: opt-in\n{content}\ncurrency: EUR".encode(), FILE)
+    (fault,) = settings.faults
+    assert fault.startswith(f"{FILE}, line ")
+    assert "secret" not in fault
+    assert (settings.mode, settings.currency) == ("opt-in", "EUR")
+    assert settings.faulty_keys
+    assert settings.faulty_keys <= MAIL_KEYS
+
+
+@pytest.mark.parametrize(
+    ("content", "tls", "port"),
+    [
+        ("smtp_server: h", "starttls", 587),
+        ("smtp_server: h:465", "implicit", 465),
+        ("smtp_server: '[::1]:25'", "starttls", 25),
+        ("smtp_server: h\nsmtp_tls: implicit", "implicit", 465),
+        ("smtp_server: h\nsmtp_tls: none", "none", 25),
+    ],
+)
+def test_the_port_and_the_kind_of_tls_imply_each_other(content, tls, port):
+    mail = parse_settings(content.encode(), FILE).mail
+    assert (mail.tls, mail.port) == (tls, port)
 
 
 def test_a_fault_that_is_passed_over_is_logged_once(tmp_path, monkeypatch):

@@ -139,8 +139,10 @@ class Smtp:
             server.login(*self._login)
 
     def _not_sent(self, error: Exception, was_handed_over: bool) -> NotSent:
-        if isinstance(error, NoAnswer):
-            return NotSent(str(error), may_have_gone=was_handed_over, is_route_down=True)
+        # smtplib hides the socket's own time limit behind an error of its own.
+        if isinstance(error, NoAnswer) or isinstance(error.__context__ or error, TimeoutError):
+            why = f"{self._name} did not answer in {TIMEOUT_S:g} s"
+            return NotSent(why, may_have_gone=was_handed_over, is_route_down=True)
         if isinstance(error, ssl.SSLCertVerificationError):
             why = f"has a certificate that is not trusted ({error.verify_message})"
             return NotSent(f"{self._name} {why}; see smtp_ca_file")
