@@ -29,6 +29,7 @@ COMMANDS = (
     "install",
     "jobs",
     "mark",
+    "nodes",
     "policy",
     "run",
     "show",

@@ -133,6 +133,7 @@ FLUX_MEMO = Format(1)  # flux_plugin/jobtap.c writes it too
 # Printed
 ARRAY_SUMMARY = Format(1)
 JOB_ROW = Format(1)
+NODE_ROW = Format(1)
 POLICY_REPLAY = Format(1)
 SNAPSHOT = Format(1)
 DOCTOR_REPORT = Format(1)
