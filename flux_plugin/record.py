@@ -6,6 +6,7 @@ Each line of input is a JSON request, [NAME, ARGUMENT...]. Each gets one line of
 
 import errno
 import json
+import re
 import sys
 from typing import Any, Callable, Dict, List, Optional
 
@@ -17,6 +18,8 @@ import flux.kvs
 FOLDER = "gpu_metrics"
 AT_ONCE = 256
 MAX_VALUE_BYTES = 4 << 20
+MAX_PATH_BYTES = 4096
+SHELL_TIMEOUT_S = 5
 
 
 def attributes(handle: Any, names: List[str]) -> Dict[str, Optional[str]]:
@@ -88,6 +91,34 @@ def memo(handle: Any, job_id: int, pairs: Dict[str, Any]) -> None:
     handle.rpc("job-manager.memo", {"id": job_id, "memo": {FOLDER: pairs}}).get()
 
 
+def paths(handle: Any, job_ids: List[int], name: str) -> List[Optional[str]]:
+    """What each job has under that name, if it is an absolute path."""
+    found = _looked_up(handle, [(job_id, f"guest.{FOLDER}.{name}") for job_id in job_ids])
+    pattern = re.compile(rf"/[^\0]{{0,{MAX_PATH_BYTES}}}")
+    return [value if value and pattern.fullmatch(value) else None for value in found]
+
+
+def say(handle: Any, job_id: int, uid: int, line: str) -> None:
+    """The leading job shell writes it in the job's output, as it does Flux's own warnings."""
+    (eventlog,) = _looked_up(handle, [(job_id, "guest.exec.eventlog")])
+    events = [json.loads(text) for text in (eventlog or "").split("\n") if text]
+    shell = next((event["context"] for event in events if event["name"] == "shell.init"), None)
+    # The job's owner can rewrite that log, but only she can have a service of such a name.
+    if not (shell and re.fullmatch(rf"{uid}-shell-\w+", shell["service"])):
+        raise OSError(errno.ENOENT, "the job's shell has not started")
+    warning = {"type": "gpu-policy", "severity": 4, "shell_rank": 0, "message": line}
+    request = handle.rpc(f"{shell['service']}.exception", warning, nodeid=shell["leader-rank"])
+    request.wait_for(SHELL_TIMEOUT_S).get()
+
+
+def kill(handle: Any, job_id: int, signal_number: int) -> None:
+    flux.job.kill(handle, job_id, signal_number)
+
+
+def cancel(handle: Any, job_id: int, note: str) -> None:
+    flux.job.cancel(handle, job_id, note)
+
+
 def _looked_up(handle: Any, wanted: List[Any]) -> List[Optional[str]]:
     """One key to a request, because a request fails whole if one is missing."""
     found = []
@@ -119,7 +150,8 @@ def _answer_if_any(request: Any) -> Any:
 
 def main() -> None:
     calls = (attributes, broker_pid, documents, listed, owner, put, names, values, memo)
-    by_name: Dict[str, Callable[..., Any]] = {call.__name__: call for call in calls}
+    for_policy = (paths, say, kill, cancel)
+    by_name: Dict[str, Callable[..., Any]] = {call.__name__: call for call in calls + for_policy}
     handle = None
     for line in sys.stdin:
         name, *arguments = json.loads(line)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple, TypedDict
 
+# Of the word in a Slurm job's comment, and of a Flux job's shell option.
+KEEP_NAME = "gpu-metrics-keep"
+
 
 class Keep(NamedTuple):
     """As its owner wrote it, so any of it may be untrue. Only a grant protects a job."""

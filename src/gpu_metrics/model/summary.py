@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, NewType, TypedDict
 
 from gpu_metrics.model.host import HostNode
 from gpu_metrics.model.idle_spells import IdleSpells
+from gpu_metrics.model.notice import Notice
 from gpu_metrics.model.part import GpuFigures, Process
 from gpu_metrics.model.phases import PhaseSpell, Progress
 
@@ -75,6 +76,7 @@ class JobFacts(NamedTuple):
     stretches: list[Stretch] | None = None  # only for a job that was resized
     nodes: str | None = None  # those that it has now or had last, where `stretches` cannot be known
     request: Request | None = None
+    notice: Notice | None = None  # the last from the site's policy
 
 
 class Job(TypedDict):

@@ -6,6 +6,7 @@ gives its Control. `registry.controlled()` names those of this host.
 
 from typing import NamedTuple, Protocol
 
+from gpu_metrics.base.errors import Failure
 from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.keep import Keep
 from gpu_metrics.model.notice import Notice
@@ -64,7 +65,7 @@ class Control(Protocol):
         """The same run as it is now. None if it has ended, even if another run has its id."""
 
     def mail_user(self, job: RunningJob) -> str | None:
-        """Where its owner asked for its mail to go. It is her own text, and costs a call."""
+        """Where its owner asked for its mail to go. It is her own text, and costs two calls."""
 
     def tell(self, job: RunningJob, line: str) -> None:
         """In its output or on its terminal. The line is short: Slurm passes on 1,000 bytes."""
@@ -83,3 +84,13 @@ class Control(Protocol):
 
     def set_keep(self, job: RunningJob, keep: Keep | None) -> None:
         """The scheduler decides who may: the job's owner, or an administrator."""
+
+
+def refuse_unless_endable(job_now: RunningJob | None) -> None:
+    """For `signal` and `cancel`, with what `look_up` has just returned."""
+    if job_now is None:
+        raise Failure("that run has ended")
+    if job_now.state != "RUNNING":
+        raise Failure(f"it is now {job_now.state}")
+    if job_now.why_never_ended:
+        raise Failure(job_now.why_never_ended)

@@ -10,7 +10,6 @@ from gpu_metrics.model.keep import Grant, Keep, grant_for
 from gpu_metrics.schedulers.control import RunningJob
 from gpu_metrics.store.notices import RunNotices
 
-KEEP_NAME = "gpu-metrics-keep"
 MAX_REASON_CHARS = 200
 _VALUE = re.compile(r"([^,]{1,40})(?:,since=([0-9]{1,10}))?(?:,reason=(.*))?", re.DOTALL)
 

@@ -3,13 +3,18 @@
 import json
 import os
 from collections import Counter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpu_metrics.base import clock
+from gpu_metrics.base.files import Damaged
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.allocation import JobRun
+from gpu_metrics.model.conform import conformed
 from gpu_metrics.model.identity import RunKey
+from gpu_metrics.model.keep import KEEP_NAME
+from gpu_metrics.model.notice import Notice
 from gpu_metrics.model.row import Booking
 from gpu_metrics.model.summary import HOUR_S, JobFacts, Request, job_of
 from gpu_metrics.schedulers.flux.ids import as_f58
@@ -19,6 +24,8 @@ Json = dict[str, Any]
 # In Slurm's spelling, so that one filter serves both.
 _STATE_AFTER_EXCEPTION = {"cancel": "CANCELLED", "timeout": "TIMEOUT", "node-failure": "NODE_FAIL"}
 _LONGEST_LIMIT_S = 1e10
+_LATEST_TIME = 1e10
+_MAX_SEEN_CHARS = 500
 
 
 class ShellNode(NamedTuple):
@@ -41,6 +48,7 @@ class FluxJob(NamedTuple):
     option: object
     facts: JobFacts
     memo: Json  # what is under gpu_metrics
+    keep_option: object = None
 
     @property
     def gpu_nodes(self) -> list[ShellNode]:
@@ -106,7 +114,8 @@ def parse_job(job_id: int, documents: Json, cluster: str, parent_id: str | None)
         slots=_slots(jobspec) if _at(options, "per-resource", "count") is None else None,
         user_supplied=True,
     )
-    facts = facts._replace(request=_request(jobspec, facts))
+    memo = _memo(events)
+    facts = facts._replace(request=_request(jobspec, facts), notice=_notice(memo))
     return FluxJob(
         id=job_id,
         cluster=cluster,
@@ -119,7 +128,8 @@ def parse_job(job_id: int, documents: Json, cluster: str, parent_id: str | None)
         work_dir=_text(_at(system, "cwd")) or "/",
         option=_at(options, "gpu-metrics"),
         facts=facts,
-        memo=_memo(events),
+        memo=memo,
+        keep_option=_at(options, KEEP_NAME),
     )
 
 
@@ -154,6 +164,18 @@ def _memo(events: list[Json]) -> Json:
         if event["name"] == "memo" and isinstance(pairs, dict):
             memo |= pairs
     return memo
+
+
+def _notice(memo: Json) -> Notice | None:
+    """The job's owner can write its memo too, so one that the policy would not write is dropped."""
+    if "notice" not in memo:
+        return None
+    try:
+        notice = conformed(memo["notice"], Notice, Path("memo"))
+    except Damaged:
+        return None
+    are_times = all(0 < t < _LATEST_TIME for t in (notice["issued_at"], notice["cancel_at"] or 1))
+    return notice if are_times and len(notice["seen"]) <= _MAX_SEEN_CHARS else None
 
 
 def _nodes(execution: Json) -> list[ShellNode]:

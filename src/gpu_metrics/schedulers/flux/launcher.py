@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpu_metrics.base import log, proc
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.text import readable
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.config.spec import Spec
@@ -24,7 +25,7 @@ from gpu_metrics.schedulers.flux.folder import NodeFolder
 from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode
 from gpu_metrics.schedulers.flux.option import spec_of
-from gpu_metrics.schedulers.flux.record import post_status
+from gpu_metrics.schedulers.flux.record import STORE_KEY, post_status
 from gpu_metrics.schedulers.launching import become_sampler, site_stall_limits
 
 # From the shell plugin.
@@ -84,6 +85,7 @@ def _decide(
         return None
     if is_first:
         post_status(instance, job, "measuring")
+        instance.call("put", STORE_KEY, readable(personal_store()["root"]))
     return Allocation(
         schema=formats.ALLOCATION.version,
         job=job.run(os.getgid(), _report_dir(job, settings, spec)),

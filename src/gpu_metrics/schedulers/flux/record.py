@@ -17,6 +17,8 @@ from gpu_metrics.schedulers.flux.job import FluxJob, ShellNode, ended_with
 
 # The jobtap plugin adds "incomplete".
 Status = Literal["off", "measuring", "partial", "complete"]
+# In the job's KVS: the path of the store that its checkpoints go to, for the site's policy.
+STORE_KEY = "store"
 
 
 class Entry(TypedDict):

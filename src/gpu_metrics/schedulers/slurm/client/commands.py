@@ -36,7 +36,7 @@ def chosen_cluster() -> str | None:
 
 def environment() -> dict[str, str]:
     """Without the user's own defaults, which would filter, reshape or redirect the output."""
-    defaults = ("SACCT_", "SQUEUE_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS")
+    defaults = ("SACCT_", "SQUEUE_", "SCONTROL_", "SINFO_", "SCANCEL_", "SLURM_CLUSTERS")
     environ = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
     # Or `fed_display` would bring in the jobs of a federation's other clusters.
     environ |= {f"{program}_LOCAL": "1" for program in ("SACCT", "SQUEUE", "SCONTROL", "SINFO")}
