@@ -132,6 +132,7 @@ FLUX_MEMO = Format(1)  # flux_plugin/jobtap.c writes it too
 
 # Printed
 ARRAY_SUMMARY = Format(1)
+FLEET_TABLE = Format(1)
 JOB_ROW = Format(1)
 NODE_ROW = Format(1)
 POLICY_REPLAY = Format(1)
