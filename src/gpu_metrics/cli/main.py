@@ -28,6 +28,7 @@ COMMANDS = (
     "exporter",
     "install",
     "jobs",
+    "keep",
     "mark",
     "nodes",
     "policy",
@@ -36,6 +37,7 @@ COMMANDS = (
     "sweep",
     "top",
     "uninstall",
+    "unpack",
 )
 _ENVIRONMENTS = ("auto", "k8s", "kubernetes", *reversed(registry.PACKAGES))
 _GO_FLAG = re.compile("--?(format|interval|device|env|quiet|dry-run|version|help)(=.*)?")

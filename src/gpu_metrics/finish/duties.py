@@ -15,6 +15,7 @@ from gpu_metrics.finish.delivery import Owner, deliver_reports, report_names, wr
 from gpu_metrics.finish.on_summary import run_site_command
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.finish.pipeline import DAY_S, NotHere
+from gpu_metrics.model.policy_action import notice_behind
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.report.render import render
 from gpu_metrics.schedulers.ending import Answer
@@ -38,7 +39,11 @@ class StoreDuty:
 
     def deliver(self, outcome: Outcome) -> None:
         report = render("text", *outcome, self.settings)
-        self.stored = archive(self.user, *outcome, self.facts, report, self.stored)
+        facts = self.facts
+        # The policy's own file goes soon, and a late node may have the run merged again.
+        if action := outcome.summary["job"]["policy"]:
+            facts = facts._replace(notice=notice_behind(action))
+        self.stored = archive(self.user, *outcome, facts, report, self.stored)
         job = f"job {outcome.summary['job']['id']}"
         with failure_told(lambda why: log.inform(f"{job}: later runs will not mention it: {why}")):
             note_run(self.user, outcome.summary)

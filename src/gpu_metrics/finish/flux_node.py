@@ -14,7 +14,7 @@ from gpu_metrics.config.settings import Settings, personal_store
 from gpu_metrics.finish.duties import RECORD, OwnFilesDuty
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.finish.personal_store import finish_as_owner
-from gpu_metrics.finish.pipeline import Duty, EndedRun, finish_run, revise
+from gpu_metrics.finish.pipeline import Duty, EndedRun, finish_run, revise_alone
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.report.render import render_closing_lines
 from gpu_metrics.schedulers.flux.instance import Instance
@@ -51,7 +51,7 @@ def finish_flux_job(instance: Instance, job_id: int, own: NodePart, *, closes_ou
     run, ledger = EndedRun(parts, facts_at_end(job, entries)), Ledger()
     duties: list[Duty] = [MemoDuty(instance, job, settings)]
     # If it fails, the second round tries it again, and tells of it.
-    finish_run(revise(run, settings), duties, ledger)
+    finish_run(revise_alone(run, settings), duties, ledger)
 
     if report_dir:
         duties.append(OwnFilesDuty(Path(report_dir), settings))

@@ -15,6 +15,7 @@ from gpu_metrics.model.array import ArraySummary, merge_array
 from gpu_metrics.model.holding import departures
 from gpu_metrics.model.merge import merge, newest_per_node
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.policy_action import action_on, way_out
 from gpu_metrics.model.row import Run
 from gpu_metrics.model.summary import JobFacts, JobSummary
 from gpu_metrics.report.footprint import footprint_of
@@ -53,6 +54,9 @@ def summarize(
     # Not in the outcome, so that the stored parts stay as the samplers wrote them.
     summary = merge([with_stalls(part, book.stall_limits) for part in parts], facts, final=final)
     summary["footprint"] = footprint_of(summary["totals"], settings)
+    summary["job"]["policy"] = action_on(summary["job"], facts.notice, has_ended=final)
+    if note := way_out(summary["job"], has_ended=final):
+        summary["notes"].append(note)
     classify(summary, parts, book)
     add_advice(summary, book, settings.advice_after_s, facts.request)
     return Outcome(summary, parts)

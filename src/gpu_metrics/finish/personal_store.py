@@ -8,7 +8,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.duties import STORE, StoreDuty
 from gpu_metrics.finish.earlier import add_earlier_runs, with_earlier
 from gpu_metrics.finish.outcome import Outcome
-from gpu_metrics.finish.pipeline import Duty, EndedRun, finish_run, revise
+from gpu_metrics.finish.pipeline import Duty, EndedRun, finish_run, revise_alone
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.store.archive import archived_run_of
 from gpu_metrics.store.ledger import Ledger
@@ -39,7 +39,7 @@ def finish_as_owner(
             store_duty = StoreDuty(open_run.user, run.facts, settings, earlier)
             duties = [store_duty, *duties]
 
-    outcome = revise(run, settings)
+    outcome = revise_alone(run, settings)
     if store_duty:
         add_earlier_runs(outcome.summary, store_duty.user, store_duty.stored)
     lacking = {duty.name: duty.lacking for duty in duties}

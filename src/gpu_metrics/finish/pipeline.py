@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.finish.noticed import with_notice
 from gpu_metrics.finish.outcome import Outcome, summarize
 from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.part import NodePart
@@ -48,6 +49,11 @@ class EndedRun(NamedTuple):
 
 
 def revise(run: EndedRun, settings: Settings) -> Outcome:
+    return revise_alone(run._replace(facts=with_notice(run.facts, run.parts, settings)), settings)
+
+
+def revise_alone(run: EndedRun, settings: Settings) -> Outcome:
+    """For where the site's store must not be waited for."""
     outcome = summarize(run.parts, run.facts, settings, final=True)
     outcome.summary["notes"] += run.notes
     outcome.summary["revision"] = revision_of(outcome.summary)

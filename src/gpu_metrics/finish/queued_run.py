@@ -13,7 +13,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.delivery import Owner
 from gpu_metrics.finish.duties import ON_SUMMARY, STORE, OwnersFilesDuty
 from gpu_metrics.finish.gathering import Gathering
-from gpu_metrics.finish.pipeline import Debt, EndedRun, finish_run, revise
+from gpu_metrics.finish.pipeline import Debt, EndedRun, finish_run, revise_alone
 from gpu_metrics.finish.site_store import FACTS, SiteFinisher, exit_if_store_hangs
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.part import NodePart
@@ -149,7 +149,7 @@ class QueuedRun:
         # Not from accounting: the turns that spare slurmdbd are taken through the store.
         client = SlurmClient()
         facts = settled_facts(client, part, controller_facts(client, part))
-        outcome = revise(EndedRun([part], facts, [NO_STORE]), settings)
+        outcome = revise_alone(EndedRun([part], facts, [NO_STORE]), settings)
         finish_run(outcome, [OwnersFilesDuty(self._owner, settings)], Ledger())
 
     def _leave_queue(self, state: State) -> State:

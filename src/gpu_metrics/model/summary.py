@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, NewType, TypedDict
 
 from gpu_metrics.model.host import HostNode
 from gpu_metrics.model.idle_spells import IdleSpells
-from gpu_metrics.model.notice import Notice
+from gpu_metrics.model.notice import Cause, Notice, Stage
 from gpu_metrics.model.part import GpuFigures, Process
 from gpu_metrics.model.phases import PhaseSpell, Progress
 
@@ -79,6 +79,16 @@ class JobFacts(NamedTuple):
     notice: Notice | None = None  # the last from the site's policy
 
 
+class PolicyAction(TypedDict):
+    """The last that the site's policy did to a run."""
+
+    stage: Stage
+    cause: Cause
+    seen: str  # the evidence, in a sentence
+    at: Timestamp
+    cancel_at: Timestamp | None  # the earliest time of a cancel; null if none will follow
+
+
 class Job(TypedDict):
     scheduler: str
     cluster: str
@@ -103,6 +113,7 @@ class Job(TypedDict):
     interactive: bool | None
     parent_id: str | None
     slots: int | None
+    policy: PolicyAction | None  # once the run has ended, null unless the policy ended it
 
 
 class Host(TypedDict):
@@ -339,6 +350,7 @@ def job_of(
         interactive=facts.interactive,
         parent_id=facts.parent_id,
         slots=facts.slots,
+        policy=None,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpu_metrics.base import units
+from gpu_metrics.model.policy_action import ending_in_words
 from gpu_metrics.model.summary import Advice, AdviceBasis, Job, Verdict
 from gpu_metrics.model.unused import used_pct
 
@@ -26,6 +27,8 @@ _WHY_UNKNOWN = {
 
 def failure_of(job: Job) -> str | None:
     """In a sentence. A session ends with the status of whatever was typed last, or at its limit."""
+    if (action := job.get("policy")) and job["end"]:
+        return ending_in_words(action)
     state = job["state"] or ""
     if state not in FAILURES or (job["interactive"] and state in ("FAILED", "TIMEOUT")):
         return None
