@@ -7,7 +7,7 @@ from typing import Any
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.gpu_evidence import evidence_of
 from gpu_metrics.model.row import Run
-from gpu_metrics.model.summary import HOUR_S, Gpu
+from gpu_metrics.model.summary import HOUR_S, Gpu, JobSummary
 from gpu_metrics.model.unused import by_kind, weight_of
 from gpu_metrics.query.index.schema import AMOUNTS, CAUSE_COLUMNS, LEVELS, OF_ONE_GPU
 from gpu_metrics.query.selection import valid_text
@@ -21,9 +21,23 @@ _MEASURED = [name for name in AMOUNTS if name not in (*_ALLOCATED, CAUSE_COLUMNS
 
 def shares_of(run: Run, whole: Mapping[str, Any]) -> list[Share]:
     """Their amounts add up to those of `whole`, which is the run's record."""
-    summary = run.summary
-    if not (summary and summary["gpus"]):
-        return _even_shares(_nodes_of(run), whole)
+    if run.summary and run.summary["gpus"]:
+        shares = _gpu_shares(run.summary, whole)
+    else:
+        shares = _even_shares(_nodes_of(run), whole)
+    nodes, models, pairs = set(), set(), set()
+    for share in shares:
+        node, model = pair = share["node"], share["model"]
+        share["is_first_of_node"] = node not in nodes
+        share["is_first_of_model"] = model not in models
+        share["is_first_of_both"] = pair not in pairs
+        nodes.add(node)
+        models.add(model)
+        pairs.add(pair)
+    return shares
+
+
+def _gpu_shares(summary: JobSummary, whole: Mapping[str, Any]) -> list[Share]:
     seen: list[Share] = [
         {**_as_measured(gpu), **evidence}
         for gpu, evidence in zip(summary["gpus"], evidence_of(summary), strict=True)

@@ -72,6 +72,10 @@ GPU_DETAILS = {
     "uuid": TEXT,
     "gpu_number": INTEGER,  # by which the job's program knew it on its node
     "is_seen": FLAG,  # false in a row that stands for all the GPUs of a node that sent nothing
+    # True in one row of a run for each node, model or pair, so that counting them counts runs.
+    "is_first_of_node": FLAG,
+    "is_first_of_model": FLAG,
+    "is_first_of_both": FLAG,
 }
 
 
