@@ -63,17 +63,18 @@ class FakeSlurm:
         self.controller = "up"  # or down, or forgetful
         self.accounting = "up"  # or down, hung, disabled, or catching up after an outage
         self.loses_writes = False  # as sacctmgr does when slurmdbd stops under it
+        self.release = "23.02.8"  # before that, sacctmgr puts what it writes in lower case
         self.before_call = lambda command: None
 
     def add_run(self, *run, **details):
         self.runs.append(Run(*run, **details))
 
-    def comment(self, job_id):
+    def comment(self, job_id, field="AdminComment"):
         """On the newest row."""
-        return self._comment(self._runs_of(job_id)[-1])
+        return self._comment(self._runs_of(job_id)[-1], field)
 
-    def set_comment(self, job_id, text):
-        self._comment_file(self._runs_of(job_id)[-1]).write_text(text)
+    def set_comment(self, job_id, text, field="AdminComment"):
+        self._comment_file(self._runs_of(job_id)[-1], field).write_text(text)
 
     def calls(self, program):
         lines = self._calls_file.read_text().splitlines()
@@ -84,6 +85,8 @@ class FakeSlurm:
         with self._calls_file.open("a") as calls:
             print(*command, file=calls)
         self.before_call(command)
+        if command[1:] == ("-V",):
+            return subprocess.CompletedProcess(command, 0, f"slurm {self.release}\n".encode(), b"")
         is_of_accounting = command[0].startswith("sacct")
         if is_of_accounting and self.accounting == "hung":
             clock.sleep(timeout_s)
@@ -115,9 +118,10 @@ class FakeSlurm:
         if self.accounting == "down":
             return captured("write_down" if command[0] == "sacctmgr" else "accounting_down")
         if command[0] == "sacctmgr":
-            job_id, text = re.fullmatch(r'.*jobid=(\S+) set \w+="(.*)"', " ".join(command)).groups()
+            change = re.fullmatch(r'.*jobid=(\S+) set (\w+)="(.*)"', " ".join(command))
+            job_id, field, text = change.groups()
             if not self.loses_writes:
-                self.set_comment(job_id, text)
+                self.set_comment(job_id, text.lower() if self.release < "23.02" else text, field)
             return captured("write")
         ids = _option(command, "--jobs").split(",")
         runs = [run for run in self.runs if run.job_id in ids]
@@ -130,8 +134,8 @@ class FakeSlurm:
         has_ended = run.state != "RUNNING" and clock.epoch_s() >= run.accounted_at
         (row,) = rows_of(captured("accounting_ended" if has_ended else "accounting_running"))
         row |= {"JobIDRaw": run.job_id, "JobID": run.job_id, "UID": run.uid, "GID": os.getgid()}
-        row |= {"Submit": run.start, "Start": run.start, "AdminComment": self._comment(run)}
-        row["NodeList"] = run.nodes
+        row |= {"Submit": run.start, "Start": run.start, "NodeList": run.nodes}
+        row |= {field: self._comment(run, field) for field in ("AdminComment", "SystemComment")}
         if has_ended:
             row |= {"State": run.state, "End": run.end, "Elapsed": _elapsed(run)}
         if self.accounting == "catching up":
@@ -141,11 +145,11 @@ class FakeSlurm:
     def _runs_of(self, job_id):
         return [run for run in self.runs if run.job_id == job_id]
 
-    def _comment_file(self, run):
-        return self._folder / f"{run.job_id}.{run.start}"
+    def _comment_file(self, run, field):
+        return self._folder / f"{run.job_id}.{run.start}.{field}"
 
-    def _comment(self, run):
-        file = self._comment_file(run)
+    def _comment(self, run, field):
+        file = self._comment_file(run, field)
         return file.read_text() if file.exists() else ""
 
 

@@ -12,6 +12,7 @@ from gpu_metrics.cli.watch import watch_in_lines, watch_on_screen
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
+from gpu_metrics.model.jobstats.writing import format_record
 from gpu_metrics.query.following import Follower
 from gpu_metrics.query.names import NamedJob, resolve
 from gpu_metrics.query.show import JobOrArray, current_job, find_as_asked, find_one
@@ -34,8 +35,8 @@ from gpu_metrics.report.timeline_rows import TIMELINE_FORMATS, has_timelines, ti
 @click.option(
     "--format",
     "form",
-    type=click.Choice(FORMATS),
-    help="[default: text, or csv with --timeline]",
+    type=click.Choice((*FORMATS, "jobstats")),
+    help="jobstats is a JS1: record, as its tools read.  [default: text, or csv with --timeline]",
 )
 @click.option("--timeline", is_flag=True, help="A row for each GPU and slice of time.")
 @click.option("--uuids", is_flag=True, help="Give each GPU's UUID beside its node and number.")
@@ -125,6 +126,8 @@ def _report(
     found: JobOrArray, form: str, settings: Settings, *, uuids: bool, wants_array: bool
 ) -> str:
     one, array = found
+    if form == "jobstats":
+        return _as_jobstats_record(found)
     if array and form == "json" and not wants_array:
         # Programs ask for a task by its raw id, which for one task is the array's.
         own = dict(one.summary) if one else {}
@@ -135,11 +138,21 @@ def _report(
     return render(form, *one, settings, ascii=terminal_is_ascii(), uuids=uuids)
 
 
+def _as_jobstats_record(found: JobOrArray) -> str:
+    one, array = found
+    job_id = found.summary["job"]["display_id"]
+    if array or not one:
+        raise Failure(f"a JS1: record is one job's: name a task of array {job_id}, as {job_id}_N")
+    if one.summary["source"] == "record" and not one.summary["gpus"]:
+        raise Failure(f"job {job_id} has totals only, and a JS1: record needs each GPU's figures")
+    return format_record(one.summary) + "\n"
+
+
 def _tell_what_it_lacks(found: JobOrArray, form: str, *, is_file: bool) -> None:
     one, array = found
     job_id = found.summary["job"]["display_id"]
     if form == "csv" and not (array.tasks if array else one and one.summary["gpus"]):
         tell(f"job {job_id} has totals only, and no row for each GPU")
-    has_curves = form not in ("json", "csv") and not array
+    has_curves = form not in ("json", "csv", "jobstats") and not array
     if is_file and has_curves and one and one.summary["gpus"] and not has_timelines(one.parts):
         tell(f"job {job_id} has no timeline: {why_no_timeline(one.summary)}")

@@ -11,9 +11,9 @@ TOKEN = re.compile(r"(?<!\S)gm1:(?:\w+=[\w.+-]*,?)+", re.ASCII)
 JOULES_PER_WH = 3600
 
 
-def token_numbers(summary: JobSummary) -> dict[str, float]:
+def token_numbers(summary: JobSummary, rows: int = 1) -> dict[str, float]:
     """Rounded as in the token, so that Flux's memo says the same."""
-    return parse_token(format_token(summary)) or {}
+    return parse_token(format_token(summary, rows)) or {}
 
 
 def format_token(summary: JobSummary, rows: int = 1) -> str:

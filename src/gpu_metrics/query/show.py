@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.finish.outcome import ArrayOutcome, Outcome
 from gpu_metrics.model.array import ArraySummary
@@ -16,7 +17,7 @@ from gpu_metrics.query.names import Named, NamedJob, resolve
 from gpu_metrics.query.saved import read_saved
 from gpu_metrics.query.search import NoReport, find_job
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import JobName
+from gpu_metrics.schedulers.api import JobName, Scheduler
 
 
 class JobOrArray(NamedTuple):
@@ -75,14 +76,14 @@ def find_job_or_array(settings: Settings, text: str | Named) -> JobOrArray:
         job = find_job(scheduler, name, None, settings)
     except Failure as failure:
         array_id = name.array_id if named.is_last or name.array_id == name.id else None
-        if array_id and (array := find_array(scheduler, array_id, settings)):
+        if array_id and (array := _find_array(scheduler, array_id, settings)):
             if not isinstance(failure, NoReport):
                 log.warn(str(failure))
             return JobOrArray(None, array)
         raise
     array_id = job.summary["job"]["array_id"]
     if array_id and (named.is_last or array_id == name.id):
-        return JobOrArray(job, find_array(scheduler, array_id, settings))
+        return JobOrArray(job, _find_array(scheduler, array_id, settings))
     if name.is_whole_array:
         raise Failure(f"job {name.id} is not an array")
     return JobOrArray(job, None)
@@ -99,9 +100,20 @@ def find_array_of(settings: Settings, text: str | Named) -> ArrayOutcome:
         task = job.summary["job"]
         if not task["array_id"]:
             raise Failure(f"job {task['display_id']} is not part of an array")
-        array = find_array(registry.named(task["scheduler"]), task["array_id"], settings)
+        array = _find_array(registry.named(task["scheduler"]), task["array_id"], settings)
     if array is None:
         raise Failure("the store no longer has that job's array")
+    return array
+
+
+def _find_array(scheduler: Scheduler, array_id: str, settings: Settings) -> ArrayOutcome | None:
+    array = find_array(scheduler, array_id, settings)
+    rows = array.summary["tasks"] if array else []
+    if array and (ids := [row["id"] for row in rows if row["source"] == "jobstats"]):
+        array.summary["notes"].append(
+            f"The figures of {some_of(ids)} come from jobstats, and hold no idle time, causes or "
+            "energy."
+        )
     return array
 
 

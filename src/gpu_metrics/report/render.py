@@ -12,6 +12,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.array import ArraySummary
 from gpu_metrics.model.comparable import mean_busy_pct, mean_sm_active_pct
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.recovery import parts_from
 from gpu_metrics.model.row import spread_of
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import origin
@@ -48,6 +49,8 @@ def render(
     if form == "csv":
         return _csv([summary], settings)
     ascii = ascii and form == "text"
+    # A summary that was read from a job's record has GPUs and no parts.
+    parts = parts or parts_from(summary)
     job = summary["job"]
     gpus = summary["gpus"]
     is_wide = len(gpus) > WIDE_ABOVE

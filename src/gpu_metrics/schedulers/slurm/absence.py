@@ -5,6 +5,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.identity import RunKey, pick_same_run
 from gpu_metrics.schedulers.slurm.bookings import blind_spots, key_of
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
+from gpu_metrics.schedulers.slurm.client.on_record import why_jobstats_has_none
 from gpu_metrics.schedulers.slurm.client.usage import submit_line
 from gpu_metrics.store.declined import DeclinedRun, declined_runs
 from gpu_metrics.store.layout import UserFolder, file_name
@@ -27,7 +28,7 @@ def owners_choice(row: JobRow, user: UserFolder) -> str | None:
 def why_no_figures(row: JobRow, settings: Settings) -> str:
     if row.facts.state == "PENDING":
         return "it is still pending"
-    if reason := _why_unmeasured(row, settings):
+    if reason := _why_unmeasured(row, settings) or why_jobstats_has_none(row):
         return reason
     if not row.has_ended and row.elapsed_s < FIRST_FIGURES_S:
         return f"it has only just started; the first figures come within {FIRST_FIGURES_S} s"

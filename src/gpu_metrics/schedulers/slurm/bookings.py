@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from gpu_metrics.base import clock
+from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import failure_told
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.model.identity import RunKey
+from gpu_metrics.model.jobstats.record import DamagedRecord
 from gpu_metrics.model.row import Booking
 from gpu_metrics.model.summary import HOUR_S
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
@@ -22,7 +23,11 @@ from gpu_metrics.schedulers.slurm.client.job_rows import (
     ask_accounting,
     ask_controller,
 )
-from gpu_metrics.schedulers.slurm.client.record import summary_on_record
+from gpu_metrics.schedulers.slurm.client.on_record import (
+    summary_on_record,
+    tells_of_gpus,
+    unreadable,
+)
 from gpu_metrics.schedulers.slurm.client.resizes import (
     RESIZING,
     RunRows,
@@ -43,8 +48,9 @@ def runs_in(period: Period, uids: list[int] | None, on_gap: Tell) -> list[Booked
     stored_ids = {raw_id for _, raw_id in (*period.finished, *period.unfinished)}
 
     def is_wanted(row: JobRow) -> bool:
-        has_gpus = row.gpus or row.raw_id in stored_ids or summary_on_record(row)
-        return bool(has_gpus) and (uids is None or row.uid in uids)
+        if uids is not None and row.uid not in uids:
+            return False
+        return bool(row.gpus) or row.raw_id in stored_ids or tells_of_gpus(row)
 
     accounted, live = [], []
     since, until = period.since - _PERIOD_MARGIN_S, period.until + _PERIOD_MARGIN_S
@@ -55,7 +61,7 @@ def runs_in(period: Period, uids: list[int] | None, on_gap: Tell) -> list[Booked
     if until > clock.epoch_s():
         with suppress(SlurmError):
             live = list(filter(is_wanted, ask_controller("--states=running,suspended")))
-    return as_runs(accounted, live)
+    return as_runs(accounted, live, on_gap)
 
 
 def runs_now(uids: list[int] | None, on_gap: Tell) -> list[BookedRun]:
@@ -75,7 +81,7 @@ def array(array_id: str, on_gap: Tell) -> BookedArray:
     # Slurm reuses ids: an older array of somebody else is not this one.
     owner_uid = rows[-1].uid if (rows := live or accounted) else None
     return BookedArray(
-        runs=as_runs([row for row in accounted if row.uid == owner_uid], live),
+        runs=as_runs([row for row in accounted if row.uid == owner_uid], live, on_gap),
         owner_uid=owner_uid,
         pending_count=sum(row.facts.state == "PENDING" for row in live),
     )
@@ -106,7 +112,9 @@ def _rows_in_period(
     return list(rows.values())
 
 
-def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[BookedRun]:
+def as_runs(
+    accounted: Iterable[JobRow], live: Iterable[JobRow], on_gap: Tell = log.inform
+) -> list[BookedRun]:
     """Each run that has started, once. The controller hears of it some seconds sooner."""
     rows_by_job = defaultdict(list)
     for row in sorted(accounted, key=lambda row: row.facts.submit or 0):
@@ -119,17 +127,22 @@ def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[BookedR
         submits = [run[0].facts.submit for run in runs]
         if row.facts.start and row.facts.submit not in submits:
             runs.append([row])
-    return [_booked(run) for runs in by_job.values() for run in runs]
+    return [_booked(run, on_gap) for runs in by_job.values() for run in runs]
 
 
-def _booked(rows: RunRows) -> BookedRun:
+def _booked(rows: RunRows, on_gap: Tell) -> BookedRun:
     whole = as_one_row(rows)._replace(elapsed_s=sum(map(held_s, rows)))
     gpu_hours = sum(row.gpus * held_s(row) for row in rows) / HOUR_S
+    try:
+        on_record = summary_on_record(whole)
+    except DamagedRecord as error:
+        on_record = None
+        on_gap(f"job {whole.facts.display_id or whole.raw_id}: {unreadable(error)}")
     return BookedRun(
         booking=Booking(whole.job(), whole.gpus or None, gpu_hours, is_resized=len(rows) > 1),
         facts=whole.facts,
         keys=[key_of(whole)._replace(submit=row.facts.submit) for row in rows],
-        on_record=summary_on_record(whole),
+        on_record=on_record,
     )
 
 

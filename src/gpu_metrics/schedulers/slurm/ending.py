@@ -4,21 +4,28 @@ import math
 from functools import partial
 
 from gpu_metrics.base import clock, log
+from gpu_metrics.base.errors import Failure
+from gpu_metrics.config.reader import load_settings
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, JobSummary
-from gpu_metrics.model.token import format_token
 from gpu_metrics.schedulers.ending import Answer, Ending
 from gpu_metrics.schedulers.slurm.client.client import SlurmClient
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import AccountingDisabled, JobRow
-from gpu_metrics.schedulers.slurm.client.record import FieldInUse, write_token
+from gpu_metrics.schedulers.slurm.client.record import (
+    CapitalsLost,
+    FieldInUse,
+    TakenByJobstats,
+    write_token,
+)
 from gpu_metrics.schedulers.slurm.lookup import (
     accounting_row,
     controller_row,
     has_shrunk,
     settled_facts,
 )
+from gpu_metrics.schedulers.slurm.tokens import formats_by_field
 from gpu_metrics.store.turns import turn
 
 # Accounting hears of a job's end up to some seconds after the nodes do.
@@ -115,7 +122,16 @@ class SlurmEnding(Ending):
         return usage.added_to(row)
 
     def _write_record(self, row: JobRow, summary: JobSummary, field: str) -> None:
-        try:
-            write_token(self._client, row, field, partial(format_token, summary))
-        except FieldInUse as error:
-            log.warn(f"job {row.raw_id}: no token in {field}: {error}; see record_field")
+        settings = load_settings()
+        if "record_format" in settings.faulty_keys:
+            raise Failure(f"record_format has a fault in {settings.file}")
+        for name, text_of in formats_by_field(field, settings.record_format).items():
+            lead = f"job {row.raw_id}: no token in {name}"
+            try:
+                write_token(self._client, row, name, partial(text_of, summary))
+            except TakenByJobstats as error:
+                log.inform(f"{lead}: {error}")
+            except FieldInUse as error:
+                log.warn(f"{lead}: {error}; see record_field")
+            except CapitalsLost as error:
+                log.warn(f"{lead}: {error}; see record_format")

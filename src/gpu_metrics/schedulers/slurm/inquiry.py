@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model.jobstats.record import DamagedRecord
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.schedulers.api import Inquiry, JobName, RunSoFar, Scheduler
@@ -18,7 +19,7 @@ from gpu_metrics.schedulers.slurm.client.job_rows import (
     controller_rows,
     is_federated,
 )
-from gpu_metrics.schedulers.slurm.client.record import summary_on_record
+from gpu_metrics.schedulers.slurm.client.on_record import summary_on_record
 from gpu_metrics.schedulers.slurm.client.resizes import as_one_row, runs_of
 from gpu_metrics.schedulers.slurm.lookup import facts_so_far
 
@@ -61,7 +62,11 @@ class SlurmInquiry(Inquiry):
         return sorted(others, key=lambda name: (len(name), name))
 
     def summary_on_record(self) -> JobSummary | None:
-        return summary_on_record(self._row) if self._row else None
+        try:
+            return summary_on_record(self._row) if self._row else None
+        except DamagedRecord:
+            # `why_no_report` tells of it.
+            return None
 
     def why_no_report(self) -> str:
         if self._row:

@@ -1,6 +1,7 @@
 """`doctor --job`: submits a short GPU job, and follows it to its summary and its token."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
@@ -11,10 +12,11 @@ from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.waiting import in_time, wait_until
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model.jobstats.record import RECORD, decoded
 from gpu_metrics.model.merge import merge
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
-from gpu_metrics.model.token import TOKEN, format_token
+from gpu_metrics.model.token import TOKEN, format_token, token_numbers
 from gpu_metrics.query.stored import StoredRun, pick_run, runs_of_job
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
@@ -24,6 +26,8 @@ from gpu_metrics.schedulers.slurm.client.job_rows import (
     accounting_rows,
     controller_rows,
 )
+from gpu_metrics.schedulers.slurm.client.record import sacctmgr_keeps_capitals
+from gpu_metrics.schedulers.slurm.tokens import JOBSTATS_FIELD
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, UserFolder
 
 T = TypeVar("T")
@@ -47,7 +51,7 @@ def check_with_job(settings: Settings, options: list[str], wait_s: float) -> Ite
         yield trial.start()
         yield trial.first_figures()
         yield trial.summary()
-        yield trial.token()
+        yield from trial.tokens()
     except StageFailed as failure:
         yield failure.result
     except (Failure, OSError) as error:
@@ -136,24 +140,54 @@ class _Trial:
         self._require_figures(self._summary)
         return passed(self.stage, f"it is in the store: `gpu-metrics show {self._job_id}`")
 
-    def token(self) -> CheckResult:
+    def tokens(self) -> Iterator[CheckResult]:
         self.stage, field = "job-token", self._settings.record_field
-        if field is None or self._summary is None:
-            return noted(self.stage, "record_field is none, so `sacct` gets no GPU totals", None)
-
-        def on_record() -> str | None:
-            rows = accounting_rows(self._job_id)
-            found = TOKEN.search(rows[-1].comments[field]) if rows else None
-            return found[0] if found else None
-
+        if field is None:
+            yield noted(self.stage, "record_field is none, so `sacct` gets no GPU totals", None)
+            return
+        wants_jobstats = self._settings.record_format == "jobstats"
         try:
-            token = _awaited(on_record, self._stage_s())
+            if not (wants_jobstats and field == JOBSTATS_FIELD):
+                yield self._token(field)
+            if wants_jobstats:
+                yield self._jobstats_record()
         except AccountingDisabled:
-            return noted(self.stage, "this cluster has no accounting to put GPU totals in", None)
-        if token != format_token(self._archived() or self._summary):
+            yield noted(self.stage, "this cluster has no accounting to put GPU totals in", None)
+
+    def _token(self, field: str) -> CheckResult:
+        token = self._on_record(field, TOKEN)
+        if token != format_token(self._newest_summary()):
             text = f"{field} should have the job's GPU totals, but has {token or 'none'}"
             raise StageFailed(self.stage, text, self._on_node())
         return passed(self.stage, f"{field} has the job's GPU totals: {token}")
+
+    def _jobstats_record(self) -> CheckResult:
+        self.stage, field = "job-jobstats", JOBSTATS_FIELD
+        text = self._on_record(field, RECORD)
+        if text is None:
+            why = "" if sacctmgr_keeps_capitals() else ", which before Slurm 23.02 needs pyslurm"
+            raise StageFailed(self.stage, f"{field} has no JS1: record{why}", self._on_node())
+        record = decoded(text)
+        if not (record and "gm1" in record):
+            remedy = "Stop jobstats' scripts to end the switch, and run this again."
+            return noted(self.stage, f"{field} has jobstats' own record, and not ours", remedy)
+        if record["gm1"] != token_numbers(self._newest_summary()):
+            text = f"the JS1: record in {field} has other totals than the job's summary"
+            raise StageFailed(self.stage, text, self._on_node())
+        return passed(self.stage, f"{field} has a JS1: record with the job's GPU totals")
+
+    def _on_record(self, field: str, form: re.Pattern[str]) -> str | None:
+        def look() -> str | None:
+            rows = accounting_rows(self._job_id)
+            found = form.search(rows[-1].comments[field]) if rows else None
+            return found[0] if found else None
+
+        return _awaited(look, self._stage_s())
+
+    def _newest_summary(self) -> JobSummary:
+        summary = self._archived() or self._summary
+        assert summary
+        return summary
 
     def cancel(self) -> None:
         with suppress(SlurmError):

@@ -1,4 +1,7 @@
-"""The token on the job's row in accounting: through pyslurm if it is there, else the commands."""
+"""Puts a token, ours or a JS1: record, on the job's row in accounting.
+
+It goes through pyslurm if that is there, and else through the commands.
+"""
 
 import importlib.util
 import re
@@ -9,8 +12,8 @@ from gpu_metrics.base.child import in_child
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.waiting import NoAnswer
 from gpu_metrics.model.identity import same_run
-from gpu_metrics.model.summary import JobSummary
-from gpu_metrics.model.token import TOKEN, parse_token, summary_from_token
+from gpu_metrics.model.jobstats.record import RECORD, DamagedRecord, decoded
+from gpu_metrics.model.token import TOKEN
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.client import SlurmClient
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
@@ -23,6 +26,14 @@ _PYSLURM_NAMES = {"AdminComment": "admin_comment", "SystemComment": "system_comm
 
 class FieldInUse(Failure):
     """Writing would alter the text that is there, or break its readers."""
+
+
+class TakenByJobstats(FieldInUse):
+    """jobstats has put its own figures there, and they stay."""
+
+
+class CapitalsLost(Failure):
+    """The token would not arrive as it is."""
 
 
 def write_token(
@@ -97,14 +108,24 @@ def _write_through_sacctmgr(
 ) -> None:
     if re.search(r'^ |"|[^ -~]', before):
         raise FieldInUse("sacctmgr would alter its quotes, leading spaces or special characters")
-    if before != before.lower() and commands.release("sacctmgr") < (23, 2):
+    if after != after.lower() and not sacctmgr_keeps_capitals():
+        if RECORD.match(after):
+            raise CapitalsLost("sacctmgr before Slurm 23.02 would put a JS1: record in lower case")
         raise FieldInUse("this release of sacctmgr would put it in lower case")
     # The display id: the raw id of an array or a leading component also hits its fellows.
     client.set_field(row.facts.display_id or row.raw_id, field, after)
 
 
+def sacctmgr_keeps_capitals() -> bool:
+    return commands.release("sacctmgr") >= (23, 2)
+
+
 def with_token(text: str, token: str) -> str:
-    if re.match(r"JS\d+:", text):
+    """What a field that holds `text` should hold. It never has two tokens."""
+    if RECORD.match(token):
+        _check_replaceable(text.strip())
+        return token
+    if RECORD.search(text):
         raise FieldInUse("it holds jobstats data, whose readers allow nothing beside it")
     if text.lstrip().startswith(("{", "[")):
         raise FieldInUse("it seems to hold JSON")
@@ -120,8 +141,15 @@ def with_token(text: str, token: str) -> str:
     return result
 
 
-def summary_on_record(row: JobRow) -> JobSummary | None:
-    pairs = parse_token(" ".join(row.comments.values()))
-    return (
-        None if pairs is None or row.facts.start is None else summary_from_token(pairs, row.job())
-    )
+def _check_replaceable(text: str) -> None:
+    """A JS1: record must be alone in its field. It replaces only ours, or one with no figures."""
+    if not text or TOKEN.fullmatch(text):
+        return
+    if not RECORD.fullmatch(text):
+        raise FieldInUse("it holds other text, and a JS1: record's readers allow nothing beside it")
+    try:
+        record = decoded(text)
+    except DamagedRecord as error:
+        raise FieldInUse(f"it holds a jobstats record that cannot be read: {error}") from None
+    if record and "gm1" not in record:
+        raise TakenByJobstats("jobstats has written its own record there")
