@@ -17,8 +17,11 @@ from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import JobName, OwnJob, Scheduler
 from gpu_metrics.store.access import as_store_owner
+from gpu_metrics.store.archive import start_of
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.open_runs import open_runs_in
+from gpu_metrics.store.pack_file import Pack, month_of
+from gpu_metrics.store.packs import measured_runs_in, packs_of, unless_gone
 
 # Its restart count and its start.
 _RUN_FOLDER = re.compile(r"[0-9]{1,10}-([0-9]{1,12})")
@@ -77,7 +80,7 @@ def _candidates(scheduler: Scheduler, settings: Settings) -> list[Candidate]:
         with failure_told(log.warn):
             # The open ones first, so that a run which is finished meanwhile is not missed.
             found += _unfinished(scheduler, user, known_ids)
-            found += _newest_finished(scheduler, user, known_ids)
+            found += _newest_stored(scheduler, user, known_ids)
     return found
 
 
@@ -87,6 +90,30 @@ def _unfinished(scheduler: Scheduler, user: UserFolder, known_ids: set[str]) -> 
         start = min(part["started_at"] for part in parts)
         name = JobName(parts[0]["job"]["id"], user.cluster)
         yield Candidate(start, scheduler, name, stored_at=parts[0]["updated_at"])
+
+
+def _newest_stored(scheduler: Scheduler, user: UserFolder, known_ids: set[str]) -> list[Candidate]:
+    """It looks again if runs have gone into packs meanwhile, or come out."""
+    while True:
+        packs = packs_of(user)
+        found = _newest_finished(scheduler, user, known_ids)
+        # Only a pack of the newest run's month, or of a later one, can have a newer run.
+        for pack in reversed(packs):
+            if found and pack.month < month_of(max(each.at for each in found)):
+                break
+            with failure_told(log.warn_once), unless_gone():
+                found += _packed(scheduler, user, pack, known_ids)
+        if packs_of(user) == packs:
+            return found
+
+
+def _packed(
+    scheduler: Scheduler, user: UserFolder, pack: Pack, known_ids: set[str]
+) -> Iterator[Candidate]:
+    for run in measured_runs_in(user, pack):
+        if run.job not in known_ids:
+            name = JobName(run.job, user.cluster)
+            yield Candidate(start_of(run.name) or 0, scheduler, name, stored_at=run.stored_at)
 
 
 def _newest_finished(

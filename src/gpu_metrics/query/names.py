@@ -13,6 +13,7 @@ from gpu_metrics.query.saved import check_size
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import JobName, Scheduler
 from gpu_metrics.store.layout import OPEN
+from gpu_metrics.store.pack_file import pack_named
 
 LAST = "last"
 _SUMMARY = "summary.json"
@@ -103,6 +104,8 @@ def _by_path(path: Path) -> Named:
         return named
     if path.is_dir():
         raise Failure(f"the folder {path} holds no {_SUMMARY}")
+    if pack_named(path.parent, path.name):
+        raise Failure(f"{path} is a pack of many runs: name one by its job's id")
     if path.suffix in _REPORT_SUFFIXES:
         raise Failure(f"{path} is a report: give the job's .json file")
     return path

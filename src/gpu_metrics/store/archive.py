@@ -1,8 +1,12 @@
-"""Finished runs: the parts in one compressed file, summary.json and report.txt."""
+"""Finished runs: the parts in one compressed file, summary.json and report.txt.
+
+A packed run goes by the path that its folder had, and has again if it is merged again.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +22,7 @@ from gpu_metrics.base.files import (
     write_atomically,
 )
 from gpu_metrics.base.json_stream import object_pieces, read_object
-from gpu_metrics.base.nfs import despite_stale_handle, revalidate
+from gpu_metrics.base.nfs import revalidate
 from gpu_metrics.base.progress import tracked
 from gpu_metrics.model import formats
 from gpu_metrics.model.conform import conformed, conformed_summary
@@ -33,9 +37,18 @@ from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.bundle import read_bundle, write_bundle
 from gpu_metrics.store.layout import OPEN, OWED, UserFolder, file_name
 from gpu_metrics.store.mount import check_not_lost, check_there
+from gpu_metrics.store.pack_file import SUMMARY, DamagedPack, PackedFile, PackedRun
+from gpu_metrics.store.packs import (
+    PACKS,
+    PackSearch,
+    packed_copy,
+    read_wherever,
+    search_by_number,
+    search_stored_since,
+)
 
-_SUMMARY = "summary.json"
-_BUNDLE = "parts.json.gz"
+BUNDLE = "parts.json.gz"
+NOT_JOBS = (OPEN, OWED, PACKS)
 _REBUILT_NOTE = "The summary was damaged. This one was made again from the parts, without advice."
 
 
@@ -53,7 +66,7 @@ class ArchivedRun(NamedTuple):
         try:
             parts, facts = _read_bundle(self.user, self.path)
             if sum(len(part["gpus"]) for part in parts) != len(self.summary["gpus"]):
-                raise Damaged(self.path / _BUNDLE, "is damaged: its GPUs are not the summary's")
+                raise Damaged(self.path / BUNDLE, "is damaged: its GPUs are not the summary's")
         except Damaged as damage:
             log.warn_once(str(damage))
             return parts_from(self.summary), facts_from(self.summary)
@@ -72,6 +85,11 @@ class ArchiveEntry(NamedTuple):
     at_s: float
     user: UserFolder
     folder: Path
+    packed: PackedRun | None = None  # where it was last seen
+
+
+# Runs by their folders, each with a packed copy if it has one.
+_Places = dict[Path, PackedRun | None]
 
 
 def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
@@ -80,11 +98,10 @@ def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
     A damaged summary is named, and made again from the run's parts if those are sound.
     """
     check_not_lost(user.store)
-    folder = user.path / file_name(job_id)
     with as_store_owner(user.store):
         # Or NFS may go on denying a job's folder that was looked for too early.
         revalidate(user.path)
-        runs = [_read_or_rebuild(user, folder / name) for name in names_in(folder)]
+        runs = [_read_or_rebuild(user, *place) for place in _places_of_job(user, job_id).items()]
     return [
         run
         for run in runs
@@ -94,13 +111,47 @@ def archived_runs(user: UserFolder, job_id: str) -> list[ArchivedRun]:
 
 def totals_of_last_run(user: UserFolder, display_id: str, before: float) -> RunTotals | None:
     """Of the last run under that id that began before then. It holds one GPU at a time."""
-    folder = user.path / file_name(display_id)
     with as_store_owner(user.store):
-        # A run's name ends in its start time.
-        starts = {name: name.partition("-")[2] for name in names_in(folder)}
-        runs = [(int(start), name) for name, start in starts.items() if start.isdecimal()]
-        last = max((run for run in runs if run[0] <= round(before)), default=None)
-        return despite_stale_handle(folder / last[1] / _SUMMARY, _read_totals) if last else None
+        places = _places_of_job(user, display_id)
+    runs = [(start, folder) for folder in places if (start := start_of(folder.name)) is not None]
+    last = max((run for run in runs if run[0] <= round(before)), default=None)
+    return read_wherever(user, last[1] / SUMMARY, _read_totals, places[last[1]]) if last else None
+
+
+def start_of(run_name: str) -> int | None:
+    """The name of a run's folder ends in its start time."""
+    restart, _, start = run_name.partition("-")
+    return int(start) if restart.isdecimal() and start.isdecimal() else None
+
+
+def end_of(summary: JobSummary) -> float:
+    return from_rfc3339(summary["job"]["end"] or summary["updated_at"])
+
+
+def _places_of_job(user: UserFolder, job_id: str) -> _Places:
+    name = file_name(job_id)
+
+    def is_wanted(run: PackedRun) -> bool:
+        return not run.is_declined and (run.job == name or run.display_id == job_id)
+
+    search = search_by_number(user, job_id, is_wanted)
+    return _places(user, search, lambda: _folders_in(user.path / name))
+
+
+def _places(user: UserFolder, search: PackSearch, folders: Callable[[], list[Path]]) -> _Places:
+    """It looks in the packs before and after, since a run may be on its way in or out."""
+    search.runs()
+    places: _Places = dict.fromkeys(folders())
+    places |= {user.path / place: run for place, run in sorted(search.runs().items())}
+    return places
+
+
+def _folders_in(job: Path) -> list[Path]:
+    """By the raw id, even if `job` is a link, which is read last: it may just have come."""
+    names = [name for name in names_in(job) if start_of(name) is not None]
+    with suppress(OSError):
+        job = job.parent / os.readlink(job)
+    return [job / name for name in names]
 
 
 def _read_totals(file: Path) -> RunTotals:
@@ -115,47 +166,87 @@ def _read_totals(file: Path) -> RunTotals:
 def summaries_stored_since(
     users: Iterable[UserFolder], since: float, on_damage: Callable[[str], None]
 ) -> Iterator[JobSummary]:
-    """For a list of jobs, and so without the details of each GPU, process and step.
-
-    A job's folder is touched when a run is put in it, so older ones need not be opened.
-    """
-
-    def is_wanted(entry: os.DirEntry[str]) -> bool:
-        return entry.is_dir(follow_symlinks=False) and entry.stat().st_mtime >= since
-
-    jobs = []
+    """For a list of jobs, and so without the details of each GPU, process and step."""
+    tell_once = cache(on_damage)
+    places = []
     for user in tracked(list(users), "Listing users' jobs"):
-        with failure_told(on_damage):
-            jobs += [(user, job) for job in _jobs_where(user, is_wanted, on_damage)]
-    for user, job in tracked(jobs, "Reading jobs"):
-        yield from (run.summary for run in _runs_in(user, job, on_damage, brief=True))
+        with failure_told(tell_once):
+            found = _places_stored_since(user, since, tell_once, tell_once)
+            places += [(user, *place) for place in found.items()]
+    for user, folder, packed in tracked(places, "Reading jobs"):
+        if run := _read_or_tell(user, folder, packed, tell_once, brief=True):
+            yield run.summary
 
 
-def runs_stored_since(users: Iterable[UserFolder], since: float) -> list[ArchiveEntry]:
-    """Also those that were merged again since, in the order of storing. No error is passed over."""
+def runs_stored_since(
+    users: Iterable[UserFolder], since: float, on_damaged_pack: Callable[[str], None] = log.warn
+) -> list[ArchiveEntry]:
+    """Also those that were merged again since, in the order of storing. Packing changes neither.
+
+    No error is passed over that may go away.
+    """
 
     def fail(problem: str) -> None:
         raise Failure(problem)
 
+    runs = []
+    for user in users:
+        for folder, packed in _places_stored_since(user, since, fail, on_damaged_pack).items():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                runs.append(ArchiveEntry(_stored_at(user, folder, packed), user, folder, packed))
+    return sorted((run for run in runs if run.at_s >= since), key=lambda run: run.at_s)
+
+
+def _stored_at(user: UserFolder, folder: Path, packed: PackedRun | None) -> float:
+    with as_store_owner(user.store):
+        with suppress(FileNotFoundError):
+            return (folder / SUMMARY).stat().st_mtime
+        packed = packed or packed_copy(user, folder.parent.name, folder.name)
+        return packed.stored_at if packed else (folder / SUMMARY).stat().st_mtime
+
+
+def _places_stored_since(
+    user: UserFolder,
+    since: float,
+    on_damage: Callable[[str], None],
+    on_damaged_pack: Callable[[str], None],
+) -> _Places:
+    """A job's folder is touched when a run is put in it, so older ones need not be opened."""
+
     def is_wanted(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir(follow_symlinks=False) and entry.stat().st_mtime >= since
 
-    runs = []
-    for user in users:
-        for job in _jobs_where(user, is_wanted, fail):
-            with as_store_owner(user.store):
-                for folder in (job / name for name in names_in(job)):
-                    with suppress(FileNotFoundError, NotADirectoryError):
-                        runs.append(ArchiveEntry((folder / _SUMMARY).stat().st_mtime, user, folder))
-    return sorted((run for run in runs if run.at_s >= since), key=lambda run: run.at_s)
+    search = search_stored_since(user, since, on_damaged_pack)
+    return _places(user, search, lambda: _folders_where(user, is_wanted, on_damage))
 
 
 def runs_of_array(
     user: UserFolder, array_id: str, on_damage: Callable[[str], None]
 ) -> Iterator[ArchivedRun]:
-    jobs = _jobs_where(user, lambda entry: entry.name.startswith(f"{array_id}_"), on_damage)
-    runs = (run for job in tracked(jobs, "Reading tasks") for run in _runs_in(user, job, on_damage))
-    return (run for run in runs if run.summary["job"]["array_id"] == array_id)
+    prefix, tell_once = f"{array_id}_", cache(on_damage)
+
+    def folders() -> list[Path]:
+        return _folders_where(user, lambda entry: entry.name.startswith(prefix), tell_once)
+
+    search = search_by_number(
+        user, prefix, lambda run: run.display_id.startswith(prefix), tell_once
+    )
+    places = tracked(list(_places(user, search, folders).items()), "Reading tasks")
+    runs = (_read_or_tell(user, folder, packed, tell_once) for folder, packed in places)
+    return (run for run in runs if run and run.summary["job"]["array_id"] == array_id)
+
+
+def _folders_where(
+    user: UserFolder,
+    is_wanted: Callable[[os.DirEntry[str]], bool],
+    on_damage: Callable[[str], None],
+) -> list[Path]:
+    folders = []
+    with as_store_owner(user.store):
+        for job in _jobs_where(user, is_wanted, on_damage):
+            with failure_told(on_damage):
+                folders += _folders_in(job)
+    return folders
 
 
 def _jobs_where(
@@ -167,7 +258,7 @@ def _jobs_where(
     with as_store_owner(user.store), suppress(FileNotFoundError), os.scandir(user.path) as entries:
         for entry in entries:
             try:
-                if entry.name not in (OPEN, OWED) and is_wanted(entry):
+                if entry.name not in NOT_JOBS and is_wanted(entry):
                     jobs.append(Path(entry.path))
             except FileNotFoundError:
                 continue
@@ -176,34 +267,52 @@ def _jobs_where(
     return jobs
 
 
-def _runs_in(
-    user: UserFolder, job: Path, on_damage: Callable[[str], None], *, brief: bool = False
-) -> list[ArchivedRun]:
-    runs = []
-    with failure_told(on_damage), as_store_owner(user.store):
-        for name in names_in(job):
-            with failure_told(on_damage):
-                runs.append(read_run(user, job / name, brief=brief))
-    return list(filter(None, runs))
+def _read_or_tell(
+    user: UserFolder,
+    folder: Path,
+    packed: PackedRun | None,
+    on_damage: Callable[[str], None],
+    *,
+    brief: bool = False,
+) -> ArchivedRun | None:
+    with failure_told(on_damage):
+        return read_run(user, folder, packed, brief=brief)
+    return None
 
 
-def read_run(user: UserFolder, folder: Path, *, brief: bool = False) -> ArchivedRun | None:
-    file = folder / _SUMMARY
+def read_run(
+    user: UserFolder, folder: Path, packed: PackedRun | None = None, *, brief: bool = False
+) -> ArchivedRun | None:
+    """From its folder, or else from a pack. `packed` saves the search for that."""
     try:
-        record = read_summary(file)
+        summary = read_wherever(user, folder / SUMMARY, partial(_summary_in, brief=brief), packed)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return ArchivedRun(user, folder, summary)
+
+
+def summary_in_folder(folder: Path) -> JobSummary | None:
+    """Whatever the packs may hold."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return _summary_in(folder / SUMMARY)
+    return None
+
+
+def _summary_in(file: Path, *, brief: bool = False) -> JobSummary:
+    record = read_summary(file)
     if brief and isinstance(gpus := record.get("gpus"), list):
         # A list needs to know only whether any GPU was less than a whole card.
         shared = [gpu for gpu in gpus if not isinstance(gpu, dict) or gpu.get("sharing") != "none"]
         record |= {"gpus": shared[:1], "processes": [], "steps": [], "advice_basis": None}
         record |= {"host": None, "stalls": []}
-    return ArchivedRun(user, folder, conformed_summary(record, file))
+    return conformed_summary(record, file)
 
 
-def _read_or_rebuild(user: UserFolder, folder: Path) -> ArchivedRun | None:
+def _read_or_rebuild(
+    user: UserFolder, folder: Path, packed: PackedRun | None
+) -> ArchivedRun | None:
     try:
-        return read_run(user, folder)
+        return read_run(user, folder, packed)
     except Damaged as damage:
         log.warn_once(str(damage))
         try:
@@ -222,7 +331,7 @@ def _rebuilt_summary(user: UserFolder, folder: Path) -> JobSummary:
 def _mend(user: UserFolder, folder: Path) -> None:
     """Sets a damaged summary aside, and stores what the parts give in its place."""
     try:
-        read_run(user, folder)
+        summary_in_folder(folder)
     except Damaged as damage:
         try:
             summary = _rebuilt_summary(user, folder)
@@ -235,21 +344,21 @@ def _mend(user: UserFolder, folder: Path) -> None:
 
 
 def _write_summary(folder: Path, summary: JobSummary) -> None:
-    with atomic_file(folder / _SUMMARY) as file:
+    with atomic_file(folder / SUMMARY) as file:
         file.writelines(object_pieces(summary, "gpus"))
 
 
 def _set_aside(user: UserFolder, damage: Damaged) -> None:
     log.warn_once(str(damage))
-    with as_store_owner(user.store):
-        damage.set_aside()
+    if not isinstance(damage, DamagedPack) and not isinstance(damage.file, PackedFile):
+        with as_store_owner(user.store):
+            damage.set_aside()
 
 
 def _read_bundle(user: UserFolder, folder: Path) -> tuple[list[NodePart], JobFacts]:
-    file = folder / _BUNDLE
+    file = folder / BUNDLE
     try:
-        with as_store_owner(user.store):
-            return despite_stale_handle(file, read_bundle)
+        return read_wherever(user, file, read_bundle)
     except FileNotFoundError:
         check_there(user.store)
         raise Damaged(file, "is missing") from None
@@ -284,7 +393,7 @@ def archive(
             if not is_known_sound:
                 with failure_told(log.warn_once):
                     _mend(user, folder.parent / name)
-        with atomic_file(folder / _BUNDLE) as file:
+        with atomic_file(folder / BUNDLE) as file:
             write_bundle(file, parts, facts)
         write_atomically(folder / "report.txt", report_text.encode())
         # Last, because readers take it as the sign that the run is there.

@@ -31,7 +31,7 @@ def read_bundle(file: Path) -> tuple[list[NodePart], JobFacts]:
         return conformed_part(record, file)
 
     try:
-        with gzip.open(file, "rt", encoding="utf-8") as text:
+        with file.open("rb") as stream, gzip.open(stream, "rt", encoding="utf-8") as text:
             bundle = formats.PARTS_BUNDLE.accept(read_object(text, "parts", as_part), file)
     except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError) as error:
         raise Damaged(file, f"is damaged: {error}") from error

@@ -100,7 +100,7 @@ def _is_marked(root: Path) -> bool:
 
 def _holds_a_run(root: Path) -> bool:
     """As a store does that was copied without its marker, or made by a release before markers."""
-    return any(root.glob("*/*/*/*/summary.json"))
+    return any(root.glob("*/*/*/*/summary.json")) or any(root.glob("*/*/packs/*.zip"))
 
 
 def _memory_of(store: StoreSpec) -> Path | None:

@@ -20,9 +20,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from gpu_metrics.base.files import Damaged
 from gpu_metrics.model import formats
+from gpu_metrics.store.declined import DECLINED_PREFIX
 
 SUMMARY = "summary.json"
-DECLINED_PREFIX = "declined-"
 IDS, CONTENTS = "ids.txt", "contents.json"
 COMMENT = b"gpu-metrics pack, format %d, ids at %d, contents at %d"
 _COMMENT = re.compile(rb"gpu-metrics pack, format (\d+)(?:, ids at (\d+), contents at (\d+))?")
@@ -30,7 +30,7 @@ _COMMENT_WITHIN_BYTES = 256
 # The signature, method, CRC, both sizes, and the lengths of the name and the extra field.
 _LOCAL_HEADER = struct.Struct("<4s4xH4xIIIHH")
 _FILE_NAME = re.compile(r"([0-9]{4}-[0-9]{2})\.([0-9]+)-([0-9]+)\.[0-9a-f]+\.zip")
-_MEMBER_NAME = re.compile(r"[^./\0][^/\0]*(/[^./\0][^/\0]*){1,2}")
+_MEMBER_NAME = re.compile(r"[^./\0][^/\0]*/(declined-[0-9]+\.json|[0-9]+-[0-9]+/[^./\0][^/\0]*)")
 _LEADING_DIGITS = re.compile("[0-9]{0,20}")
 
 
@@ -99,7 +99,7 @@ class PackedFile(PosixPath):
 
     content: bytes
 
-    def open(self, mode: str = "r", *_: Any, **options: Any) -> Any:  # type: ignore[override]
+    def open(self, mode: str = "r", *_: Any, **options: Any) -> Any:
         stream = io.BytesIO(self.content)
         return stream if "b" in mode else io.TextIOWrapper(stream, options.get("encoding"))
 

@@ -8,9 +8,12 @@ place before it leaves the old one, so a reader who finds a pack gone looks agai
 import errno
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
 
 from gpu_metrics.base import log
 from gpu_metrics.base.files import Damaged, names_in
+from gpu_metrics.base.nfs import despite_stale_handle
 from gpu_metrics.model.conform import conformed_summary
 from gpu_metrics.model.older_summary import read_summary
 from gpu_metrics.model.summary import JobSummary
@@ -24,6 +27,8 @@ from gpu_metrics.store.pack_file import (
     pack_named,
     runs_in,
 )
+
+T = TypeVar("T")
 
 # In a user's folder, beside those of her jobs.
 PACKS = "packs"
@@ -82,11 +87,12 @@ class PackSearch:
         """By place, with those that earlier calls found."""
         while packs := [pack for pack in packs_of(self._user) if pack not in self._asked]:
             self._asked.update(packs)
-            if all([self._is_still_there(pack) for pack in packs]):
+            gone = [pack for pack in packs if not self._could_ask(pack)]
+            if not gone:
                 break
         return newest_copies(self._found)
 
-    def _is_still_there(self, pack: Pack) -> bool:
+    def _could_ask(self, pack: Pack) -> bool:
         with as_store_owner(self._user.store), unless_gone():
             try:
                 self._found += self._pick(pack)
@@ -110,6 +116,36 @@ def search_by_number(
     return PackSearch(user, pick, on_damage)
 
 
+def search_stored_since(
+    user: UserFolder, since: float, on_damage: Callable[[str], None]
+) -> PackSearch:
+    """For measured runs. A pack is younger than its runs, so older ones need not be opened."""
+
+    def pick(pack: Pack) -> Iterable[PackedRun]:
+        runs = measured_runs_in(user, pack) if pack.path.stat().st_mtime >= since else []
+        return (run for run in runs if run.stored_at >= since)
+
+    return PackSearch(user, pick, on_damage)
+
+
 def packed_copy(user: UserFolder, job: str, name: str) -> PackedRun | None:
     search = search_by_number(user, job, lambda run: run.job == job and run.name == name)
     return search.runs().get(f"{job}/{name}")
+
+
+def read_wherever(
+    user: UserFolder, file: Path, read: Callable[[Path], T], packed: PackedRun | None = None
+) -> T:
+    """Reads a run's file from its folder, or else from a pack. `packed` saves the search."""
+    member = file.relative_to(user.path)
+    with as_store_owner(user.store):
+        with unless_gone():
+            return despite_stale_handle(file, read)
+        tried = None
+        while (packed := packed or packed_copy(user, *member.parts[:2])) not in (None, tried):
+            with unless_gone():
+                if packed and str(member) in packed.members:
+                    return read(packed.file(str(member)))
+            tried, packed = packed, None
+        # It may have been unpacked meanwhile.
+        return despite_stale_handle(file, read)

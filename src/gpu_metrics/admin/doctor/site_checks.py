@@ -25,9 +25,12 @@ from gpu_metrics.store.layout import (
 from gpu_metrics.store.ledger import LedgerFile, owing_runs_in
 from gpu_metrics.store.mount import check_there
 from gpu_metrics.store.open_runs import PART, OpenRun, open_runs_in
+from gpu_metrics.store.pack_hold import held_line, is_packing_held
 from gpu_metrics.store.setup import try_writing
 
 MIN_FREE_BYTES = 10 << 20
+MIN_FREE_INODES_PCT = 10
+_INODES_PER_RUN = 5
 _READ_ONLY = "is read-only"
 _REPORTS_WAIT = "Until then jobs run as usual, and their figures wait on their nodes."
 SWEEP = "`gpu-metrics sweep` finishes their reports once the cause is mended."
@@ -104,6 +107,8 @@ def _check_folders(
     else:
         text = f"{root} belongs to {owner}, and users can write nothing in it"
         yield passed("store", f"{text}; a trial write succeeded" if is_tried else text)
+    yield from _check_inodes(settings)
+    yield from _check_holds(settings, users)
     if closed:
         yield noted(
             "store",
@@ -115,6 +120,27 @@ def _check_folders(
         yield from _check_debts([run for user in users for run in owing_runs_in(user)])
 
 
+def _check_inodes(settings: Settings) -> Iterator[CheckResult]:
+    with as_store_owner(settings.store_for_reading()):
+        status = os.statvfs(settings.store)
+    # A file system that does not count gives zero for both.
+    if 100 * status.f_favail < MIN_FREE_INODES_PCT * status.f_files:
+        text = (
+            f"{settings.store} is short of inodes: {status.f_favail:,} of {status.f_files:,} are "
+            f"free, which is room for {count(status.f_favail // _INODES_PER_RUN, 'more run')}"
+        )
+        change = "Shorten `pack_after`" if settings.pack_after_s else "Set `pack_after`, as to 30d,"
+        remedy = f"{change} in {settings.file}: `sweep` packs older runs into a few files."
+        yield noted("store", text, remedy)
+
+
+def _check_holds(settings: Settings, users: list[UserFolder]) -> Iterator[CheckResult]:
+    store = settings.store_for_reading()
+    for cluster in sorted({user.cluster for user in users}):
+        if settings.pack_after_s and is_packing_held(store, cluster):
+            yield noted("store", held_line(store, cluster), "Or take `pack_after` out.")
+
+
 def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> CheckResult | None:
     """Only a write shows that root is squashed, or that a quota is used up."""
     for folder in sorted({user.path.parent for user in users}) or [settings.store]:
@@ -123,9 +149,8 @@ def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> CheckResul
         except OSError as error:
             text = f"{settings.store_user} cannot write in {folder}: {error.strerror}"
             if error.errno == errno.EDQUOT:
-                return failed(
-                    "store", text, "Raise its quota of bytes or files, or set `retention`."
-                )
+                remedy = "Raise its quota of bytes or files, or set `retention` or `pack_after`."
+                return failed("store", text, remedy)
             remedy = "If NFS does not let root write, set `store_user` to the store's owner."
             return failed("store", text, remedy)
     return None

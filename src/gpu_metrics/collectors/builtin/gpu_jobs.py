@@ -6,6 +6,7 @@ It follows the store and not sacct, so that a summary which an outage held up is
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import click
@@ -69,7 +70,8 @@ def gpu_jobs(
         first_s = cursor.next_s or (moment_s(since) if since else 0)
         # The resume point must not pass this.
         limit_s = max(time.time() - _SHOWS_WITHIN_S, first_s)
-        stored = runs_stored_since(user_folders(store, context.cluster), first_s)
+        report_once = cache(context.report)
+        stored = runs_stored_since(user_folders(store, context.cluster), first_s, report_once)
         batches = [stored[n : n + _JOBS_PER_CALL] for n in range(0, len(stored), _JOBS_PER_CALL)]
         for batch in tracked(batches, "Batches of jobs"):
             fresh: dict[str, tuple[ArchiveEntry, JobSummary]] = {}
@@ -77,7 +79,7 @@ def gpu_jobs(
                 try:
                     summary = _summary(run)
                 except (Failure, OSError) as error:
-                    context.report(describe(error))
+                    report_once(describe(error))
                     limit_s = limit_s if isinstance(error, Damaged) else min(limit_s, run.at_s)
                     continue
                 if summary and cursor.is_new(key := _key(run, summary), run.at_s):
@@ -100,8 +102,7 @@ def gpu_jobs(
 
 
 def _summary(run: ArchiveEntry) -> JobSummary | None:
-    with as_store_owner(run.user.store):
-        archived = read_run(run.user, run.folder)
+    archived = read_run(run.user, run.folder, run.packed)
     return archived.summary if archived else None
 
 
