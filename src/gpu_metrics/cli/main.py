@@ -26,6 +26,7 @@ COMMANDS = (
     "demo",
     "doctor",
     "exporter",
+    "fleet",
     "install",
     "jobs",
     "keep",
