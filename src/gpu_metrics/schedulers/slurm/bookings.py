@@ -61,7 +61,7 @@ def runs_in(period: Period, uids: list[int] | None, on_gap: Tell) -> list[Booked
     if until > clock.epoch_s():
         with suppress(SlurmError):
             live = list(filter(is_wanted, ask_controller("--states=running,suspended")))
-    return as_runs(accounted, live, on_gap)
+    return as_runs(accounted, live)
 
 
 def runs_now(uids: list[int] | None, on_gap: Tell) -> list[BookedRun]:
@@ -81,7 +81,7 @@ def array(array_id: str, on_gap: Tell) -> BookedArray:
     # Slurm reuses ids: an older array of somebody else is not this one.
     owner_uid = rows[-1].uid if (rows := live or accounted) else None
     return BookedArray(
-        runs=as_runs([row for row in accounted if row.uid == owner_uid], live, on_gap),
+        runs=as_runs([row for row in accounted if row.uid == owner_uid], live),
         owner_uid=owner_uid,
         pending_count=sum(row.facts.state == "PENDING" for row in live),
     )
@@ -112,9 +112,7 @@ def _rows_in_period(
     return list(rows.values())
 
 
-def as_runs(
-    accounted: Iterable[JobRow], live: Iterable[JobRow], on_gap: Tell = log.inform
-) -> list[BookedRun]:
+def as_runs(accounted: Iterable[JobRow], live: Iterable[JobRow]) -> list[BookedRun]:
     """Each run that has started, once. The controller hears of it some seconds sooner."""
     rows_by_job = defaultdict(list)
     for row in sorted(accounted, key=lambda row: row.facts.submit or 0):
@@ -127,17 +125,18 @@ def as_runs(
         submits = [run[0].facts.submit for run in runs]
         if row.facts.start and row.facts.submit not in submits:
             runs.append([row])
-    return [_booked(run, on_gap) for runs in by_job.values() for run in runs]
+    return [_booked(run) for runs in by_job.values() for run in runs]
 
 
-def _booked(rows: RunRows, on_gap: Tell) -> BookedRun:
+def _booked(rows: RunRows) -> BookedRun:
     whole = as_one_row(rows)._replace(elapsed_s=sum(map(held_s, rows)))
     gpu_hours = sum(row.gpus * held_s(row) for row in rows) / HOUR_S
     try:
         on_record = summary_on_record(whole)
     except DamagedRecord as error:
+        # It is no gap in the list: the run is in it, as one that was not measured.
         on_record = None
-        on_gap(f"job {whole.facts.display_id or whole.raw_id}: {unreadable(error)}")
+        log.warn_once(f"job {whole.facts.display_id or whole.raw_id}: {unreadable(error)}")
     return BookedRun(
         booking=Booking(whole.job(), whole.gpus or None, gpu_hours, is_resized=len(rows) > 1),
         facts=whole.facts,
