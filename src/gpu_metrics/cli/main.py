@@ -24,6 +24,7 @@ COMMANDS = (
     "collect",
     "compare",
     "demo",
+    "digest",
     "doctor",
     "exporter",
     "fleet",
