@@ -78,7 +78,8 @@ class SlurmControl(Control):
         commands.run("scontrol", "--", "notify", job.id, text)
 
     def signal(self, job: RunningJob, signal_name: str, notice: Notice) -> None:
-        self._scancel(job, f"--signal={signal_name}", "--full")
+        # A batch script gets it only with --full, and with that a job without one gets nothing.
+        self._scancel(job, f"--signal={signal_name}", *([] if job.is_interactive else ["--full"]))
 
     def cancel(self, job: RunningJob, notice: Notice) -> None:
         self._scancel(job)
