@@ -112,7 +112,7 @@ class FakeSite:
         with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
             is_done = False
             with failure_told(tell):
-                is_done = sweep_all(load_settings(), is_timer)
+                is_done, _ = sweep_all(load_settings(), is_timer)
         return SimpleNamespace(is_done=is_done, printed=out.getvalue(), told=err.getvalue())
 
     @contextmanager

@@ -3,17 +3,21 @@ from collections.abc import Callable, Iterable
 
 import click
 
+from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.base.units import count
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.cli.common import require_root, tell
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.finish.packing import pack_old_runs
 from gpu_metrics.finish.queue import slot, sweep_node
 from gpu_metrics.finish.site_store import SiteFinisher
 from gpu_metrics.finish.sweep import Attempt, apply_retention, sweep_store
+from gpu_metrics.query.index import engine
+from gpu_metrics.query.indexing import update_index
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.ending import ending_for
-from gpu_metrics.store.layout import STORE_TIMEOUT_S
+from gpu_metrics.store.layout import STORE_TIMEOUT_S, clusters_in
 from gpu_metrics.store.mount import check_there
 from gpu_metrics.store.turns import is_due
 
@@ -28,7 +32,7 @@ RETENTION_EVERY_S = 86400
     "is_timer",
     is_flag=True,
     help="For frequent runs on many hosts: skip the store if another host has just done it, "
-    "and delete old reports only once a day.",
+    "and delete or pack old reports only once a day.",
 )
 def sweep(is_timer: bool) -> None:
     """Complete delayed reports, and delete old ones.
@@ -40,8 +44,10 @@ def sweep(is_timer: bool) -> None:
     It prints "finished job ID" for each whose report is now complete, and "job ID stays queued"
     with the reason for each that the next sweep will try again. It exits 1 if any work remains.
 
-    Last, it applies two settings of config.yaml to the store: `retention`, the age at which a
-    job's figures are deleted, and `readers`, who may read them.
+    Last, it applies three settings of config.yaml to the store: `retention`, the age at which a
+    job's figures are deleted; `pack_after`, the age at which they are packed into fewer files; and
+    `readers`, who may read them. With the `fleet` extra it also brings the index up to date, which
+    makes `jobs`, `nodes` and `fleet` fast.
     """
     require_root("sweep")
     registry.use_installed()
@@ -49,16 +55,27 @@ def sweep(is_timer: bool) -> None:
         # The finishers are busy, as in an outage, and the timer must not add one more that waits.
         if is_timer and not is_held:
             return
-        is_all_done = sweep_all(load_settings(), is_timer)
+        settings = load_settings()
+        is_all_done, own_clusters = sweep_all(settings, is_timer)
+    # Outside the slot, which the node's finishers need: a first indexing can take an hour.
+    is_all_done &= _pack_and_index(settings, own_clusters, is_timer)
     sys.exit(0 if is_all_done else 1)
 
 
-def sweep_all(settings: Settings, is_timer: bool) -> bool:
-    failed = _reported(sweep_node(), str)
+def sweep_all(settings: Settings, is_timer: bool) -> tuple[bool, list[str]]:
+    """Whether all is done, and the clusters that are this host's to sweep."""
+    failed, own_clusters = _reported(sweep_node(), str), []
     store = settings.store_spec()
     in_time(lambda: check_there(store), STORE_TIMEOUT_S, f"the store {settings.store}")
     for scheduler in reversed(registry.every()):
-        for cluster in scheduler.swept_clusters(store):
+        try:
+            clusters = scheduler.swept_clusters(store)
+        except Failure as failure:
+            # A host with no scheduler may be there only to keep the index.
+            if scheduler.is_present() or not engine.is_installed():
+                failed |= _reported([Attempt(None, str(failure))], str)
+            continue
+        for cluster in clusters:
             if not is_timer or is_due(store, cluster, _sweeping_chore(settings), STORE_EVERY_S):
                 finisher = SiteFinisher(settings, ending_for(scheduler.name, store, cluster))
                 failed |= _reported(sweep_store(finisher, cluster, failed), scheduler.display_id)
@@ -66,7 +83,29 @@ def sweep_all(settings: Settings, is_timer: bool) -> bool:
             if is_wanted and (removed := apply_retention(settings, cluster)):
                 runs = f"{count(removed, 'run')} of {cluster}"
                 click.echo(f"removed {runs} from the store, for being older than `retention`")
-    return not failed
+        own_clusters += clusters
+    return not failed, own_clusters
+
+
+def _pack_and_index(settings: Settings, own_clusters: list[str], is_timer: bool) -> bool:
+    store, problems = settings.store_spec(), list[str]()
+    for cluster in own_clusters if settings.pack_after_s else ():
+        with failure_told(problems.append):
+            is_wanted = not is_timer or is_due(store, cluster, "packed", RETENTION_EVERY_S)
+            if is_wanted and (packed := pack_old_runs(settings, cluster)):
+                click.echo(f"packed {count(packed, 'run')} of {cluster}")
+    # A host without the extra must not take the turn of one that has it.
+    chore = "indexed" if engine.is_installed() else "index-opened"
+    # Another cluster's own hosts can also ask its accounting, and so keep a better index.
+    with_owners = {registry.owner_of(cluster) for cluster in own_clusters}
+    for cluster in clusters_in(store):
+        if cluster in own_clusters or registry.owner_of(cluster) not in with_owners:
+            with failure_told(problems.append):
+                if not is_timer or is_due(store, cluster, chore, STORE_EVERY_S):
+                    update_index(settings, cluster)
+    for problem in problems:
+        tell(problem)
+    return not problems
 
 
 def _sweeping_chore(settings: Settings) -> str:
