@@ -2,7 +2,7 @@
 
 from gpu_metrics.base import units
 from gpu_metrics.base.text import printable
-from gpu_metrics.model.notice import Notice
+from gpu_metrics.model.notice import Cause, Notice, Stage
 from gpu_metrics.model.summary import Job, PolicyAction, from_rfc3339, to_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 
@@ -11,6 +11,7 @@ _STATES_AFTER = {
     "cancelled": (None, "COMPLETING", "CANCELLED"),
     "signalled": (None, "COMPLETING", "CANCELLED", "COMPLETED", "FAILED", "REQUEUED"),
 }
+_SEEN_IN_BRIEF: dict[Cause, str] = {"idle": "Its GPUs had been idle.", "hung": "It seemed hung."}
 
 
 def action_on(job: Job, notice: Notice | None, *, has_ended: bool) -> PolicyAction | None:
@@ -43,6 +44,20 @@ def _was_ended_by(notice: Notice, job: Job) -> bool:
     latest = max(notice["issued_at"], notice["cancel_at"] or 0)
     is_in_time = notice["issued_at"] - MAX_CLOCK_SKEW_S <= ended_at <= latest + MAX_CLOCK_SKEW_S
     return is_in_time and job["state"] in _STATES_AFTER.get(notice["stage"], ())
+
+
+def pairs_of_ending(job: Job) -> dict[str, float]:
+    """For the token, whose readers take only numbers."""
+    action = job.get("policy")
+    return {f"policy_{action['cause']}": 1} if action and job["end"] else {}
+
+
+def ending_in_pairs(pairs: dict[str, float], job: Job) -> PolicyAction | None:
+    for cause, seen in _SEEN_IN_BRIEF.items():
+        if pairs.get(f"policy_{cause}") and job["end"]:
+            stage: Stage = "cancelled" if job["state"] == "CANCELLED" else "signalled"
+            return PolicyAction(stage=stage, cause=cause, seen=seen, at=job["end"], cancel_at=None)
+    return None
 
 
 def ending_in_words(action: PolicyAction) -> str:

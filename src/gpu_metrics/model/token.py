@@ -4,6 +4,7 @@ import math
 import re
 
 from gpu_metrics.model import formats
+from gpu_metrics.model.policy_action import ending_in_pairs, pairs_of_ending
 from gpu_metrics.model.summary import Job, JobSummary, Nodes, Totals
 from gpu_metrics.model.verdict import BUILT_IN_GOOD_PCT, failure_of, verdict_of
 
@@ -36,6 +37,7 @@ def format_token(summary: JobSummary, rows: int = 1) -> str:
         "unused_h": _decimal(unused_hours, places=2),
         "rows": rows if rows > 1 else None,
         "sim": 1 if summary["simulated"] else None,
+        **pairs_of_ending(summary["job"]),
     }
     return "gm1:" + ",".join(f"{key}={value}" for key, value in pairs.items() if value is not None)
 
@@ -50,6 +52,7 @@ def parse_token(text: str) -> dict[str, float] | None:
 
 
 def summary_from_token(pairs: dict[str, float], job: Job) -> JobSummary:
+    job = {**job, "policy": ending_in_pairs(pairs, job)}
     coverage_pct, rows = pairs.get("cov"), pairs.get("rows", 1)
     gpu_hours, idle_hours, unused_hours, energy_wh = (
         share and share * rows for share in map(pairs.get, ("gpu_h", "idle_h", "unused_h", "wh"))

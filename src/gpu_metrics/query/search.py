@@ -5,6 +5,7 @@ from contextlib import suppress
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.units import some_of
 from gpu_metrics.config.settings import Settings, personal_store, user_name
+from gpu_metrics.finish.noticed import with_notice
 from gpu_metrics.finish.outcome import Outcome, summarize
 from gpu_metrics.model.identity import pick_same_run
 from gpu_metrics.query.folders import folders_of, may_read
@@ -102,7 +103,7 @@ def _outcome(run: StoredRun | None, inquiry: Inquiry, settings: Settings) -> Out
     parts, facts, has_ended = inquiry.run_so_far(run.parts if run else [])
     if not parts:
         return None
-    outcome = summarize(parts, facts, settings, final=has_ended)
+    outcome = summarize(parts, with_notice(facts, parts, settings), settings, final=has_ended)
     if run:
         outcome.summary["earlier_runs"] = earlier_runs_of(run.user, outcome.summary)
     return outcome

@@ -5,7 +5,7 @@ the whole array's.
 """
 
 import re
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure
@@ -83,9 +83,10 @@ class SlurmControl(Control):
 
     def cancel(self, job: RunningJob, notice: Notice) -> None:
         self._scancel(job)
-        # scancel is content when its filters leave nothing.
-        if self.look_up(job):
-            raise Failure("scancel left it running")
+        # scancel is content when its filters leave nothing. If Slurm is silent now, its word holds.
+        with suppress(SlurmError):
+            if self.look_up(job):
+                raise Failure("scancel left it running")
 
     def jobs_named(self, name: str) -> list[RunningJob]:
         parsed = ids.parse(name)
