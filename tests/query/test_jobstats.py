@@ -175,9 +175,11 @@ def test_our_token_comes_before_jobstats_record(add, accounting):
     assert (summary["source"], summary["totals"]["util_mean_pct"]) == ("record", 51)
 
 
-def test_our_own_record_gives_back_our_figures(add):
+@pytest.mark.parametrize("token", ["", "gm1:gpus=2,util=40"])
+def test_our_own_record_gives_back_our_figures(add, accounting, token):
     ours = outcome_of([gpu((HOUR, 80)), gpu((HOUR, 0))]).summary
     add("7", format_record(ours))
+    accounting[0].comments["SystemComment"] = token
     summary = as_json(show, "7")
     assert summary["source"] == "record"
     assert (summary["totals"]["idle_gpu_hours"], summary["totals"]["util_mean_pct"]) == (1, 40)

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -105,21 +105,19 @@ def test_a_switch_keeps_the_sites_tools_and_its_history(cluster, put_on_record, 
     busy_pct = round(summary["gpus"][0]["util_mean_pct"], 1)
     assert 20 < busy_pct < 85
     table = tool("reportseff", "--parsable", "--node-and-gpu", "--format=JobID,GPUEff,GPUMem", job)
-    print(table)
     figures = [[float(cell) for cell in line.split("|")[-2:]] for line in table.splitlines()[1:]]
     assert [util for util, _ in figures[-2:]] == [busy_pct, 0]
     assert figures[-2][1] == pytest.approx(25, abs=1)
 
     # From a time at which the jobs of other tests, with their gm1: tokens, had ended.
     (tmp_path / "shield.yaml").write_text(SHIELD_CONFIG)
-    since = int(datetime.fromisoformat(summary["job"]["start"].replace("Z", "+00:00")).timestamp())
+    start = datetime.fromisoformat(summary["job"]["start"].removesuffix("Z"))
     report = tool(
         "job_defense_shield",
         *("--config-file=shield.yaml", "--zero-util-gpu-hours", "--low-gpu-efficiency"),
-        f"--starttime={datetime.utcfromtimestamp(since + 1):%FT%T}",
-        f"--endtime={datetime.utcfromtimestamp(since + 3600):%FT%T}",
+        f"--starttime={start + timedelta(seconds=1):%FT%T}",
+        f"--endtime={start + timedelta(hours=1):%FT%T}",
     )
-    print(report)
     unused, inefficient = report.split("Low GPU Efficienc")
     assert re.search(rf"\bbob +0 +1 +{job}\b", unused)
     (efficiency_pct,) = re.findall(r"\bbob +\d+ +\d+ +(\d+) ", inefficient)
@@ -131,7 +129,6 @@ def test_a_switch_keeps_the_sites_tools_and_its_history(cluster, put_on_record, 
     assert (rows[old], rows[damaged]) == (("jobstats", 60), ("scheduler", None))
     assert done.stderr.count(f"job {damaged}: its jobstats record cannot be read") == 1
 
-    cluster.run(f"sacctmgr -i modify job where jobid={job} set SystemComment=none")
     cluster.run(f"rm -r {STORE}/testing/*/{job}")
     from_record = cluster.summary(job, "bob")
     assert from_record["source"] == "record"

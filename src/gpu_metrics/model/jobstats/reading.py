@@ -106,8 +106,8 @@ def _of_our_record(record: JobRecord, job: Job, held: Holdings, listed_count: in
     _check_token(pairs, job, held)
     summary = summary_from_token(pairs, job)
     summary["host"] = _host(record, job, held)
-    if listed_count == pairs.get("gpus") == held.gpus and pairs.get("cov", 0) >= 90:
-        summary["gpus"] = _gpus(record, job, held)
+    if listed_count == pairs.get("gpus") == held.gpus:
+        summary["gpus"] = _gpus(record, job, held, min(pairs.get("cov", 100) / 100, 1))
         summary["notes"] = ["The store has no entry for this job. These figures are its record's."]
     return summary
 
@@ -127,11 +127,11 @@ def _check_token(pairs: dict[str, float], job: Job, held: Holdings) -> None:
         raise DamagedRecord("its gm1 has more than the job can have used")
 
 
-def _gpus(record: JobRecord, job: Job, held: Holdings) -> list[Gpu]:
+def _gpus(record: JobRecord, job: Job, held: Holdings, measured_share: float = 1) -> list[Gpu]:
     gpus = []
     for name, node in record["nodes"].items():
         held_s = held.seconds_by_node.get(name, job["held_s"])
-        measured_s = min(record.get("total_time", held_s), held_s)
+        measured_s = round(measured_share * min(record.get("total_time", held_s), held_s), 3)
         gpus += [_gpu(name, node, key, job, held_s, measured_s) for key in gpu_keys(node)]
     return gpus
 

@@ -1,6 +1,7 @@
-"""The figures on a job's row in accounting: our token, or else a JS1: record."""
+"""The figures on a job's row in accounting: ours, in either form, or else jobstats'."""
 
 from collections import defaultdict
+from contextlib import suppress
 
 from gpu_metrics.model import hostlist
 from gpu_metrics.model.jobstats.reading import Holdings, summary_from_record
@@ -14,8 +15,17 @@ def summary_on_record(row: JobRow) -> JobSummary | None:
     """It raises DamagedRecord."""
     if row.facts.start is None:
         return None
-    if (pairs := parse_token(_comments(row))) is not None:
-        return summary_from_token(pairs, row.job())
+    pairs = parse_token(_comments(row))
+    if pairs is None:
+        return _from_js1_record(row)
+    # One that we wrote has the token's totals, and each GPU too.
+    with suppress(DamagedRecord):
+        if (summary := _from_js1_record(row)) and summary["source"] == "record":
+            return summary
+    return summary_from_token(pairs, row.job())
+
+
+def _from_js1_record(row: JobRow) -> JobSummary | None:
     found = RECORD.search(_comments(row))
     record = decoded(found[0]) if found else None
     return summary_from_record(record, row.job(), _holdings(row)) if record else None
