@@ -1,4 +1,4 @@
-"""Headless Chromium. `python -m tests.browser` makes the README's picture."""
+"""Headless Chromium. `python -m tests.browser` makes the pictures in docs/."""
 
 import shutil
 from contextlib import contextmanager
@@ -6,11 +6,16 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.query.fleet import survey_fleet
+from gpu_metrics.query.simulated import simulated_site
+from gpu_metrics.report.fleet.page import PAGE, fleet_files
 from gpu_metrics.report.render import render
 from tests import scenes
 from tests.cluster import REPOSITORY
 
 PROGRAM = shutil.which("chromium") or shutil.which("google-chrome")
+DESKTOP = {"viewport": {"width": 1000, "height": 900}}
+PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True, "is_mobile": True}
 
 
 @contextmanager
@@ -47,9 +52,16 @@ def pictured(settings):
     return outcome
 
 
+def fleet_demo():
+    with simulated_site() as (settings, recent):
+        return fleet_files(survey_fleet(settings, recent, is_simulated=True), settings)[PAGE]
+
+
 if __name__ == "__main__":
     settings = Settings(co2_g_per_kwh=230)
+    pages = {"report": render("html", *pictured(settings), settings), "fleet": fleet_demo()}
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1040, "height": 1425})
-        page.set_content(render("html", *pictured(settings), settings))
-        page.screenshot(path=REPOSITORY / "docs/report.png")
+        for name, html in pages.items():
+            page = browser.new_page(viewport={"width": 1040, "height": 1425})
+            page.set_content(html)
+            page.screenshot(path=REPOSITORY / f"docs/{name}.png")

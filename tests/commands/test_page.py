@@ -11,7 +11,7 @@ from gpu_metrics.finish.outcome import summarize, summarize_array
 from gpu_metrics.model.row import Run
 from gpu_metrics.report.render import render, render_array
 from tests import scenes
-from tests.browser import PROGRAM, chromium
+from tests.browser import DESKTOP, PHONE
 from tests.scenes import HOUR, gpu, phase, step
 
 PIXEL = """([image, x, y]) => {
@@ -21,34 +21,6 @@ PIXEL = """([image, x, y]) => {
 }"""
 IDLE_COLOUR, BUSY_COLOUR = [226, 120, 48, 255], [28, 104, 160, 255]
 POWER = "[data-series=power_w]"
-DESKTOP = {"viewport": {"width": 1000, "height": 900}}
-PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True, "is_mobile": True}
-
-
-@pytest.fixture(scope="module")
-def browser(request):
-    if not PROGRAM:
-        (pytest.fail if request.config.getoption("--require-cluster") else pytest.skip)(
-            "there is no Chromium"
-        )
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def page_on(browser):
-    """One page for each device, because a new one takes longer than most tests."""
-    pages, events = {}, []
-
-    def page_of(device):
-        if str(device) not in pages:
-            page = pages[str(device)] = browser.new_page(offline=True, **device)
-            for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda happened: events.append(happened))
-            page.on("request", lambda sent: sent.is_navigation_request() or events.append(sent))
-        return pages[str(device)]
-
-    return page_of, events
 
 
 @pytest.fixture

@@ -126,6 +126,17 @@ def hundredths(value: float) -> str:
     return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
 
 
+def on_scale(value: float | None, whole: float | None) -> str:
+    """The parts of one whole have the same decimals, so that a column of them lines up."""
+    if value is None:
+        return UNKNOWN
+    if (whole or 0) < 1:
+        return number(value)
+    if (whole or 0) < 100:
+        return hundredths(value)
+    return "<1" if 0 < value <= 0.5 else f"{value:,.0f}"
+
+
 def minute(timestamp: str) -> str:
     """From RFC 3339 in UTC."""
     return f"{timestamp[:10]} {timestamp[11:16]} UTC"

@@ -1,15 +1,23 @@
+import tempfile
 import time
+from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.files import make_folder
 from gpu_metrics.cli.common import DURATION, tell
+from gpu_metrics.cli.fleet import FOLDER, write_files
 from gpu_metrics.config.reader import load_settings
-from gpu_metrics.config.settings import Settings
+from gpu_metrics.config.settings import EVERYONE, Settings
 from gpu_metrics.devices.simulated import PROFILES
 from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.model.summary import JobFacts
+from gpu_metrics.query.fleet import survey_fleet
+from gpu_metrics.query.simulated import simulated_site
 from gpu_metrics.report.columns import terminal_is_ascii
+from gpu_metrics.report.fleet.page import fleet_files
 from gpu_metrics.report.render import FORMATS, render
 from gpu_metrics.schedulers.standalone.sampling import LocalSampler, local_allocation
 
@@ -17,8 +25,36 @@ from gpu_metrics.schedulers.standalone.sampling import LocalSampler, local_alloc
 @click.command()
 @click.option("--duration", "duration_s", type=DURATION, default="9s", show_default=True)
 @click.option("--format", "form", type=click.Choice(FORMATS), default="text", show_default=True)
-def demo(duration_s: float, form: str) -> None:
+@click.option("--fleet", is_flag=True, help="Write the managers' page of a simulated centre.")
+@click.option(
+    "--output",
+    "folder",
+    metavar="DIR",
+    type=FOLDER,
+    help="Where --fleet writes.  [default: a new temporary folder]",
+)
+def demo(duration_s: float, form: str, fleet: bool, folder: Path | None) -> None:
     """Measure a short job on simulated GPUs, and print its report."""
+    if folder and not fleet:
+        raise click.UsageError("--output goes with --fleet.")
+    if not fleet:
+        _show_job(duration_s, form)
+        return
+    source_of = click.get_current_context().get_parameter_source
+    if ParameterSource.COMMANDLINE in (source_of("duration_s"), source_of("form")):
+        raise click.UsageError("--fleet writes a folder: leave out --duration and --format.")
+    _show_fleet(folder or Path(tempfile.mkdtemp(prefix="gpu-metrics-fleet-")))
+
+
+def _show_fleet(folder: Path) -> None:
+    make_folder(folder)
+    tell("simulating four weeks of a small centre's jobs")
+    with simulated_site() as (settings, recent):
+        files = fleet_files(survey_fleet(settings, recent, is_simulated=True), settings)
+    write_files(folder, files, EVERYONE)
+
+
+def _show_job(duration_s: float, form: str) -> None:
     settings = Settings()
     with failure_told(lambda line: tell(f"{line}; using the default settings")):
         settings = load_settings()

@@ -25,7 +25,7 @@ _FILTERS: tuple[Callable[..., Any], ...] = (
     *(units.watts, grid.sparkline, columns.fit, columns.wrap, escapes.code, escapes.csp_hash),
     *(units.rate, units.minute, units.amount, units.pace, units.energy_each, columns.aligned),
     *(shown_phases.lanes, shown_phases.time_axis, unused.used_pct, columns.fitted),
-    escapes.code_block,
+    *(escapes.code_block, units.on_scale),
 )
 
 

@@ -1,0 +1,76 @@
+import grp
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from gpu_metrics.base import clock, log
+from gpu_metrics.base.files import atomic_file, make_folder
+from gpu_metrics.base.options import option_type
+from gpu_metrics.cli.common import cluster_option
+from gpu_metrics.config.moment import parse_moment
+from gpu_metrics.config.reader import load_settings
+from gpu_metrics.config.settings import EVERYONE
+from gpu_metrics.query.fleet import survey_fleet
+from gpu_metrics.query.selection import Selection
+from gpu_metrics.report.fleet.page import PAGE, fleet_files
+
+FOLDER = click.Path(file_okay=False, writable=True, resolve_path=True, path_type=Path)
+_MOMENT = option_type("time", parse_moment)
+
+
+@click.command()
+@click.option(
+    "--since",
+    type=_MOMENT,
+    default="30d",
+    show_default=True,
+    help="Jobs that ended at or after this date, such as 2026-07-01, or this long ago.",
+)
+@click.option("--until", type=_MOMENT, help="Jobs that ended before this.  [default: now]")
+@click.option(
+    "--output",
+    "folder",
+    metavar="DIR",
+    required=True,
+    type=FOLDER,
+    help="Where index.html and the CSV files go. Files of the same names are replaced.",
+)
+@click.option("--public", is_flag=True, help="Let everybody read the files, which name users.")
+@cluster_option
+def fleet(since: float, until: float | None, folder: Path, public: bool) -> None:
+    """Write a page on all GPU jobs, for managers.
+
+    It shows the hours used and unused, the causes, whose they were, suspect nodes, and the change
+    from the period before. Each table is a CSV file too. `gpu-metrics demo --fleet` shows one.
+    """
+    now = clock.epoch_s()
+    if since < 0:
+        raise click.UsageError("--since must be in 1970 or later.")
+    if until is not None and since >= until:
+        raise click.UsageError("--since must be before --until.")
+    if since >= now:
+        raise click.UsageError("--since must be in the past.")
+    settings = load_settings()
+    # Before the slow part, so that a wrong folder is told at once.
+    make_folder(folder)
+    selection = Selection(since=since, until=now if until is None else min(until, now))
+    surveyed = survey_fleet(settings, selection)
+    readers = None if surveyed.own_user else settings.readers
+    write_files(folder, fleet_files(surveyed, settings), EVERYONE if public else readers)
+    for gap in (*surveyed.now.gaps, *surveyed.before.gaps):
+        log.warn_once(gap)
+
+
+def write_files(folder: Path, files: dict[str, str], readers: str | None) -> None:
+    """`readers` is as in config.yaml. It prints the page's path."""
+    for name, text in files.items():
+        with atomic_file(folder / name, 0o644 if readers == EVERYONE else 0o600) as file:
+            if readers and readers != EVERYONE:
+                # The store's owner need not be in that group, nor even know of it.
+                with suppress(KeyError, PermissionError):
+                    os.fchown(file.fileno(), -1, grp.getgrnam(readers).gr_gid)
+                    os.fchmod(file.fileno(), 0o640)
+            file.write(text.encode())
+    click.echo(os.fsencode(folder / PAGE))

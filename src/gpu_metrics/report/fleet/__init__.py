@@ -1,0 +1,1 @@
+"""The page for a centre's managers, and its CSV files."""
