@@ -52,6 +52,7 @@ class Mailing:
             if period.until - _COUNTED_S < digest.period.until and _is_before(digest.period, period)
         ]
         self._figures = figures_of(settings, period)
+        self._problems: list[str] = []
 
     def run(self) -> Result:
         for gap in self._figures.gaps:
@@ -82,9 +83,8 @@ class Mailing:
         if last and last.record["state"] == "sent":
             return "earlier"
         if last and last.record["state"] != "failed":
-            _tell_of_doubt(
-                recipient, last, "another digest is sending it, or never learnt its fate"
-            )
+            why = last.record["why"] or "another digest is sending it, or was killed meanwhile"
+            self._note(_doubt(recipient, last, why))
             return "unknown"
         try:
             # Before the claim, so that a kill has little time to fall between that and the mail.
@@ -93,7 +93,7 @@ class Mailing:
                 return "unwanted"
             return self._send_once(usage, mail)
         except Failure as failure:
-            log.warn(f"no mail went to {_named(recipient)}: {failure}")
+            self._note(f"no mail went to {_named(recipient)}: {failure}")
             return "failed"
 
     def _send_once(self, usage: Usage | None, mail: Mail) -> str:
@@ -113,10 +113,14 @@ class Mailing:
             self._tries.settle(tried, "unknown" if fault.may_have_gone else "failed", str(fault))
             if not fault.may_have_gone:
                 raise
-            _tell_of_doubt(usage.user if usage else None, tried, str(fault))
+            self._note(_doubt(usage.user if usage else None, tried, str(fault)))
             return "unknown"
         self._tries.settle(tried, "sent")
         return "sent"
+
+    def _note(self, problem: str) -> None:
+        log.warn(problem)
+        self._problems.append(problem)
 
     def _told(self, user: str) -> list[_Told]:
         """Her mails in the year before, the oldest first."""
@@ -165,14 +169,15 @@ class Mailing:
                     "told_count": len(told) + (fate in ("sent", "earlier", "written")),
                 }
             )
-        since, until = map(to_rfc3339, self._period)
+        period = "--since {} --until {}".format(*map(to_rfc3339, self._period))
         return {
-            "jobs_command": f"gpu-metrics jobs --all-users --by user --since {since} --until {until}",
+            "jobs_command": f"gpu-metrics jobs --all-users --by user {period}",
             "users": users,
             "user_count": len(usages),
             "above_floor_count": len(fates),
             "totals": self._figures.total,
             "gaps": self._figures.gaps,
+            "problems": self._problems,
         }
 
     def _filled(self, name: str, variables: dict[str, Any]) -> Mail:
@@ -194,8 +199,8 @@ def _named(recipient: str | None) -> str:
     return recipient or "the administrators"
 
 
-def _tell_of_doubt(recipient: str | None, tried: Tried, why: str) -> None:
-    log.warn(
+def _doubt(recipient: str | None, tried: Tried, why: str) -> str:
+    return (
         f"the mail to {_named(recipient)} may or may not have gone: {why}. "
         f"To have it sent again, remove {tried.file}"
     )

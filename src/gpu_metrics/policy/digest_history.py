@@ -107,11 +107,17 @@ class History:
             revalidate(digest.folder)
             return Tries(self._store, digest.folder, names_in(digest.folder))
 
+    def renew_access(self) -> None:
+        """Opens it to the site's present readers, and to nobody else."""
+        with as_store_owner(self._store):
+            if self._folder.is_dir():
+                grant_reading(self._folder, self._store["owner_uid"], self._store)
+
     def _prepare(self) -> None:
         prepare_root(self._store)
         with as_store_owner(self._store):
             make_subfolder(self._folder, 0o700)
-            grant_reading(self._folder, self._store["owner_uid"], self._store)
+        self.renew_access()
 
 
 class Tries:
