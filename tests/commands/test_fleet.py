@@ -258,6 +258,11 @@ def test_the_keyboard_reads_the_bars(shown, opened):
     assert page.locator("#tip").is_hidden()
 
 
+def test_on_a_wide_screen_no_table_scrolls(shown, opened):
+    boxes = opened(shown.folder).locator(".scroll")
+    assert boxes.evaluate_all("all => all.filter(b => b.scrollWidth > b.clientWidth).length") == 0
+
+
 def test_on_a_phone_a_tap_reads_a_bar_and_nothing_sticks_out(shown, opened):
     page = opened(shown.folder, PHONE)
 

@@ -30,7 +30,6 @@ def period(since, until):
         ("2025-03-31", "2025-04-07", "24 Mar 2025 to 30 Mar 2025"),
         ("2025-07-02", "2025-07-03", "1 Jul 2025"),
         ("2025-07-02T08:00", "2025-07-02T20:00", "1 Jul 2025 20:00 to 2 Jul 2025 08:00"),
-        ("1971-01-01", "2025-01-01", "1 Jan 1970 01:00 to 1 Jan 1971 00:00"),
     ],
 )
 def test_the_period_before_is_as_long_by_the_calendar(since, until, before):

@@ -23,7 +23,8 @@ def survey_fleet(settings: Settings, selection: Selection, *, is_simulated: bool
         worst_runs = survey.runs(_MOST_UNUSED, WORST_RUNS).rows
         suspects = [row for row in suspects_in(survey, settings).rows if row["level"] != "none"]
     earlier = period.before()
-    with surveyed(settings, selection._replace(since=earlier.since, until=earlier.until)) as survey:
+    selection = selection._replace(since=max(earlier.since, 0), until=earlier.until)
+    with surveyed(settings, selection) as survey:
         before = _sums(survey, earlier, is_simulated)
     return Fleet(
         now=now,

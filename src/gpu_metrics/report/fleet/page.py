@@ -15,7 +15,9 @@ from gpu_metrics.report.fleet.tables import Table, as_csv, tables_of
 from gpu_metrics.report.templating import fill
 from gpu_metrics.report.time_split import time_split
 
-# Where a cell leads, if anywhere. docs/fleet.md lists the keys and their values.
+# Where a cell leads, if anywhere. With the key user, account, partition, model, node, cause, day,
+# week or month, the value is that of the CSV column. With `job` it is an id, with `run` an id and
+# its restart count, and with `csv` a table's name.
 AddressOf = Callable[[str, Any], str | None]
 
 PAGE = "index.html"

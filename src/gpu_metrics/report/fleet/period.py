@@ -33,7 +33,7 @@ class Period(NamedTuple):
             earlier = datetime(year, month + 1, 1)
         else:
             earlier = first - (end - first)
-        return Period(max(earlier.timestamp(), 0), self.since)
+        return Period(earlier.timestamp(), self.since)
 
     @property
     def step(self) -> Step:

@@ -54,7 +54,7 @@ def as_csv(table: Table, fleet: Fleet) -> str:
         "simulated": fleet.is_simulated,
         "schema": formats.FLEET_TABLE.version,
     }
-    lines = [
+    lines: list[list[object]] = [
         [*table.fields, *stamp],
         *([*(row[field] for field in table.fields), *stamp.values()] for row in table.rows),
     ]
