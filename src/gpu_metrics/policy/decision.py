@@ -5,10 +5,14 @@ A real pass and the replay of past jobs both decide here. Times are epoch second
 
 from typing import Literal, NamedTuple
 
+from gpu_metrics.model.notice import Cause
+
 # idle: all of the job's GPUs are. hung: each is stalled or idle, and one at least is stalled.
 # unused_gpus: some are idle while others work, which is never a reason to cancel.
-Kind = Literal["idle", "hung", "unused_gpus"]
+Kind = Cause
 Step = Literal["wait", "warn", "signal", "cancel"]
+# By which a scheduler's sum of suspended time may differ between two listings.
+_SUSPENDED_JITTER_S = 3
 
 
 class Rules(NamedTuple):
@@ -116,8 +120,8 @@ def _stands(warned: Warned, run: Run, lull: Lull, cancel_after_s: float | None) 
     is_same_lull = lull.kind == warned.lull.kind and lull.since < warned.lull.until
     # A warning that spoke of no cancel cannot lead to one.
     is_enough = warned.deadline is not None or cancel_after_s is None
-    was_undisturbed = run.kept_until <= warned.at and run.suspended_s <= warned.suspended_s
-    return is_same_lull and is_enough and was_undisturbed
+    was_suspended = run.suspended_s > warned.suspended_s + _SUSPENDED_JITTER_S
+    return is_same_lull and is_enough and run.kept_until <= warned.at and not was_suspended
 
 
 def play(rules: Rules, run: Run, lull: Lull) -> Outcome:
