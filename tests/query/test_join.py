@@ -1,13 +1,12 @@
 """Each run counts once, whichever of Slurm and the store knows it. Slurm's rows are given here."""
 
-import math
 import os
 
 import pytest
 
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.model.token import format_token
-from gpu_metrics.query.jobs import list_runs
+from gpu_metrics.query.rollup import Selection, runs
 from gpu_metrics.query.show import find_job_or_array, find_one
 from gpu_metrics.schedulers.slurm import bookings
 from gpu_metrics.store.ledger import Ledger, LedgerFile
@@ -20,7 +19,7 @@ FLUX_JOB = str(1 << 33)
 
 
 def listed(stores, *fields):
-    rows, _ = list_runs(stores.settings, [os.getuid()], JULY_1 - HOUR, math.inf, running=False)
+    rows = runs(stores.settings, Selection([os.getuid()], JULY_1 - HOUR)).rows
     rows.sort(key=lambda row: (row["start"], row["raw_id"]))
     return [tuple(row[field] for field in fields) for row in rows]
 
@@ -79,7 +78,7 @@ def test_running_jobs_are_those_that_the_controller_names(stores, monkeypatch):
     monkeypatch.setattr(bookings, "ask_controller", lambda *_: [row("5", 0), row("6", 0)])
     stores.unfinished("slurm", "c", "5", util_pct=90)
     stores.unfinished("slurm", "c", "4", util_pct=10)
-    rows, _ = list_runs(stores.settings, [os.getuid()], 0, math.inf, running=True)
+    rows = runs(stores.settings, Selection([os.getuid()], running=True)).rows
     assert {row["id"]: row["util_mean_pct"] for row in rows} == {"5": 90, "6": None}
 
 

@@ -8,17 +8,21 @@ import click
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
+from gpu_metrics.base.units import count
 from gpu_metrics.cli.common import DURATION, cluster_option
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
+from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
-from gpu_metrics.model.row import Row, Sums, summed
-from gpu_metrics.query.jobs import list_runs
+from gpu_metrics.model.row import Sums
+from gpu_metrics.query import rollup
+from gpu_metrics.query.selection import KEYS, TIME_KEYS, Selection
 from gpu_metrics.report import tables
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.render import as_json
 
 DEFAULT_PERIOD_S = 7 * 86400
+_NEWEST_FIELDS = ("qos", "cost")
 STATES = (
     *("RUNNING", "SUSPENDED", "COMPLETING", "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"),
     *("OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "REQUEUED", "BOOT_FAIL", "DEADLINE"),
@@ -27,6 +31,13 @@ STATES = (
 
 def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...]) -> list[str]:
     return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+
+
+def _keys(_context: click.Context, _option: click.Option, text: str | None) -> list[str]:
+    keys = [] if text is None else [key.strip().lower() for key in text.split(",")]
+    if unknown := [key for key in keys if key not in KEYS]:
+        raise click.BadParameter(f"there is no key '{unknown[0]}'; give {', '.join(KEYS)}.")
+    return list(dict.fromkeys(keys))
 
 
 @click.command()
@@ -64,6 +75,16 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
     help="Only jobs in these states, such as failed,timeout.",
 )
 @click.option(
+    "--qos", metavar="NAMES", multiple=True, callback=_names, help="Only jobs with these QOS."
+)
+@click.option(
+    "--name",
+    "names",
+    metavar="NAME",
+    multiple=True,
+    help="Only jobs of this name. Give it again for another.",
+)
+@click.option(
     "--since",
     type=option_type("time", parse_moment),
     help="Jobs that ended at or after this date, such as 2026-07-01, or this long ago, "
@@ -82,8 +103,16 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
 @cluster_option
 @click.option(
     "--by",
-    type=click.Choice(["user", "account", "array"]),
-    help="One row of totals for each user, account or job array.",
+    "keys",
+    metavar="KEY[,KEY]",
+    callback=_keys,
+    help=f"One row of totals for each value of the keys: {', '.join(KEYS)}.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Only the first N rows. The total is still that of all.",
 )
 @click.option(
     "--sort",
@@ -104,11 +133,14 @@ def jobs(
     accounts: list[str],
     partitions: list[str],
     states: list[str],
+    qos: list[str],
+    names: tuple[str, ...],
     since: float | None,
     until: float | None,
     running: bool,
     idle_s: float | None,
-    by: str | None,
+    keys: list[str],
+    limit: int | None,
     sort: str | None,
     form: str,
 ) -> None:
@@ -132,54 +164,82 @@ def jobs(
     states = [state.upper().replace("CANCELED", "CANCELLED") for state in states]
     if unknown := set(states) - set(STATES):
         raise click.UsageError(f"There is no state '{min(unknown)}'; give {', '.join(STATES)}.")
-    fields = (by, "jobs", *Sums.__annotations__) if by else tables.ROW_FIELDS
-    sort = sort or ("-gpu_hours" if by else "start")
-    sort_field = _field(sort.lstrip("-+"), fields)
+    fields = (*keys, "jobs", *Sums.__annotations__, "cost") if keys else tables.ROW_FIELDS
+    sort = sort or _usual_order(keys)
+    sort = ("-" if sort.startswith("-") else "") + _field(sort.lstrip("-+"), fields)
 
     uids = None if all_users else [_uid(user) for user in users] or [os.getuid()]
-    rows, gaps = list_runs(load_settings(), uids, since, until, running=running)
-    rows = [
-        row
-        for row in rows
-        if _is_in(row["account"], accounts)
-        and _is_in(row["partition"], partitions)
-        and _is_in(row["state"], states)
-        and (idle_s is None or (row["idle_now_s"] or -1) >= idle_s)
-    ]
-    records: Sequence[tables.Record] = tables.roll_up(rows, by) if by else rows
-    records = tables.sorted_by(records, sort_field, reverse=sort.startswith("-"))
+    selection = Selection(
+        uids, since, until, accounts, partitions, states, qos, names, running=running, idle_s=idle_s
+    )
+    settings = load_settings()
+    records: Sequence[tables.Record]
+    if keys:
+        records, total, gaps, row_count = rollup.roll_up(settings, selection, keys, limit, sort)
+    else:
+        records, total, gaps = rollup.runs(settings, selection, sort, limit)
+        row_count = total["jobs"]
 
     if form == "table":
-        _print_table(
-            records, rows, _headings(by, running, several_users=uids is None or len(uids) > 1)
-        )
+        headings = _headings(keys, running, several_users=uids is None or len(uids) > 1)
+        _print_table(records, total, row_count, headings, settings)
         if gaps:
             click.echo("\nThese may not be all the jobs.")
     else:
         stamp = {"all_jobs_seen": not gaps, "schema": formats.JOB_ROW.version}
-        records = [{field: record[field] for field in fields} | stamp for record in records]
-        text = (
-            as_json(list(records)) if form == "json" else tables.as_csv(records, [*fields, *stamp])
-        )
+        records = [_with_only(fields, record) | stamp for record in records]
+        if form == "json":
+            text = as_json(list(records))
+        else:
+            newest = [field for field in _NEWEST_FIELDS if field not in keys]
+            text = tables.as_csv(records, [*fields, *stamp], newest)
         click.echo(text.encode(), nl=False)
     for gap in gaps:
         log.warn_once(gap)
 
 
-def _print_table(records: Sequence[tables.Record], rows: list[Row], headings: list[str]) -> None:
+def _with_only(fields: Sequence[str], record: tables.Record) -> dict[str, object]:
+    return {field: record[field] for field in fields}
+
+
+def _usual_order(keys: list[str]) -> str:
+    if not keys:
+        return "start"
+    return keys[0] if keys[0] in TIME_KEYS else "-gpu_hours"
+
+
+def _print_table(
+    records: Sequence[tables.Record],
+    total: rollup.Total,
+    row_count: int,
+    headings: list[str],
+    settings: Settings,
+) -> None:
     if not records:
         click.echo("No GPU job matches. --since, --user and --all-users widen the search.")
         return
-    total = {**summed(rows), "jobs": len(rows)}
+    sums = dict(total)
     if "IDLE-NOW" not in headings:
-        del total["gpus"]  # Jobs that ran one after another had the same ones.
-    click.echo(tables.as_table(records, headings, total, ascii=terminal_is_ascii()), nl=False)
+        del sums["gpus"]  # Jobs that ran one after another had the same ones.
+    if "JOBS" in headings and total["cost"] is not None:
+        headings = [*headings, "COST"]
+    table = tables.as_table(
+        records,
+        headings,
+        sums if row_count > 1 else None,
+        ascii=terminal_is_ascii(),
+        currency=settings.currency,
+    )
+    click.echo(table, nl=False)
+    if row_count > len(records):
+        left_out = count(row_count - len(records), "row")
+        click.echo(f"\nThe total includes {left_out} that --limit left out.")
 
 
-def _headings(by: str | None, running: bool, *, several_users: bool) -> list[str]:
-    if by:
+def _headings(keys: list[str], running: bool, *, several_users: bool) -> list[str]:
+    if keys:
         hours = ["HELD", "MEASURED", "IDLE", "UNMEASURED"]
-        return [by.upper(), "JOBS", *hours, "UTIL", "ENERGY", "UNUSED"]
+        return [*map(str.upper, keys), "JOBS", *hours, "UTIL", "ENERGY", "UNUSED"]
     whose = "USER" if several_users else "NAME"
     figures = ["GPUS", "HELD", "IDLE", "UTIL", "MEMORY"]
     if running:
@@ -193,10 +253,6 @@ def _field(column: str, fields: Sequence[str]) -> str:
     if field not in fields:
         raise click.UsageError(f"There is no column '{column}'; give {', '.join(fields)}.")
     return field
-
-
-def _is_in(value: str | None, wanted: list[str]) -> bool:
-    return not wanted or (value or "").lower() in map(str.lower, wanted)
 
 
 def _uid(user: str) -> int:

@@ -53,7 +53,7 @@ class Exposure(TypedDict):
     node: str
     uuid: str | None
     model: str | None
-    runs: int
+    runs: int  # with a null `uuid`, once for each such GPU
     users: int
     gpu_hours: float
     node_runs: int  # on any GPU of its node, as is the next

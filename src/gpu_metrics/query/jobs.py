@@ -1,78 +1,71 @@
-"""The rows of `gpu-metrics jobs`: from the schedulers, the site's store and the caller's own."""
+"""Gathers many runs: from the schedulers, the site's store and the caller's own."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.progress import tracked
 from gpu_metrics.config.settings import Settings, personal_store, user_name
 from gpu_metrics.model.checkpoint_rate import period_s
-from gpu_metrics.model.row import Row, Run, row_of
-from gpu_metrics.model.summary import HOUR_S, Gpu, JobSummary, from_rfc3339
-from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
+from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.row import Run
+from gpu_metrics.model.summary import Gpu, JobSummary, from_rfc3339
 from gpu_metrics.query.folders import folders_of
+from gpu_metrics.query.index.reading import Indexes
+from gpu_metrics.query.index.side import STORED_MARGIN_S, IndexedSide
 from gpu_metrics.query.join import joined, without_copies
-from gpu_metrics.query.records import Record, record_of
+from gpu_metrics.query.records import Record, counted_at, record_of
 from gpu_metrics.query.selection import Selection
 from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import Period, Scheduler
+from gpu_metrics.schedulers.api import JobAddress, Period, Scheduler
 from gpu_metrics.store.job_summaries import summaries_stored_since
 from gpu_metrics.store.layout import UserFolder, clusters_in
 from gpu_metrics.store.mount import doubt_about
 
 # On top of a node's period: file systems cache what they know of a file for up to a minute.
 _FRESH_MARGIN_S = 90
-# For clocks that differ, and the hour that local time has twice a year.
-_STORED_MARGIN_S = HOUR_S + MAX_CLOCK_SKEW_S
 
 
-class Listing(NamedTuple):
-    rows: list[Row]
+class Gathered(NamedTuple):
+    records: list[Record]  # with indexes, only those that they lack or have out of date
     gaps: list[str]  # why some jobs may be missing
 
 
-def list_runs(
-    settings: Settings, uids: list[int] | None, since: float, until: float, *, running: bool
-) -> Listing:
-    """A run belongs to the period that it ended in, so periods that join add up."""
-    lister = _Lister(settings, uids)
-    if running:
-        runs = lister.runs_now()
-    else:
-        runs = [
-            run for run in lister.runs_around(since, until) if since <= _counted_at(run) < until
-        ]
-    if doubt := doubt_about(settings.store_for_reading()):
-        lister.gaps.append(doubt)
-    rows = [row_of(run, _idle_now_s(run)) for run in runs]
-    return Listing(rows, list(dict.fromkeys(lister.gaps)))
-
-
 def gather(
-    settings: Settings, selection: Selection, with_gpus: bool
-) -> tuple[list[Record], list[str]]:
-    lister = _Lister(settings, None if selection.uids is None else list(selection.uids))
+    settings: Settings, selection: Selection, with_gpus: bool, indexes: Indexes | None
+) -> Gathered:
+    """The runs of the selection's users and period. Its other filters are the caller's to apply."""
+    lister = _Lister(settings, selection.uids, with_gpus, indexes)
     since, until = selection.since, selection.until
     if selection.running:
         runs = lister.runs_now()
     else:
-        runs = [
-            run for run in lister.runs_around(since, until) if since <= _counted_at(run) < until
-        ]
+        runs = [run for run in lister.runs_around(since, until) if since <= counted_at(run) < until]
     if doubt := doubt_about(settings.store_for_reading()):
         lister.gaps.append(doubt)
-    records = [record_of(r, with_shares=with_gpus, idle_now_s=_idle_now_s(r)) for r in runs]
-    return records, list(dict.fromkeys(lister.gaps))
+    records = [
+        record_of(run, with_shares=with_gpus, idle_now_s=_idle_now_s(run))
+        for run in tracked(runs, "Adding up")
+    ]
+    return Gathered(records, list(dict.fromkeys(lister.gaps)))
 
 
 class _Lister:
     """Asks each scheduler for some users' runs, and notes what may be missing."""
 
-    def __init__(self, settings: Settings, uids: list[int] | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        uids: Sequence[int] | None,
+        with_gpus: bool,
+        indexes: Indexes | None,
+    ) -> None:
         self.gaps: list[str] = []
-        self._settings = settings
-        self._uids = self._readable(uids)
+        self._settings, self._with_gpus, self._indexes = settings, with_gpus, indexes
+        self._uids = self._readable(None if uids is None else list(uids))
         self._is_own = self._uids == [os.getuid()]
         self._cluster = registry.chosen_cluster()
         self._schedulers = self._schedulers_to_ask()
@@ -83,21 +76,34 @@ class _Lister:
         runs = []
         for scheduler in self._schedulers:
             users = self._folders(scheduler)
-            if not (users or scheduler.is_present()):
-                continue
-            # The unfinished first, so that a run which is finished meanwhile is not missed.
-            unfinished = list(unfinished_runs(users, self.gaps.append))
-            finished = self._finished(users, since - _STORED_MARGIN_S)
-            period = Period(
-                since,
-                until,
-                finished={(run["job"]["cluster"], run["job"]["id"]) for run in finished},
-                unfinished={(run[0]["job"]["cluster"], run[0]["job"]["id"]) for run in unfinished},
-            )
-            booked = scheduler.runs_in(period, self._uids, self._settings, self.gaps.append)
-            self._callers_clusters.add(booked.callers_cluster)
-            runs += joined(scheduler, booked.runs, finished, unfinished, self._settings)
+            if users or scheduler.is_present():
+                runs += self._runs_of(scheduler, users, since, until)
         return self._each_gpu_once(runs)
+
+    def _runs_of(
+        self, scheduler: Scheduler, users: list[UserFolder], since: float, until: float
+    ) -> list[Run]:
+        indexed = IndexedSide(scheduler, self._indexes, users, self.gaps.append)
+        # The unfinished first, so that a run which is finished meanwhile is not missed.
+        unfinished = list(unfinished_runs(users, self.gaps.append))
+        personal, of_site = (
+            self._finished(some, since - STORED_MARGIN_S) for some in _by_store(indexed.other_users)
+        )
+        indexed.find_loose(since, [*personal, *(parts[0] for parts in unfinished)])
+        period = Period(
+            since,
+            until,
+            finished=set(map(_address_of, [*personal, *of_site, *indexed.summaries()])),
+            unfinished={_address_of(parts[0]) for parts in unfinished},
+        )
+        booked = []
+        for part in indexed.parts_to_ask(period):
+            answer = scheduler.runs_in(part, self._uids, self._settings, self.gaps.append)
+            self._callers_clusters.add(answer.callers_cluster)
+            booked += answer.runs
+        booked = indexed.bookings_of_loose(booked)
+        finished = without_copies(personal, of_site + indexed.summaries())
+        return joined(scheduler, booked, finished, unfinished, self._settings)
 
     def runs_now(self) -> list[Run]:
         """On the schedulers' word alone: a checkpoint may be that of a job that has ended."""
@@ -152,31 +158,36 @@ class _Lister:
         return [user for user in users if self._uids is None or user.uid in self._uids]
 
     def _finished(self, users: list[UserFolder], since: float) -> list[JobSummary]:
-        personal = [user for user in users if user.store.get("personal")]
-        of_site = [user for user in users if not user.store.get("personal")]
-        return without_copies(
-            summaries_stored_since(personal, since, self.gaps.append, with_gpus=True),
-            list(summaries_stored_since(of_site, since, self.gaps.append, with_gpus=True)),
+        return list(
+            summaries_stored_since(users, since, self.gaps.append, with_gpus=self._with_gpus)
         )
 
     def _each_gpu_once(self, runs: list[Run]) -> list[Run]:
         """A job stands for what ran inside it, unless the caller is inside that job too."""
         runs = [run for run in runs if self._cluster in (None, run.job["cluster"])]
-        inside = (run for run in runs if run.job["cluster"] in self._callers_clusters)
-        around_caller = {run.job["parent_id"] for run in inside}
-        runs = [run for run in runs if run.job["id"] not in around_caller]
-        listed = {run.job["id"] for run in runs}
-        return [run for run in runs if run.job["parent_id"] not in listed]
+        nested = {(run.job["cluster"], parent) for run in runs if (parent := run.job["parent_id"])}
+        nested.update(self._indexes.parents() if self._indexes else ())
+        around_caller = {parent for cluster, parent in nested if cluster in self._callers_clusters}
+        parents = {parent for _, parent in nested} - around_caller
+        listed = parents & {run.job["id"] for run in runs}
+        if self._indexes:
+            listed |= self._indexes.listed_among(parents - listed)
+            self._indexes.hide(around_caller, listed)
+        return [
+            run
+            for run in runs
+            if run.job["id"] not in around_caller and run.job["parent_id"] not in listed
+        ]
 
 
-def _counted_at(run: Run) -> float:
-    if end := run.job["end"]:
-        return from_rfc3339(end)
-    return (
-        from_rfc3339(run.summary["updated_at"])
-        if run.summary and not run.booking
-        else clock.epoch_s()
-    )
+def _by_store(users: list[UserFolder]) -> tuple[list[UserFolder], list[UserFolder]]:
+    """The personal ones, and the site's."""
+    personal = [user for user in users if user.store.get("personal")]
+    return personal, [user for user in users if not user.store.get("personal")]
+
+
+def _address_of(run: JobSummary | NodePart) -> JobAddress:
+    return run["job"]["cluster"], run["job"]["id"]
 
 
 def _idle_now_s(run: Run) -> float | None:

@@ -12,7 +12,7 @@ from gpu_metrics.query.tally import Tally, tallies, tally_of
 
 
 class PlainQuestions:
-    """The records are those of the selection's users and period. Sorting is left to the caller."""
+    """Given the runs of the selection's users and period. The caller sorts and cuts."""
 
     def __init__(self, records: list[Record], selection: Selection) -> None:
         wanted, idle_s = selection.of_runs(), selection.idle_s
@@ -26,11 +26,12 @@ class PlainQuestions:
     def total(self) -> Tally:
         return tally_of(self._gpus() if self._wanted_of_gpus else self._runs)
 
-    def tallies(self, keys: Sequence[str]) -> list[Tally]:
+    def tallies(self, keys: Sequence[str], sort: str, count: int | None) -> tuple[list[Tally], int]:
         is_by_gpu = self._wanted_of_gpus or set(keys) & set(GPU_KEYS)
-        return tallies(self._gpus() if is_by_gpu else self._runs, keys)
+        every = tallies(self._gpus() if is_by_gpu else self._runs, keys)
+        return every, len(every)
 
-    def runs(self) -> list[Record]:
+    def runs(self, sort: str, count: int | None) -> list[Record]:
         if not self._wanted_of_gpus:
             return self._runs
         run_keys = {gpu["run_key"] for gpu in self._gpus()}
@@ -57,7 +58,7 @@ class PlainQuestions:
                 "model": min(
                     (gpu["model"] for gpu in gpus if gpu["model"] is not None), default=None
                 ),
-                "runs": _count(gpus, "run_key"),
+                "runs": len(gpus),
                 "users": _count(gpus, "uid"),
                 "gpu_hours": math.fsum(gpu["gpu_hours"] or 0 for gpu in gpus),
                 "last_at": max(gpu["counted_at"] for gpu in gpus),

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpu_metrics.base import clock
-from gpu_metrics.model.row import Booking, Row, Run, row_of
+from gpu_metrics.model.row import Row, Run, row_of
 from gpu_metrics.model.summary import (
     JOULES_PER_KWH,
-    JobSummary,
     Timestamp,
     from_rfc3339,
     to_rfc3339,
@@ -16,6 +15,7 @@ from gpu_metrics.model.summary import (
 from gpu_metrics.query.index.schema import AMOUNTS, CAUSE_COLUMNS, LEVELS
 from gpu_metrics.query.selection import valid_text
 from gpu_metrics.query.shares import shares_of
+from gpu_metrics.schedulers.api import BookedRun
 
 # Times are epoch seconds. A run's also has `idle_now_s`, and may have `shares`: its GPUs' records.
 Record = dict[str, Any]
@@ -77,9 +77,9 @@ def counted_at(run: Run) -> float:
     )
 
 
-def booking_digest(booking: Booking, on_record: JobSummary | None) -> int:
+def booking_digest(run: BookedRun) -> int:
     """It changes with whatever a scheduler says that a record can depend on."""
-    return _digest(booking, on_record and on_record["totals"])
+    return _digest(run.booking, run.on_record and run.on_record["totals"])
 
 
 def _digest(*values: object) -> int:

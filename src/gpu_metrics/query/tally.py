@@ -58,11 +58,16 @@ def tally_of(records: list[Record]) -> Tally:
     ]
     hours = math.fsum(hours for _, hours in utils)
     return tally | {
-        "jobs": len({record["run_key"] for record in records}),
+        "jobs": _run_count(records),
         "util_mean_pct": math.fsum(pct * h for pct, h in utils) / hours if hours else None,
         "mem_peak_mib": max(records, key=fullness)["mem_peak_mib"] if records else None,
         "mem_peak_pct": max(known("mem_peak_pct"), default=None),
     }
+
+
+def _run_count(records: list[Record]) -> int:
+    are_of_gpus = records and "is_seen" in records[0]
+    return len({record["run_key"] for record in records} if are_of_gpus else records)
 
 
 def total_from(tally: Mapping[str, Any], settings: Settings) -> Total:

@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpu_metrics.base import units
-from gpu_metrics.model.row import Row, Sums, summed
+from gpu_metrics.base.text import printable
+from gpu_metrics.model.row import Row, Sums
 from gpu_metrics.model.summary import from_rfc3339
 from gpu_metrics.report.columns import aligned, fit
 from gpu_metrics.report.escapes import csv_cell, printable_throughout
@@ -43,6 +43,13 @@ COLUMNS = {
     "USER": Column("user"),
     "ACCOUNT": Column("account"),
     "ARRAY": Column("array"),
+    "PARTITION": Column("partition"),
+    "QOS": Column("qos"),
+    "MODEL": Column("model"),
+    "NODE": Column("node"),
+    "DAY": Column("day"),
+    "WEEK": Column("week", under_heading="from"),
+    "MONTH": Column("month"),
     "NAME": Column("name", lambda name: fit(_text(name), 12).rstrip()),
     "STATE": Column("state"),
     "START": Column("start", _local_time),
@@ -72,33 +79,25 @@ COLUMNS = {
         "kWh",
         "What the GPUs drew, without the rest of their nodes.",
     ),
+    "COST": Column("cost", units.hundredths, meaning="At the site's prices of today."),
     "IDLE-NOW": Column(
         "idle_now_s", units.duration, "for", "How long it is since any of the job's GPUs worked."
     ),
 }
 # What earlier releases called them. `--sort` still takes these.
 FORMER_HEADINGS = {"GPU-H": "HELD", "MEM": "MEMORY", "KWH": "ENERGY"}
-_TEXT_HEADINGS = ("JOB", "USER", "ACCOUNT", "ARRAY", "NAME", "STATE", "START")
+_TEXT_HEADINGS = (
+    *("JOB", "USER", "ACCOUNT", "ARRAY", "PARTITION", "QOS", "MODEL", "NODE"),
+    *("DAY", "WEEK", "MONTH", "NAME", "STATE", "START"),
+)
 ROW_FIELDS = (
     "id",
     *(name for name in Row.__annotations__ if name not in (*Sums.__annotations__, "id")),
     *Sums.__annotations__,
+    "cost",
 )
 # In CSV they follow all others, so that no column of an earlier release moves.
-_NEWER_FIELDS = ("unused_gpu_hours", "unused_by_cause", "verdict", "qos", "cost")
-
-
-def roll_up(rows: list[Row], by: str) -> list[Record]:
-    """By array, a job that is in none is a group of its own, so that the total is the same."""
-    groups = defaultdict(list)
-    for row in rows:
-        keys = {
-            "user": row["user"],
-            "account": row["account"],
-            "array": row["array_id"] or row["id"],
-        }
-        groups[keys[by]].append(row)
-    return [{by: key, "jobs": len(group), **summed(group)} for key, group in groups.items()]
+_NEWER_FIELDS = ("unused_gpu_hours", "unused_by_cause", "verdict")
 
 
 def sorted_by(records: Sequence[Record], field: str, *, reverse: bool) -> list[Record]:
@@ -114,11 +113,22 @@ def sorted_by(records: Sequence[Record], field: str, *, reverse: bool) -> list[R
     return known + [record for record in records if record[field] is None]
 
 
-def as_table(records: Sequence[Record], headings: list[str], total: Record, *, ascii: bool) -> str:
-    columns = [COLUMNS[heading] for heading in headings]
+def as_table(
+    records: Sequence[Record],
+    headings: list[str],
+    total: Record | None,
+    *,
+    ascii: bool,
+    currency: str | None = None,
+) -> str:
+    known = COLUMNS | {"COST": COLUMNS["COST"]._replace(under_heading=printable(currency or ""))}
+    if "JOB" not in headings:
+        # Two groups must not look alike.
+        known["NAME"] = Column("name")
+    columns = [known[heading] for heading in headings]
     shown = printable_throughout(list(records), ascii=ascii)
     lines = [[column.show(record[column.field]) for column in columns] for record in shown]
-    if len(records) > 1:
+    if total:
         sums = [c.show(total[c.field]) if c.field in total else "" for c in columns[1:]]
         lines.append(["Total", *sums])
     heads = [headings, [column.under_heading for column in columns]]
@@ -129,14 +139,15 @@ def as_table(records: Sequence[Record], headings: list[str], total: Record, *, a
     return table + "".join(f"\n{line}" for line in key_lines(key)) + "\n"
 
 
-def as_csv(records: Sequence[Record], fields: Sequence[str]) -> str:
+def as_csv(records: Sequence[Record], fields: Sequence[str], newest: Sequence[str] = ()) -> str:
+    """Those of the fields that are in `newest` come last of all."""
+
     def cell(value: object) -> str:
         if isinstance(value, dict):
             value = [f"{key}={csv_cell(amount)}" for key, amount in value.items() if amount]
         return csv_cell(" ".join(value) if isinstance(value, list) else value)
 
-    fields = sorted(
-        fields, key=lambda field: _NEWER_FIELDS.index(field) if field in _NEWER_FIELDS else -1
-    )
+    last = (*_NEWER_FIELDS, *newest)
+    fields = sorted(fields, key=lambda field: last.index(field) if field in last else -1)
     lines = [fields, *([record[field] for field in fields] for record in records)]
     return "".join(",".join(map(cell, line)) + "\n" for line in lines)

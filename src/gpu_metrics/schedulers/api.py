@@ -169,6 +169,18 @@ class Scheduler(Protocol):
         """Those that ended in the period or run now. It may add others. No `uids` is every user."""
         return BookedRuns([])
 
+    def history_cluster(self) -> str | None:
+        """The one that the next two tell of. None if it keeps no history, or cannot say now."""
+        return None
+
+    def past_runs(self, period: Period) -> list[BookedRun]:
+        """As `runs_in` for every user, but a Failure in place of a list that is cut short."""
+        return []
+
+    def runs_of_jobs(self, raw_ids: Collection[str]) -> list[BookedRun]:
+        """All the runs in its history that had those ids, or a Failure."""
+        return []
+
     def runs_now(
         self, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns | None:

@@ -50,15 +50,32 @@ def grant_reading(folder: Path, uid: int, store: StoreSpec) -> bool:
         (_NFS4_ACL, _nfs4_acl(uid, store)),
     ):
         try:
-            with keeping_setgid(folder):
-                os.setxattr(folder, attribute, acl)
+            if not _has_attribute(folder, attribute, acl):
+                with keeping_setgid(folder):
+                    os.setxattr(folder, attribute, acl)
         except OSError as error:
             if error.errno not in (errno.ENOTSUP, errno.EINVAL):
                 raise
         else:
             return True
-    set_mode(folder, 0o755 if store["everyone_reads"] else 0o700)
+    mode = 0o755 if store["everyone_reads"] else 0o700
+    if folder.stat().st_mode & 0o777 != mode:
+        set_mode(folder, mode)
     return store["everyone_reads"] or uid == store["owner_uid"]
+
+
+def _has_attribute(folder: Path, attribute: str, value: bytes) -> bool:
+    """Setting it again would change the folder's ctime, which the index takes for news."""
+    with suppress(OSError):
+        return os.getxattr(folder, attribute) == value
+    return False
+
+
+def has_nfs4_acls(folder: Path) -> bool:
+    """Its server rewords those, so `grant_reading` cannot tell that one is up to date."""
+    with suppress(OSError):
+        return bool(os.getxattr(folder, _NFS4_ACL))
+    return False
 
 
 def has_acl(folder: Path) -> bool:

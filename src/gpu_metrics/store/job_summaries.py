@@ -1,6 +1,7 @@
 """Many of a user's summaries at once, from her folders and her packs, for lists and sums."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -23,6 +24,8 @@ from gpu_metrics.store.packs import PACKS, PackSearch, packs_of
 Tell = Callable[[str], None]
 # Few enough for their summaries to be held at once.
 _JOBS_AT_A_TIME = 500
+# What `file_name` can make of an id.
+_JOB_FOLDER = re.compile(r"[\w%+-][\w%.+-]*", re.ASCII)
 
 
 class _Moved(Exception):
@@ -123,8 +126,11 @@ def job_folders(user: UserFolder, on_damage: Tell) -> Iterator[tuple[str, os.sta
         for entry in entries:
             name = entry.name
             try:
-                is_ours = name in (OPEN, OWED, PACKS) or name.startswith(".")
-                if not is_ours and entry.is_dir(follow_symlinks=False):
+                if (
+                    name not in (OPEN, OWED, PACKS)
+                    and _JOB_FOLDER.fullmatch(name)
+                    and entry.is_dir(follow_symlinks=False)
+                ):
                     yield name, entry.stat()
             except FileNotFoundError:
                 continue

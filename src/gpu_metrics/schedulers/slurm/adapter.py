@@ -1,6 +1,7 @@
 """Slurm, as the rest of the program sees it."""
 
 import os
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 
@@ -9,6 +10,7 @@ from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import (
     BookedArray,
+    BookedRun,
     BookedRuns,
     Inquiry,
     JobName,
@@ -20,8 +22,10 @@ from gpu_metrics.schedulers.api import (
 from gpu_metrics.schedulers.slurm import bookings, ids, installed, own_jobs
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
-from gpu_metrics.schedulers.slurm.client.job_rows import is_federated
+from gpu_metrics.schedulers.slurm.client.job_rows import accounting_rows, is_federated
 from gpu_metrics.schedulers.slurm.inquiry import SlurmInquiry
+
+_IDS_AT_A_TIME = 500
 
 
 class Slurm(Scheduler):
@@ -62,6 +66,27 @@ class Slurm(Scheduler):
         self, period: Period, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns:
         return BookedRuns(bookings.runs_in(period, uids, on_gap))
+
+    def history_cluster(self) -> str | None:
+        return self.chosen_cluster() or _callers_cluster()
+
+    def past_runs(self, period: Period) -> list[BookedRun]:
+        gaps: list[str] = []
+        runs = bookings.runs_in(period, None, gaps.append)
+        # Asking again would not mend a blind spot, and every list of jobs names those afresh.
+        if gaps and (faults := set(gaps) - set(bookings.blind_spots(of_others=True))):
+            raise SlurmError(min(faults))
+        return runs
+
+    def runs_of_jobs(self, raw_ids: Collection[str]) -> list[BookedRun]:
+        numbers = sorted(each for each in raw_ids if each.isdecimal() and ids.is_possible(each))
+        rows = []
+        for first in range(0, len(numbers), _IDS_AT_A_TIME):
+            some = set(numbers[first : first + _IDS_AT_A_TIME])
+            # An array's id brings all its tasks.
+            found = accounting_rows(",".join(sorted(some)))
+            rows += [row for row in found if row.raw_id in some]
+        return bookings.as_runs(rows, [])
 
     def runs_now(self, uids: list[int] | None, settings: Settings, on_gap: Tell) -> BookedRuns:
         return BookedRuns(bookings.runs_now(uids, on_gap))
