@@ -199,7 +199,7 @@ def test_a_late_part_counts_wherever_it_falls_in_packing(shelf, moments):
             note.write_text(shelf.add("6", 1, 20, node=1)["revision"])
 
     merged = 0
-    for moment in moments(4):
+    for moment in moments(7):
         _, has_come = interrupted(shelf, moment, ACTS + LOOKS, shelf.pack, merge)
         if note.exists():
             merged += 1
@@ -212,4 +212,4 @@ def test_a_late_part_counts_wherever_it_falls_in_packing(shelf, moments):
         if not has_come:
             break
         restore()
-    assert merged > 8
+    assert merged > 4

@@ -202,7 +202,7 @@ def test_a_new_run_is_set_beside_packed_ones(shelf):
     shelf.add("2", 2, 20)
     shelf.pack()
     earlier = earlier_runs_of(shelf.user, shelf.add("3", 200))
-    assert [(run["display_id"], run["util_mean_pct"]) for run in earlier] == [("2", 20), ("1", 10)]
+    assert [(run["display_id"], run["used_pct"]) for run in earlier] == [("2", 20), ("1", 10)]
 
 
 def test_a_search_opens_only_the_pack_that_has_the_run(shelf, monkeypatch):

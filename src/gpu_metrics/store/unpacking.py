@@ -109,16 +109,16 @@ def _restore(user: UserFolder, run: PackedRun) -> bool:
     sync_folder(folder)
     sync_folder(job)
     if not run.is_declined:
-        _backdate(job)
+        _backdate(job, run)
         _link(user, run)
     return is_missing
 
 
-def _backdate(job: Path) -> None:
+def _backdate(job: Path, run: PackedRun) -> None:
     """Its time tells when a run was last stored in it, which a merger may be doing right now."""
-    stored_at = _last_stored_at(job)
+    stored_at = max(_last_stored_at(job), run.stored_at)
     os.utime(job, (stored_at, stored_at))
-    if _last_stored_at(job) != stored_at:
+    if _last_stored_at(job) > stored_at:
         os.utime(job)
 
 
