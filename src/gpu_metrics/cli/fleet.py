@@ -15,6 +15,7 @@ from gpu_metrics.config.settings import EVERYONE
 from gpu_metrics.query.fleet import survey_fleet
 from gpu_metrics.query.selection import Selection
 from gpu_metrics.report.fleet.page import PAGE, fleet_files
+from gpu_metrics.schedulers import registry
 
 FOLDER = click.Path(file_okay=False, writable=True, resolve_path=True, path_type=Path)
 _MOMENT = option_type("time", parse_moment)
@@ -53,6 +54,7 @@ def fleet(since: float, until: float | None, folder: Path, public: bool) -> None
     if since >= now:
         raise click.UsageError("--since must be in the past.")
     settings = load_settings()
+    registry.use_installed()
     # Before the slow part, so that a wrong folder is told at once.
     make_folder(folder)
     selection = Selection(since=since, until=now if until is None else min(until, now))
