@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from gpu_metrics.base import clock, log, units
-from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.errors import Failure, describe, failure_told
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.keep import Keep, grant_for
 from gpu_metrics.policy.settings import load_policy, policy_file
@@ -13,6 +13,8 @@ from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.control import Control, RunningJob
 from gpu_metrics.schedulers.keeping import MAX_REASON_CHARS
 from gpu_metrics.store.notices import RunNotices
+
+_LONGEST_KEEP_S = 365 * 86400
 
 
 class Answer(NamedTuple):
@@ -29,12 +31,7 @@ def keep_jobs(name: str, length_s: float, reason: str, settings: Settings) -> li
         raise Failure(f"give a reason of 1 to {MAX_REASON_CHARS} characters")
     if length_s < 1:
         raise Failure("a keep lasts 1 s or more")
-    policy = load_policy(settings)
-    limit_s = policy.max_keep_s if policy else None
-    if limit_s is None:
-        raise Failure(
-            f"this host knows of no policy to put off: {policy_file(settings)} is missing"
-        )
+    limit_s = _limit_s(settings)
     if length_s > limit_s:
         allowed = f"for {units.duration(limit_s)} at most" if limit_s else "at no time"
         raise Failure(f"this site lets a job be kept {allowed}")
@@ -46,6 +43,17 @@ def keep_jobs(name: str, length_s: float, reason: str, settings: Settings) -> li
 def end_keeps(name: str, settings: Settings) -> list[Answer]:
     with _jobs_named(name, settings) as (control, jobs):
         return [_keep(control, job, None, 0, settings) for job in jobs]
+
+
+def _limit_s(settings: Settings) -> float:
+    """The policy may run on another host, and an owner must be able to answer its warning."""
+    with failure_told(log.warn):
+        if policy := load_policy(settings):
+            return policy.max_keep_s
+    log.warn(
+        f"without {policy_file(settings)} the site's limit is not known; it may end this sooner"
+    )
+    return _LONGEST_KEEP_S
 
 
 def _keep(

@@ -5,7 +5,7 @@ An id is never used twice in an instance, and a job never runs twice.
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.text import printable
@@ -15,7 +15,7 @@ from gpu_metrics.model.notice import Notice
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.control import Control, RunningJob, refuse_unless_endable
-from gpu_metrics.schedulers.flux.instance import Instance, connected
+from gpu_metrics.schedulers.flux.instance import connected
 from gpu_metrics.schedulers.flux.job import FluxJob
 from gpu_metrics.schedulers.flux.owners_figures import OwnersFigures
 from gpu_metrics.schedulers.flux.record import STORE_KEY
@@ -23,9 +23,10 @@ from gpu_metrics.schedulers.keeping import format_keep, parse_keep
 
 
 class FluxControl(Control):
-    def __init__(self, instance: Instance) -> None:
-        self.cluster = instance.name
-        self._instance = instance
+    def __init__(self, connections: ExitStack) -> None:
+        self._connections = connections
+        self._instance = connections.enter_context(connected())
+        self.cluster = self._instance.name
         self._figures = OwnersFigures()
         self._store_by_id: dict[str, str | None] = {}
 
@@ -60,6 +61,10 @@ class FluxControl(Control):
 
     def jobs_named(self, name: str) -> list[RunningJob]:
         parsed = registry.named("flux").parse_name(name)
+        # A session's owner reads her warning, and answers it, inside the job's own instance.
+        if parsed and parsed.id == self._instance.parent_id:
+            self._instance = self._connections.enter_context(connected(to_parent=True))
+            self.cluster = self._instance.name
         if parsed is None or parsed.cluster not in (None, self.cluster):
             return []
         return self._running([int(parsed.id)])
@@ -87,8 +92,8 @@ class FluxControl(Control):
 
 @contextmanager
 def connect(settings: Settings) -> Iterator[Control]:
-    with connected() as instance:
-        yield FluxControl(instance)
+    with ExitStack() as connections:
+        yield FluxControl(connections)
 
 
 def _as_running(job: FluxJob) -> RunningJob:

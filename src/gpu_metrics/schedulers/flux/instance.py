@@ -91,11 +91,16 @@ class Instance:
 
 
 @contextmanager
-def connected() -> Iterator[Instance]:
+def connected(*, to_parent: bool = False) -> Iterator[Instance]:
     """Whether an instance answers shows at the first call."""
     try:
         helper = subprocess.Popen(
-            ["flux", "python", DEPLOYABLES / "flux_plugin/record.py"],
+            [
+                "flux",
+                *(["--parent"] if to_parent else []),
+                "python",
+                DEPLOYABLES / "flux_plugin/record.py",
+            ],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
