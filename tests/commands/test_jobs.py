@@ -95,6 +95,30 @@ def test_a_roll_up_weights_by_measured_time(listed, gpu_metrics):
     assert total.split() == ["Total", "4", "10.00", "10.00", "2.00", "0.00", "59%", "2.00", "4.10"]
 
 
+def test_two_keys_give_a_row_for_each_pair_and_a_limit_keeps_the_total(listed, gpu_metrics):
+    rows = listed(*YEAR, "--by", "month,partition", field=None)
+    assert [(row["month"], row["partition"], row["gpu_hours"]) for row in rows] == [
+        ("2025-06", "short", 1),
+        ("2025-07", "short", 5),
+        ("2025-10", "long", 4),
+    ]
+    table = gpu_metrics("jobs", *YEAR, "--by", "state,node", "--limit", 1).stdout
+    assert re.findall(r"(?m)^(\w+) +(?:n0)? +(\d) +([\d.]+)", table) == [
+        ("COMPLETED", "3", "6.00"),
+        ("Total", "4", "10.00"),
+    ]
+    assert "1 row that --limit left out" in table
+
+
+def test_cost_is_at_todays_prices_and_follows_the_older_columns(listed, gpu_metrics, tmp_path):
+    with (tmp_path / "config.yaml").open("a") as config:
+        config.write("price_per_gpu_hour: 2\nprice_per_kwh: 0.5\n")
+    sheet = gpu_metrics("jobs", *YEAR, "--name", "=1+1", "--by", "qos", "--format", "csv").stdout
+    heads, cells = csv.reader(io.StringIO(sheet))
+    assert (heads[0], heads[-3:]) == ("qos", ["unused_gpu_hours", "unused_by_cause", "cost"])
+    assert float(cells[-1]) == 2 * 1 + 0.5 * 0.2
+
+
 def test_without_sacct_it_says_that_jobs_may_be_missing(listed, gpu_metrics):
     table = gpu_metrics("jobs", *YEAR)
     assert "These may not be all the jobs" in table.stdout
@@ -160,6 +184,7 @@ def test_show_refuses_a_summary_of_a_newer_format(gpu_metrics, tmp_path):
         (["--since", "2026"], 2, "a date such as 2026-07-01"),
         (["--since", "2025-07-01", "--until", "2025-06-01"], 2, "--since must be before"),
         (["--sort", "speed"], 2, "There is no column 'speed'"),
+        (["--by", "user,colour"], 2, "there is no key 'colour'"),
         (["--state", "done"], 2, "There is no state 'DONE'"),
         (["--user", "no-such"], 1, "there is no user 'no-such'"),
         (["--running"], 1, "cannot run squeue"),

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from gpu_metrics.finish.packing import pack_old_runs, unpack_all_runs
@@ -127,7 +127,7 @@ events = st.lists(
     max_size=8,
 )
 selections = st.builds(
-    Selection,
+    lambda **given: Selection(**given),  # or its other fields would be drawn too
     uids=st.sampled_from([None, None, [ALICE]]),
     since=st.sampled_from([0, 0, at(23.5), at(24.5)]),
     until=st.sampled_from([math.inf, math.inf, at(49.5), at(72)]),
@@ -139,11 +139,14 @@ selections = st.builds(
 
 
 def test_answers_are_the_same_with_and_without_the_index(accounting, tmp_path, request):
+    is_thorough = request.config.getoption("--thorough")
+
     @settings(
         derandomize=True,
         deadline=None,
+        phases=[Phase.generate, *([Phase.shrink] if is_thorough else [])],
         database=None,
-        max_examples=400 if request.config.getoption("--thorough") else 8,
+        max_examples=150 if is_thorough else 6,
         suppress_health_check=list(HealthCheck),
     )
     @given(

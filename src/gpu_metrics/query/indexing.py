@@ -3,34 +3,30 @@
 import random
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
-from itertools import islice
 
 from gpu_metrics.base import clock, log
 from gpu_metrics.base.files import Damaged
+from gpu_metrics.base.progress import tracked
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.formats import NewerFormat
-from gpu_metrics.model.summary import JobSummary
 from gpu_metrics.query.index import engine
+from gpu_metrics.query.index.batches import JOBS_IN_BATCH, Batch, rows_of_all, stored_runs
 from gpu_metrics.query.index.days import DAY_S, day_of, start_of
 from gpu_metrics.query.index.history import History
 from gpu_metrics.query.index.lookup import Lookup, OwnedJob
 from gpu_metrics.query.index.writing import Revision
-from gpu_metrics.query.join import joined
-from gpu_metrics.query.records import booking_digest, record_of
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import BookedRun
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.changes import ChangeFinder, Changes, draft_seen
 from gpu_metrics.store.claim import ClaimHeld, claimed_for_long
 from gpu_metrics.store.index_files import IndexFolder, Manifest, Snapshot
-from gpu_metrics.store.job_summaries import summaries_of
 from gpu_metrics.store.layout import UserFolder, user_folders
 
 # A round of users is committed at once. Each writes most days again, so they grow with the index.
 _FEWEST_IN_ROUND, _MOST_IN_ROUND = 100_000, 500_000
-_JOBS_AT_A_TIME = 500
 # For accounting's past, which later sweeps go on with.
 _HISTORY_BUDGET_S = 60
 
@@ -85,36 +81,33 @@ class _Indexer:
             manifest,
             renew,
         )
-        self._scheduler = registry.owner_of(folder.cluster)
         self._snapshot = Snapshot(folder, manifest)
         self._finder = ChangeFinder(folder, manifest)
-        self._users: dict[int, UserFolder] = {}
+        self._cleanup = ExitStack()
         self._run_count = 0
         # What `retention` has removed must not live on here as a copy of the job's record.
         cutoff = settings.retention_s and max(clock.epoch_s() - settings.retention_s, 0)
         self._kept_from = 0 if cutoff is None else start_of(day_of(cutoff)) + DAY_S
-        self._history = History(self._scheduler, folder.cluster, manifest, self._kept_from)
+        self._history = History(
+            registry.owner_of(folder.cluster), folder.cluster, manifest, self._kept_from
+        )
 
     def update(self) -> int:
-        with closing(self._snapshot):
-            try:
-                for changes in self._rounds():
-                    self._index_stored(changes)
-                self._follow_retention()
-                self._index_history()
-            finally:
-                if "_lookup" in vars(self):
-                    self._lookup.engine.close()
+        with self._cleanup, closing(self._snapshot):
+            for changes in self._rounds():
+                self._index_stored(changes)
+            self._follow_retention()
+            self._index_history()
         return self._run_count
 
     @cached_property
     def _lookup(self) -> Lookup:
         """Only when needed: a Flux site has many clusters, and most never change again."""
-        return Lookup(engine.Engine(self._folder.store, self._folder.spill), self._snapshot)
+        opened = engine.Engine(self._folder.store, self._folder.spill)
+        return Lookup(self._cleanup.enter_context(closing(opened)), self._snapshot)
 
     def _user(self, uid: int) -> UserFolder:
-        store, cluster = self._folder.store, self._folder.cluster
-        return self._users.setdefault(uid, UserFolder(store, cluster, uid))
+        return UserFolder(self._folder.store, self._folder.cluster, uid)
 
     def _rounds(self) -> Iterator[list[Changes]]:
         present = user_folders(self._folder.store, self._folder.cluster)
@@ -140,7 +133,7 @@ class _Indexer:
         jobs |= self._mended_jobs()
         if not (jobs or found):
             return
-        revision = self._revised(jobs, None) if jobs else None
+        revision = self._revised(jobs, {}) if jobs else None
         drafts = []
         for changes in found:
             self._manifest["users"][str(changes.user.uid)] = changes.stamp
@@ -150,9 +143,15 @@ class _Indexer:
 
     def _mended_jobs(self) -> set[OwnedJob]:
         """Those that could not be read before, perhaps only for a moment or by an older release."""
-        doubtful = self._manifest["doubtful"]
-        jobs = [(self._user(int(uid)), name) for uid, names in doubtful.items() for name in names]
-        return {job for job, _, is_whole in self._read(jobs, label=None) if is_whole}
+        jobs = self._doubtful_jobs()
+        return jobs - stored_runs(self._folder.store, sorted(jobs))[1]
+
+    def _doubtful_jobs(self) -> set[OwnedJob]:
+        return {
+            OwnedJob.in_folder(self._user(int(uid)), name)
+            for uid, names in self._manifest["doubtful"].items()
+            for name in names
+        }
 
     def _follow_retention(self) -> None:
         days = [
@@ -181,56 +180,37 @@ class _Indexer:
             if clock.monotonic_s() > deadline_s:
                 return
 
-    def _revised(
-        self, jobs: set[OwnedJob], told: dict[OwnedJob, list[BookedRun]] | None
-    ) -> Revision:
+    def _revised(self, jobs: set[OwnedJob], told: dict[OwnedJob, list[BookedRun]]) -> Revision:
         """`told` is what accounting has said of them in one period."""
         revision = Revision(self._lookup, self._kept_from)
         known = revision.drop(jobs)
-        names = [(self._user(job.uid), job.folder_name) for job in sorted(jobs)]
-        read = self._read(names, label=f"Indexing {self._folder.cluster}")
-        doubtful = {uid: set(each) for uid, each in self._manifest["doubtful"].items()}
-        while some := list(islice(read, _JOBS_AT_A_TIME)):
-            self._renew()
-            stored, asked, booked = [], set(), []
-            for job, summaries, is_whole in some:
-                hers = doubtful.setdefault(str(job.uid), set())
-                (hers.discard if is_whole else hers.add)(job.folder_name)
-                stored += summaries
-                if told is None or summaries or job in known:
-                    asked.add(job)
-                else:
-                    booked += told[job]
-            self._add(revision, stored, booked + self._history.runs_of(asked))
-        self._manifest["doubtful"] = {uid: sorted(each) for uid, each in doubtful.items() if each}
+        ordered = sorted(jobs)
+
+        def batch_from(first: int) -> Batch:
+            some = ordered[first : first + JOBS_IN_BATCH]
+            # One that the index has may have had runs in other periods too.
+            whole = {job: told[job] for job in some if job in told and job not in known}
+            may_ask = not self._history.has_failed
+            return Batch(self._settings, self._folder.store, some, whole, may_ask, self._kept_from)
+
+        doubtful = self._doubtful_jobs() - jobs
+        batches = map(batch_from, range(0, len(jobs), JOBS_IN_BATCH))
+        with closing(rows_of_all(batches, len(jobs))) as results:
+            for place in tracked(range(len(jobs)), f"Indexing the jobs of {self._folder.cluster}"):
+                if place % JOBS_IN_BATCH == 0:
+                    rows = next(results)
+                    self._renew()
+                    revision.add(rows.lines)
+                    doubtful |= rows.doubtful
+                    self._run_count += rows.run_count
+                    if rows.has_asked_in_vain:
+                        self._history.note_failure()
+        self._manifest["doubtful"] = {}
+        for job in sorted(doubtful):
+            self._manifest["doubtful"].setdefault(str(job.uid), []).append(job.folder_name)
         if self._history.has_failed:
             self._history.forget(revision.days)
         return revision
-
-    def _read(
-        self, jobs: list[tuple[UserFolder, str]], label: str | None
-    ) -> Iterator[tuple[OwnedJob, list[JobSummary], bool]]:
-        """Also whether that is all. Readers go to the store for the others, and name the fault."""
-        faulty = set()
-
-        def on_damage(user: UserFolder, name: str, _fault: str) -> None:
-            faulty.add((user, name))
-
-        for user, name, summaries in summaries_of(jobs, on_damage, with_gpus=True, label=label):
-            job = OwnedJob.in_folder(user, name)
-            fitting = [each for each in summaries if OwnedJob.of(each["job"]) == job]
-            yield job, fitting, len(fitting) == len(summaries) and (user, name) not in faulty
-
-    def _add(self, revision: Revision, stored: list[JobSummary], booked: list[BookedRun]) -> None:
-        by_booking = {id(run.booking): run for run in booked}
-        records = []
-        for run in joined(self._scheduler, booked, stored, [], self._settings):
-            record = record_of(run, with_shares=True)
-            if run.booking:
-                record["booking_digest"] = booking_digest(by_booking[id(run.booking)])
-            records.append(record)
-        revision.add(records)
-        self._run_count += len(records)
 
     def _commit(self, revision: Revision | None, drafts: list[str]) -> None:
         if revision:

@@ -48,14 +48,8 @@ class History:
     def has_failed(self) -> bool:
         return self._has_failed or not self._is_kept
 
-    def runs_of(self, jobs: Collection[OwnedJob]) -> list[BookedRun]:
-        """Those that have ended."""
-        if jobs and not self.has_failed:
-            try:
-                return ended_runs_of(self._scheduler, jobs)
-            except Failure:
-                self._has_failed = True
-        return []
+    def note_failure(self) -> None:
+        self._has_failed = True
 
     def spans_to_ask(self) -> Iterator[Span]:
         """The newest first, and then one old day again. `note` each before taking the next."""

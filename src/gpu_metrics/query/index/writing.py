@@ -2,20 +2,19 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from gpu_metrics.base.progress import tracked
 from gpu_metrics.model import formats
-from gpu_metrics.query.index.days import day_of, file_of
-from gpu_metrics.query.index.engine import from_files, from_lines, json_line
+from gpu_metrics.query.index.days import file_of
+from gpu_metrics.query.index.engine import from_files, from_lines
 from gpu_metrics.query.index.lookup import Lookup, OwnedJob
-from gpu_metrics.query.index.schema import GPUS, IDENTITY, INTEGER, RUNS, TABLES, VERSION_KEY
-from gpu_metrics.query.records import Record
+from gpu_metrics.query.index.schema import INTEGER, RUNS, TABLES, VERSION_KEY
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.index_files import Day
 
-_PARQUET = (
+PARQUET_OPTIONS = (
     "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false, ROW_GROUP_SIZE 61440, "
     f"KV_METADATA {{{VERSION_KEY}: '{formats.INDEX.version}'}}"
 )
@@ -45,20 +44,13 @@ class Revision:
     def prune(self, day: str) -> None:
         self._dropped.setdefault(day, [])
 
-    def add(self, records: Iterable[Record]) -> None:
-        lines: dict[tuple[str, str], list[bytes]] = defaultdict(list)
-        for record in records:
-            if record["is_stored"] or record["counted_at"] >= self._kept_from:
-                day, shares = day_of(record["counted_at"]), record.pop("shares")
-                lines[RUNS, day].append(json_line(record))
-                # Written once, since it is half of each GPU's line.
-                head = json_line({name: record[name] for name in IDENTITY})[:-2] + b","
-                lines[GPUS, day] += [head + json_line(share)[1:] for share in shares]
+    def add(self, lines: dict[tuple[str, str], bytes]) -> None:
+        """Lines of JSON, by table and day."""
         with as_store_owner(self._folder.store):
             for (table, day), some in lines.items():
                 self._days_with_news.add(day)
                 with self._news(table, day).open("ab") as file:
-                    file.writelines(some)
+                    file.write(some)
 
     def draft(self, on_progress: Callable[[], None]) -> list[str]:
         """Returns the drafts' names, and brings the manifest's days up to date."""
@@ -89,7 +81,7 @@ class Revision:
         if day in self._days_with_news:
             rows += f" UNION ALL {from_lines(TABLES[table])}"
         self._lookup.engine.run(
-            f"COPY ({rows}) TO $draft ({_PARQUET})",
+            f"COPY ({rows}) TO $draft ({PARQUET_OPTIONS})",
             files=paths,
             kept_from=float(self._kept_from),
             lines=_as_pattern(self._news(table, day)),
