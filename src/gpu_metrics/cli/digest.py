@@ -16,7 +16,7 @@ from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.policy.digest import Mailing, Result
-from gpu_metrics.policy.digest_history import History
+from gpu_metrics.policy.digest_history import DigestHistory
 from gpu_metrics.policy.digest_period import Span, period_text
 from gpu_metrics.policy.mailer import Mailer
 from gpu_metrics.schedulers import registry
@@ -98,7 +98,7 @@ def digest(since: _Start, until: float | None, floor_gpu_hours: float, output: P
     if output:
         period, mailing = asked, Mailing(settings, asked, floor_gpu_hours, output)
     else:
-        begun, is_new = History(settings.store_spec()).begin(asked, catch_up=since.is_age)
+        begun, is_new = DigestHistory(settings.store_spec()).begin(asked, catch_up=since.is_age)
         if not is_new:
             click.echo(
                 "An earlier digest covers this period. Only mails that it still owes go now."

@@ -3,6 +3,7 @@ from collections.abc import Callable, Iterable
 
 import click
 
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.base.units import count
 from gpu_metrics.base.waiting import in_time
@@ -13,6 +14,7 @@ from gpu_metrics.finish.packing import pack_old_runs
 from gpu_metrics.finish.queue import slot, sweep_node
 from gpu_metrics.finish.site_store import SiteFinisher
 from gpu_metrics.finish.sweep import Attempt, apply_retention, sweep_store
+from gpu_metrics.policy.digest_history import DigestHistory
 from gpu_metrics.query.index import engine
 from gpu_metrics.query.indexing import update_index
 from gpu_metrics.schedulers import registry
@@ -92,8 +94,12 @@ def _pack_and_index(settings: Settings, own_clusters: list[str], is_timer: bool)
     for cluster in own_clusters if settings.pack_after_s else ():
         with failure_told(problems.append):
             is_wanted = not is_timer or is_due(store, cluster, "packed", RETENTION_EVERY_S)
-            if is_wanted and (packed := pack_old_runs(settings, cluster)):
+            if is_wanted and (
+                packed := pack_old_runs(settings, cluster, log.warn if is_timer else tell)
+            ):
                 click.echo(f"packed {count(packed, 'run')} of {cluster}")
+    with failure_told(problems.append):
+        DigestHistory(store).renew_access()
     # A host without the extra must not take the turn of one that has it.
     chore = "indexed" if engine.is_installed() else "index-opened"
     # Another cluster's own hosts can also ask its accounting, and so keep a better index.

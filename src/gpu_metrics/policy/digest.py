@@ -9,7 +9,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.summary import to_rfc3339
 from gpu_metrics.policy.digest_figures import Usage, described, figures_of, worst_jobs
-from gpu_metrics.policy.digest_history import Digest, History, Tried
+from gpu_metrics.policy.digest_history import Digest, DigestHistory, Tried
 from gpu_metrics.policy.digest_period import Span, period_text
 from gpu_metrics.policy.mailer import Mail, Mailer, NotSent
 from gpu_metrics.report.escapes import printable_throughout
@@ -43,7 +43,7 @@ class Mailing:
         self._period = period
         self._floor_gpu_hours = floor_gpu_hours
         self._mailer = Mailer(settings, place if isinstance(place, Path) else None)
-        history = History(self._store)
+        history = DigestHistory(self._store)
         self._tries = history.tries(place) if isinstance(place, Digest) else None
         digests = sorted(history.digests(), key=lambda digest: digest.period)
         self._earlier = [

@@ -62,7 +62,7 @@ class Tried(NamedTuple):
     record: Try
 
 
-class History:
+class DigestHistory:
     """A recipient is a user's name, or None for the administrators."""
 
     def __init__(self, store: StoreSpec) -> None:

@@ -14,7 +14,8 @@ from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S, offsets_s
 from gpu_metrics.model.unused import IDLE_BELOW_PCT
 from gpu_metrics.query.folders import folders_of
 from gpu_metrics.schedulers import registry
-from gpu_metrics.store.archive import ArchivedRun, archived_runs, summaries_stored_since
+from gpu_metrics.store.archive import ArchivedRun, archived_runs
+from gpu_metrics.store.job_summaries import summaries_stored_since
 from gpu_metrics.store.layout import UserFolder
 
 
@@ -27,19 +28,19 @@ class Idleness(NamedTuple):
 
 class PastRun:
     def __init__(self, user: UserFolder, summary: JobSummary) -> None:
-        """`summary` may lack the details of its GPUs."""
+        """`summary` has only what a list needs. The rest is read if the run was idle enough."""
         self.summary, self._user = summary, user
 
     def idle(self, least_s: float) -> Idleness:
         """It may leave out stretches shorter than that."""
-        if idle := self.summary["idle"]:
-            return Idleness(idle["spells_s"], idle["is_under_way"], idle["unlisted_max_s"])
-        totals = self.summary["totals"]
-        # Most runs had too little idle time in all for it to matter when it was.
-        all_idle_s = (totals["idle_gpu_hours"] or 0) * HOUR_S / (totals["gpus"] or 1)
-        if self.summary["nodes"]["missing"] or all_idle_s < least_s:
+        totals, held_s = self.summary["totals"], self.summary["job"]["held_s"]
+        # Most runs had too little unused time in all for it to matter when it was.
+        unused_s = (totals["unused_gpu_hours"] or 0) * HOUR_S / (totals["gpus"] or 1)
+        if min(unused_s, held_s) < 0.9 * least_s and not self.summary["nodes"]["left"]:
             return Idleness([])
-        return self._off_timelines
+        if idle := self.whole_summary()["idle"]:
+            return Idleness(idle["spells_s"], idle["is_under_way"], idle["unlisted_max_s"])
+        return Idleness([]) if self.summary["nodes"]["missing"] else self._off_timelines
 
     def whole_summary(self) -> JobSummary:
         return self._archived.summary if self._archived else self.summary
@@ -95,7 +96,8 @@ def past_runs(
         for user in reversed(folders_of(scheduler, settings) if scheduler.has_site_runs else []):
             if cluster not in (None, user.cluster):
                 continue
-            for summary in summaries_stored_since([user], since - MAX_CLOCK_SKEW_S, on_gap):
+            stored_since = since - MAX_CLOCK_SKEW_S
+            for summary in summaries_stored_since([user], stored_since, on_gap, with_gpus=False):
                 job = summary["job"]
                 address = job["cluster"], job["id"], job["uid"]
                 is_copy = bool(user.store.get("personal")) and address in seen

@@ -6,7 +6,7 @@ A packed run goes by the path that its folder had, and has again if it is merged
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -163,21 +163,6 @@ def _read_totals(file: Path) -> RunTotals:
     return conformed(formats.SUMMARY.accept(record, file), RunTotals, file)
 
 
-def summaries_stored_since(
-    users: Iterable[UserFolder], since: float, on_damage: Callable[[str], None]
-) -> Iterator[JobSummary]:
-    """For a list of jobs, and so without the details of each GPU, process and step."""
-    tell_once = cache(on_damage)
-    places = []
-    for user in tracked(list(users), "Listing users' jobs"):
-        with failure_told(tell_once):
-            found = _places_stored_since(user, since, tell_once, tell_once)
-            places += [(user, *place) for place in found.items()]
-    for user, folder, packed in tracked(places, "Reading jobs"):
-        if run := _read_or_tell(user, folder, packed, tell_once, brief=True):
-            yield run.summary
-
-
 def runs_stored_since(
     users: Iterable[UserFolder], since: float, on_damaged_pack: Callable[[str], None] = log.warn
 ) -> list[ArchiveEntry]:
@@ -272,20 +257,16 @@ def _read_or_tell(
     folder: Path,
     packed: PackedRun | None,
     on_damage: Callable[[str], None],
-    *,
-    brief: bool = False,
 ) -> ArchivedRun | None:
     with failure_told(on_damage):
-        return read_run(user, folder, packed, brief=brief)
+        return read_run(user, folder, packed)
     return None
 
 
-def read_run(
-    user: UserFolder, folder: Path, packed: PackedRun | None = None, *, brief: bool = False
-) -> ArchivedRun | None:
+def read_run(user: UserFolder, folder: Path, packed: PackedRun | None = None) -> ArchivedRun | None:
     """From its folder, or else from a pack. `packed` saves the search for that."""
     try:
-        summary = read_wherever(user, folder / SUMMARY, partial(_summary_in, brief=brief), packed)
+        summary = read_wherever(user, folder / SUMMARY, _summary_in, packed)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return ArchivedRun(user, folder, summary)
@@ -298,14 +279,8 @@ def summary_in_folder(folder: Path) -> JobSummary | None:
     return None
 
 
-def _summary_in(file: Path, *, brief: bool = False) -> JobSummary:
-    record = read_summary(file)
-    if brief and isinstance(gpus := record.get("gpus"), list):
-        # A list needs to know only whether any GPU was less than a whole card.
-        shared = [gpu for gpu in gpus if not isinstance(gpu, dict) or gpu.get("sharing") != "none"]
-        record |= {"gpus": shared[:1], "processes": [], "steps": [], "advice_basis": None}
-        record |= {"host": None, "stalls": []}
-    return conformed_summary(record, file)
+def _summary_in(file: Path) -> JobSummary:
+    return conformed_summary(read_summary(file), file)
 
 
 def _read_or_rebuild(
