@@ -23,7 +23,8 @@ _ALIKE = 1.1
 
 
 class Slowness(NamedTuple):
-    kind: Literal["busiest", "starved"]
+    # "first" is the busiest and also rank 0, in a job of one node. Every node has those alike.
+    kind: Literal["busiest", "starved", "first"]
     work_pct: float  # its time at work, as a share of its peers'
 
 
@@ -69,15 +70,22 @@ def _work_pct(gpu: Gpu) -> float:
 def _slow_among(peers: list[Gpu]) -> Iterator[tuple[int, Slowness]]:
     work_pcts = list(map(_work_pct, peers))
     found = _starved(peers, work_pcts) or _busiest(peers, work_pcts)
+    if not found:
+        return
     by_number = Counter(peers[place]["number"] for place in found)
     node_count = len({gpu["node"] for gpu in peers})
+    others = [gpu for place, gpu in enumerate(peers) if place not in found]
+    usual_mib = median_low(gpu["mem_peak_mib"] or 0 for gpu in others)
+    usual_mhz = median_low(gpu["sm_clock_busy_mhz"] or 0 for gpu in others)
     for place, slowness in found.items():
         gpu = peers[place]
         leads_each_node = gpu["number"] is not None and 1 < node_count == by_number[gpu["number"]]
         has_role = leads_each_node or (0 in found and gpu["node"] == peers[0]["node"])
-        others = [each for at, each in enumerate(peers[:64]) if at not in found] or peers
-        if _has_lower_clock(gpu, others) or not (has_role or _holds_other_memory(gpu, others)):
+        has_like_work = not _holds_other_memory(gpu, usual_mib)
+        if _has_lower_clock(gpu, usual_mhz) or (has_like_work and not has_role):
             yield place, slowness
+        elif has_like_work and node_count == len(found) == 1 and slowness.kind == "busiest":
+            yield place, slowness._replace(kind="first")
 
 
 def _starved(peers: list[Gpu], work_pcts: list[float]) -> dict[int, Slowness]:
@@ -112,16 +120,14 @@ def _busiest(peers: list[Gpu], work_pcts: list[float]) -> dict[int, Slowness]:
     }
 
 
-def _holds_other_memory(gpu: Gpu, others: list[Gpu]) -> bool:
+def _holds_other_memory(gpu: Gpu, usual_mib: float) -> bool:
     """Then it had other work, such as a pipeline's last stage."""
     own_mib = gpu["mem_peak_mib"]
-    usual_mib = median_low(other["mem_peak_mib"] or 0 for other in others)
     return bool(own_mib and usual_mib and not 1 / _APART < own_mib / usual_mib < _APART)
 
 
-def _has_lower_clock(gpu: Gpu, others: list[Gpu]) -> bool:
+def _has_lower_clock(gpu: Gpu, usual_mhz: float) -> bool:
     """A second witness, unless it was more work that took the GPU to its power limit."""
     own_mhz = gpu["sm_clock_busy_mhz"]
-    usual_mhz = median_low(other["sm_clock_busy_mhz"] or 0 for other in others)
     is_capped = (gpu["throttled_power_s"] or 0) >= gpu["measured_s"] / 10
     return bool(own_mhz and own_mhz * _ALIKE <= usual_mhz and not is_capped)

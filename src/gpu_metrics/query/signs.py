@@ -9,7 +9,7 @@ from gpu_metrics.base import units
 from gpu_metrics.model.gpu_evidence import GpuEvidence
 from gpu_metrics.model.summary import Timestamp
 
-Kind = Literal["error", "link_error", "heat", "low_clock", "slow"]
+Kind = Literal["error", "link_error", "heat", "low_clock", "slow", "slow_first"]
 
 _HEADINGS: dict[Kind, str] = {
     "error": "Hardware errors",
@@ -17,6 +17,7 @@ _HEADINGS: dict[Kind, str] = {
     "heat": "Slowed by heat",
     "low_clock": "A low clock speed",
     "slow": "The slow one",
+    "slow_first": "The slow one as the job's first GPU",
 }
 
 
@@ -53,7 +54,7 @@ def signs_in(seen: Sighting, book: RuleBook) -> Iterator[Sign]:
     if pct := evidence["low_clock_pct"]:
         yield Sign("low_clock", seen, pct=pct)
     if (slow_kind := evidence["slow_kind"]) and (pct := evidence["slow_work_pct"]):
-        yield Sign("slow", seen, (slow_kind,), pct)
+        yield Sign("slow_first" if slow_kind == "first" else "slow", seen, (slow_kind,), pct)
 
 
 def run_count(signs: list[Sign]) -> int:
@@ -81,7 +82,7 @@ def _detail(signs: list[Sign]) -> str:
     if kind == "low_clock":
         return f"typically {_typical(signs)} of its peers' speed, or of its own highest"
     starved = [sign for sign in signs if sign.words == ("starved",)]
-    busiest = [sign for sign in signs if sign.words == ("busiest",)]
+    busiest = [sign for sign in signs if sign.words != ("starved",)]
     if len(starved) > len(busiest):
         return f"it waited for its CPUs or storage, at {_typical(starved)} of the others' load"
     longer = units.percent(median(sign.pct for sign in busiest) - 100)

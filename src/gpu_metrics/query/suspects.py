@@ -26,7 +26,7 @@ def suspects(settings: Settings, selection: Selection, by_gpu: bool = False) -> 
 def suspects_in(survey: Survey, settings: Settings, by_gpu: bool = False) -> Suspects:
     """For a caller that has more questions about the same runs."""
     book = site_rules(settings)
-    signs = defaultdict(list)
+    signs: dict[tuple[str, str, str | None], list[Sign]] = defaultdict(list)
     for row in survey.suspect_gpu_rows().rows:
         signs[row["cluster"], row["node"], row["uuid"]] += signs_in(_sighting(row), book)
     exposures, gaps = survey.gpu_exposure()

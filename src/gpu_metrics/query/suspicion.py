@@ -13,11 +13,13 @@ from gpu_metrics.model.suspect import LEVELS, MAX_JOBS, Level, Suspect
 from gpu_metrics.query.signs import Kind, Sign, described, run_count, user_count
 
 # A program can cause these on sound hardware, so every node has some.
-_BY_CHANCE: tuple[Kind, ...] = ("low_clock", "slow")
+_BY_CHANCE: tuple[Kind, ...] = ("low_clock", "slow", "slow_first")
 # The share of users taken to cause one of them, where the other nodes show less.
 _LEAST_USUAL_SHARE = 0.02
 # A level's least number of users, and how many sound nodes may be expected to reach it.
 _BARS: tuple[tuple[Level, int, float], ...] = (("suspect", 3, 0.05), ("watch", 2, 0.5))
+# So that the bars are not lower in a tiny cluster.
+_LEAST_NODES = 10
 _LEAST_HOT_SHARE = 0.1
 
 
@@ -47,8 +49,8 @@ class _Usual(NamedTuple):
     users: int
 
     def share_without(self, users_with_sign: int, users: int) -> float:
-        others = self.users - users
-        share = (self.users_with_sign - users_with_sign) / others if others else 0
+        """With few other nodes to go by, it is near one in ten."""
+        share = (self.users_with_sign - users_with_sign + 1) / (self.users - users + 10)
         return max(share, _LEAST_USUAL_SHARE)
 
 
@@ -101,7 +103,7 @@ def _level_at(users_with_sign: int, users: int, usual_share: float, node_count: 
         return "none"
     chance = _chance_of_at_least(users_with_sign, users, usual_share)
     for level, least_users, most_nodes in _BARS:
-        if users_with_sign >= least_users and chance * max(node_count, 10) <= most_nodes:
+        if users_with_sign >= least_users and chance * max(node_count, _LEAST_NODES) <= most_nodes:
             return level
     return "none"
 
@@ -135,7 +137,8 @@ def _findings(unit: Unit, node: Unit, levels_of_node: dict[Kind, Level]) -> list
             findings.append(
                 _Finding("none" if kind in _BY_CHANCE else "unconfirmed", doubted, caveat)
             )
-    return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+    counted = [finding for finding in findings if finding.level != "none"]
+    return sorted(counted, key=lambda finding: LEVELS.index(finding.level)) or findings
 
 
 def _driver_level(signs: list[Sign], unit: Unit) -> Level:
@@ -150,27 +153,30 @@ def _chance_finding(signs: list[Sign], on_node: list[Sign], node_level: Level) -
     users = user_count(signs)
     if users == 1:
         return _Finding("none", signs, "One user's program can do that by itself.")
-    if node_level == "none" or 2 * users < user_count(_believed(on_node)):
+    is_first = signs[0].kind == "slow_first"
+    stands_out = node_level == "suspect" if is_first else node_level != "none"
+    if not stands_out or 2 * users < user_count(_believed(on_node)):
         return _Finding("none", signs, "That does not stand out from the others.")
+    if is_first:
+        return _Finding("watch", signs, "Many programs give their first GPU more to do.")
     _, least_users, _ = _BARS[0]
     return _Finding(node_level if users >= least_users else "watch", signs)
 
 
-def _counted(findings: list[_Finding]) -> list[Sign]:
-    return [sign for finding in findings if finding.level != "none" for sign in finding.signs]
+def _signs_of(findings: Iterable[_Finding]) -> list[Sign]:
+    return [sign for finding in findings for sign in finding.signs]
 
 
 def _rank(unit: Unit, findings: list[_Finding]) -> tuple[object, ...]:
     level = findings[0].level if findings else "none"
-    gravest = [finding for finding in findings if finding.level == level]
-    users = user_count(_counted(gravest))
+    users = user_count(_signs_of(each for each in findings if each.level == level != "none"))
     # One more in the divisor puts 9 users of 10 before 2 of 2.
     share = users / (unit.users + 1)
     return LEVELS.index(level), -share, unit.cluster, unit.node, unit.uuid or ""
 
 
 def _row(unit: Unit, findings: list[_Finding]) -> Suspect:
-    signs = _newest_first(_counted(findings) or unit.signs)
+    signs = sorted(_signs_of(findings), key=lambda sign: sign.seen.end, reverse=True)
     return Suspect(
         cluster=unit.cluster,
         node=unit.node,
@@ -183,15 +189,11 @@ def _row(unit: Unit, findings: list[_Finding]) -> Suspect:
         error_runs=run_count(_of_kind(unit, "error") + _of_kind(unit, "link_error")),
         hot_runs=run_count(_of_kind(unit, "heat")),
         low_clock_runs=run_count(_of_kind(unit, "low_clock")),
-        slow_runs=run_count(_of_kind(unit, "slow")),
+        slow_runs=run_count(_of_kind(unit, "slow") + _of_kind(unit, "slow_first")),
         last_seen=signs[0].seen.end if signs else None,
         evidence=[_sentences(unit, finding) for finding in findings],
         jobs=list(dict.fromkeys(sign.seen.job for sign in signs))[:MAX_JOBS],
     )
-
-
-def _newest_first(signs: Iterable[Sign]) -> list[Sign]:
-    return sorted(signs, key=lambda sign: (sign.seen.end, sign.seen.job), reverse=True)
 
 
 def _sentences(unit: Unit, finding: _Finding) -> str:
@@ -206,4 +208,6 @@ def _where(signs: list[Sign]) -> str:
         by_gpu[units.short_uuid(sign.seen.uuid)].append(sign)
     most = max(map(user_count, by_gpu.values()))
     main = sorted(name for name, own in by_gpu.items() if 2 * user_count(own) >= most)
-    return f"{'Seen' if len(main) == len(by_gpu) else 'Mostly seen'} on {units.some_of(main, 4)}."
+    if len(main) > 2:
+        return f"Seen on {len(by_gpu)} of its GPUs."
+    return f"{'Seen' if len(main) == len(by_gpu) else 'Mostly seen'} on {' and '.join(main)}."

@@ -11,7 +11,7 @@ _HEADINGS = ["RUNS", "USERS", "ERRORS", "HEAT", "CLOCK", "SLOW"]
 _KEY = {
     "ERRORS": "Runs with hardware errors. Those that programs cause are left out.",
     "HEAT": "Runs in which heat slowed a GPU for a tenth of the time or more.",
-    "CLOCK": "Runs in which a GPU worked at a low clock speed for no known reason.",
+    "CLOCK": "Runs in which a GPU worked at a low clock speed without cause.",
     "SLOW": "Runs in which a GPU seemed to hold up the job's other GPUs.",
 }
 _LEVEL_KEY = {
