@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from gpu_metrics.admin.doctor.gpu_checks import GpuChecks
+from gpu_metrics.admin.doctor.policy_checks import check_policy
 from gpu_metrics.admin.doctor.result import CheckResult, failed
 from gpu_metrics.admin.doctor.schedulers import (
     TrialJob,
@@ -147,4 +148,6 @@ def _results(
         yield from gpus.check_hardware((settings or Settings()).interval_s)
     if recording_file:
         yield gpus.record(recording_file)
+    if settings:
+        yield from check_policy(settings)
     yield from check_schedulers(named, settings, trial, has_gpus=bool(gpus.cards))

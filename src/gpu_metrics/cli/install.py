@@ -10,6 +10,7 @@ from gpu_metrics.admin.install import timer
 from gpu_metrics.admin.install.files import Instruction, install_store, write_files
 from gpu_metrics.admin.install.flux import plan as flux_plan
 from gpu_metrics.admin.install.flux import site as flux_site
+from gpu_metrics.admin.install.policy import policy_files, policy_instructions
 from gpu_metrics.admin.install.slurm.mail import OFFER, MailChoice
 from gpu_metrics.admin.install.slurm.plan import SlurmPlan, make_plan
 from gpu_metrics.admin.install.slurm.site import find_site
@@ -139,6 +140,22 @@ def flux(
         _print_lines(install_store(plan.store_settings, root, plan.warnings, dry_run=dry_run))
     _print_lines(write_files(plan.files, root, dry_run=dry_run))
     _print_rest(plan.warnings, plan.instructions)
+
+
+@install.command()
+@click.option("--dry-run", is_flag=True, help="Print what would be written, and write nothing.")
+@site_options
+def policy(root: Path, slurm_prefix: Path | None, slurm_conf: Path | None, dry_run: bool) -> None:
+    """Set this host up to warn about idle jobs, and to cancel them.
+
+    Run it on one host that is always up. It writes a policy.yaml that only logs, and a timer for
+    `gpu-metrics policy run`. Running it again changes nothing, and keeps policy.yaml.
+    """
+    if root == Path("/") and not dry_run:
+        require_root("install here; others can use --dry-run or --root DIR")
+    files = policy_files(find_site(root, slurm_prefix, slurm_conf), root)
+    _print_lines(write_files(files, root, dry_run=dry_run))
+    _print_rest([], policy_instructions(root))
 
 
 def _chosen(config_keys: dict[str, Path | str | None]) -> dict[str, str]:

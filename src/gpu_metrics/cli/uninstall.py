@@ -8,6 +8,7 @@ import click
 from gpu_metrics.admin.install.files import staged
 from gpu_metrics.admin.install.flux import site as flux_site
 from gpu_metrics.admin.install.flux import uninstall as flux_setup
+from gpu_metrics.admin.install.policy import uninstall_policy
 from gpu_metrics.admin.install.slurm import uninstall as slurm_setup
 from gpu_metrics.admin.install.slurm.site import find_site
 from gpu_metrics.base.errors import Failure
@@ -17,16 +18,25 @@ from gpu_metrics.schedulers.slurm.paths import PROLOG
 
 
 @click.command()
-@click.argument("scheduler", required=False, type=click.Choice(["slurm", "flux"]))
+@click.argument("scheduler", required=False, type=click.Choice(["slurm", "flux", "policy"]))
 @site_options
 def uninstall(
     scheduler: str | None, root: Path, slurm_prefix: Path | None, slurm_conf: Path | None
 ) -> None:
     """Remove the hooks and the plugins: of one scheduler, or all. Stores and config.yaml stay.
 
+    `uninstall policy` removes only the policy's timer, which removing all does too.
+
     It refuses while the scheduler's config still names them, because that would drain nodes, or
     lose Slurm's mail.
     """
+    if scheduler == "policy" and root == Path("/"):
+        require_root("uninstall")
+    if scheduler in (None, "policy") and (os.geteuid() == 0 or root != Path("/")):
+        for line in uninstall_policy(root):
+            click.echo(printable(line))
+    if scheduler == "policy":
+        return
     has_flux = False
     if scheduler != "slurm":
         for line in _uninstall_flux(root):

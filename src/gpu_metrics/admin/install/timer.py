@@ -19,12 +19,14 @@ ENABLE = Instruction(
 )
 
 
-def timer_files(python: Path, variables: dict[str, str]) -> list[PlannedFile]:
+def timer_files(
+    python: Path, variables: dict[str, str], units: tuple[Path, Path] = (SERVICE, TIMER)
+) -> list[PlannedFile]:
     lines = [f"Environment={_quoted(f'{name}={value}')}" for name, value in variables.items()]
     lines.append(f"ExecStart={_quoted(str(python))} -I -m gpu_metrics")
     start = os.fsencode("\n".join(lines))
     files = []
-    for unit in (SERVICE, TIMER):
+    for unit in units:
         content = (DEPLOYABLES / "etc/systemd" / unit.name).read_bytes()
         content = content.replace(b"ExecStart=/usr/local/bin/gpu-metrics", start)
         files.append(PlannedFile(unit, content, 0o644))

@@ -38,8 +38,8 @@ def make_plan(
         )
     config, settings = _config(site, root, chosen, warnings)
     python, prefix = (on_node(root, path) for path in (Path(sys.executable), site.prefix))
-    slurm_path = f"{prefix / 'sbin'}:{prefix / 'bin'}"
-    variables = _timer_variables(site, root, slurm_path)
+    slurm_path = slurm_path_of(prefix)
+    variables = timer_variables(site, root, slurm_path)
     values = {
         "PYTHON": shlex.quote(str(python)),
         "SLURM_PATH": shlex.quote(slurm_path),
@@ -80,7 +80,11 @@ def make_plan(
     return SlurmPlan(files, settings, warnings, edits, mail.edits)
 
 
-def _timer_variables(site: SlurmSite, root: Path, slurm_path: str) -> dict[str, str]:
+def slurm_path_of(prefix: Path) -> str:
+    return f"{prefix / 'sbin'}:{prefix / 'bin'}"
+
+
+def timer_variables(site: SlurmSite, root: Path, slurm_path: str) -> dict[str, str]:
     """What the hooks have: our PATH, and the SLURM_CONF that Slurm gives them."""
     variables = {"PATH": f"{slurm_path}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
     if site.conf and site.is_conf_unusual and is_beyond_users(site.conf.file):
