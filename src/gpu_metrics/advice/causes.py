@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from gpu_metrics.advice.peers import peer_groups
 from gpu_metrics.model.job_stalls import spell_of
 from gpu_metrics.model.part import NodePart
+from gpu_metrics.model.peers import peer_groups
 from gpu_metrics.model.stalls import Spell, joined, overlap_s
 from gpu_metrics.model.summary import HOUR_S, Gpu, JobSummary, from_rfc3339
 from gpu_metrics.model.unused import CAUSE_OF_WAIT, LAG_SHARE, adding_up_to, weight_of

@@ -7,13 +7,13 @@ from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
 from gpu_metrics.advice import cause_figures, host_figures
-from gpu_metrics.advice.clocks import add_clock_figures
-from gpu_metrics.advice.peers import peer_groups
 from gpu_metrics.advice.rules import RuleBook
 from gpu_metrics.base import units
 from gpu_metrics.devices.registry import is_unknown_to_runtime
+from gpu_metrics.model.clocks import add_clock_figures
 from gpu_metrics.model.gpu_names import names_on_nodes
 from gpu_metrics.model.metrics import METRICS, Trust, holds_others_memory, numbers_in
+from gpu_metrics.model.peers import peer_groups
 from gpu_metrics.model.summary import HOUR_S, Gpu, Job, JobSummary
 from gpu_metrics.model.verdict import failure_of
 

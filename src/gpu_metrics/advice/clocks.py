@@ -1,3 +1,0 @@
-from gpu_metrics.model.clocks import add_clock_figures
-
-__all__ = ["add_clock_figures"]

@@ -1,3 +1,0 @@
-from gpu_metrics.model.peers import peer_groups
-
-__all__ = ["peer_groups"]
