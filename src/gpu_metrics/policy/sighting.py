@@ -112,8 +112,8 @@ def _check_node(job: RunningJob, part: NodePart, now: float) -> None:
     for note in part["notes"]:
         if not note.startswith(_HARMLESS_NOTES):
             for gpu in part["gpus"]:
-                note = note.replace(f"{gpu['figures']['uuid']}: ", "of a GPU: ")
-            raise Doubt(f"a node's note, {note}")
+                note = note.removeprefix(f"{gpu['figures']['uuid']}: ")
+            raise Doubt(f"a note on its GPUs says: {note}")
 
 
 def _check_gpu(figures: GpuFigures) -> None:
