@@ -10,8 +10,9 @@ ALLOWED = (
     ("tests/hardware/", "there is no whole NVIDIA GPU here"),
     # It must be compiled for the Slurm in use.
     ("tests/slurm/test_record.py", "pyslurm is not installed"),
-    # Debian 12 has Slurm 22.05. `make test-slurm-releases` runs it.
+    # Debian 12 has Slurm 22.05. `make test-slurm-releases` runs these.
     ("tests/slurm/test_binding.py", "this release of Slurm has no RunInJob"),
+    ("tests/slurm/test_jobstats.py", "this release of sacctmgr cannot write capitals"),
     # They take minutes. `make test-cluster` runs them.
     ("tests/slurm/", "it runs with --thorough"),
     # The data is not in this repository.

@@ -253,7 +253,7 @@ def test_compares_new_fields_follow_those_that_it_had(listed, gpu_metrics, with_
     assert (plain[rate], second[rate], second["progress:samples:count"]) == ("", "200", "720000")
     assert second["unused:phase:=load, it:gpu_hours"] == "0.25"
     _, job = json.loads(gpu_metrics("compare", *with_phases, "--format", "json").stdout)
-    assert list(job)[-4:] == ["simulated", "verdict", "progress", "phases"]
+    assert list(job)[-5:] == ["simulated", "verdict", "progress", "phases", "source"]
     assert [phase["held_s"] for phase in job["phases"]] == [900, HOUR]
 
 

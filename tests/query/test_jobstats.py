@@ -78,7 +78,22 @@ def test_each_figure_that_jobstats_lacks_is_null_with_a_reason(add):
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
 def test_a_report_says_whose_figures_it_has(add, form):
     add("7", TWO_GPUS)
-    assert "These figures come from jobstats" in typed(show, "7", "--format", form).stdout
+    report = typed(show, "7", "--format", form).stdout
+    assert "These figures come from jobstats" in report
+    assert "0 MiB" not in report
+
+
+def test_every_table_names_the_source(add):
+    add("7", TWO_GPUS)
+    for command, *names in ((show, "7"), (compare, "7", "7")):
+        rows = csv.DictReader(typed(command, *names, "--format", "csv").stdout.splitlines())
+        assert [each["source"] for each in rows] == ["jobstats"] * 2
+    assert "\n7 * " in typed(jobs, *PERIOD).stdout
+    groups = as_json(jobs, *PERIOD, "--by", "node,source")
+    assert [(g["node"], g["source"], g["gpu_hours"]) for g in groups] == [("n0", "jobstats", 2)]
+    assert "from jobstats" in typed(compare, "7", "7").stdout
+    with pytest.raises(Failure, match="come from jobstats"):
+        typed(show, "7", "--timeline")
 
 
 def test_csv_leaves_empty_what_is_unknown(add):

@@ -102,7 +102,7 @@ def token_at(util_pct):
 @seeded
 @given(texts_of("gm1", ":", "a=1", " ", ",", "JS1:", "{", "'", "X"), utils_pct)
 def test_a_token_is_read_back_and_leaves_the_text_before_it(text, util_pct):
-    is_jobstats_or_json = re.match(r"JS\d+:|\s*[{\[]", text)
+    is_jobstats_or_json = re.search(r"\bJS\d+:|^\s*[{\[]", text)
     if is_jobstats_or_json or "'" in text or "\\" in text:
         with pytest.raises(FieldInUse):
             with_token(text, token_at(util_pct))

@@ -45,6 +45,7 @@ class ComparablePhase(TypedDict):
 class Comparable(TypedDict):
     simulated: bool | None
     final: bool | None
+    source: str | None
     job: _Job
     totals: Totals
     host: Host | None

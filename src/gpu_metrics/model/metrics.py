@@ -130,7 +130,7 @@ class Metric(NamedTuple):
     source: Reduction | WholeCard | None = None  # None for what is not made from readings
     on_shared: OnShared = OnShared.KEPT
     rules: Trust | None = None  # None if rules may not use it as a number
-    # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 75,
+    # Counted from 1, and never changed once released. report.csv.j2 has the others, up to 78,
     # so a new metric takes the next free number after that.
     csv_column: int | None = None
     why_not_on_slice: str | None = None

@@ -82,7 +82,7 @@ def _unfinished_run(
         facts = scheduler.facts_from_id(parts[0]["job"]["id"])
         return Run(None, summarize(parts, facts, settings, final=False).summary)
     # The record is written at the run's end, and so is ahead of whatever parts are left here.
-    if match.on_record and match.booking.job["end"]:
+    if match.on_record and match.on_record["source"] == "record" and match.booking.job["end"]:
         return Run(match.booking, match.on_record)
     summary = summarize(parts, match.facts, settings, final=False).summary
     summary["job"]["end"] = match.booking.job["end"]

@@ -82,7 +82,9 @@ class OwnersRuns:
                 rows = [row for row in accounting_rows(raw_id) if row.raw_id == raw_id]
                 runs = bookings.as_runs(rows, [])
                 runs = [run for run in runs if (run.facts.start or 0) <= self._mailed_at]
-                return [run.on_record for run in runs[-1:] if run.on_record]
+                found = [run.on_record for run in runs[-1:] if run.on_record]
+                # jobstats' own record may come before our figures do.
+                return [summary for summary in found if summary["source"] == "record"]
         return []
 
     def _tasks_on_record(self, array_id: str) -> list[Run]:

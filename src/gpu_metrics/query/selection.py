@@ -16,6 +16,7 @@ KEY_COLUMNS = {
     "node": "node",
     "name": "job_name",
     "state": "state",
+    "source": "source",
 }
 TIME_KEYS = ("day", "week", "month")
 # These divide a run's hours.

@@ -32,6 +32,8 @@ def timelines_of(found: JobOrArray, settings: Settings) -> Iterator[RunTimeline]
 def why_no_timeline(summary: JobSummary) -> str:
     if summary["source"] == "record":
         return "only the totals on the scheduler's record of it are left"
+    if summary["source"] == "jobstats":
+        return "its figures come from jobstats, whose record has none"
     if not any(gpu["measured_s"] for gpu in summary["gpus"]):
         return "none of its GPUs has been read"
     return "that is in parts.json.gz, which is neither beside its summary nor in a store here"

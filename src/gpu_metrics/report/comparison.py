@@ -8,7 +8,7 @@ from gpu_metrics.model.summary import Totals
 from gpu_metrics.report.tables import Record, as_csv
 
 # They follow all others, so that no field of an earlier release moves.
-_NEWER_FIELDS = ("verdict", "progress", "phases")
+_NEWER_FIELDS = ("verdict", "progress", "phases", "source")
 
 
 def compared(summary: Comparable) -> Record:
@@ -41,6 +41,7 @@ def compared(summary: Comparable) -> Record:
         "phases": [
             {field: phase[field] for field in ComparablePhase.__annotations__} for phase in phases
         ],
+        "source": summary["source"],
     }
 
 
@@ -52,8 +53,11 @@ def with_same_fields(records: list[Record]) -> list[Record]:
 
 def comparison_csv(records: list[Record]) -> str:
     """Each figure of a cause, a counter or a phase has a column of its own."""
-    table = as_csv(records, [field for field in records[0] if field not in ("progress", "phases")])
+    apart = ("progress", "phases", "source")
+    table = as_csv(records, [field for field in records[0] if field not in apart])
     flat = with_same_fields(list(map(_flattened, records)))
+    if "source" in records[0]:
+        flat = [{**cells, "source": r["source"]} for cells, r in zip(flat, records, strict=True)]
     if not flat[0]:
         return table
     # Apart, because `as_csv` puts some of its own columns last.

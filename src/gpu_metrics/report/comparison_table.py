@@ -179,6 +179,8 @@ def _listed(label: str, lists: list[list[str]]) -> Lines:
 
 def _remarks(job: Record) -> list[str]:
     remarks = ["SIMULATED"] if job.get("simulated") else []
+    if job.get("source") == "jobstats":
+        remarks.append("from jobstats")
     return [*remarks, "figures so far"] if job.get("final") is False else remarks
 
 

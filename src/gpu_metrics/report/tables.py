@@ -45,6 +45,7 @@ COLUMNS = {
     "ARRAY": Column("array"),
     "PARTITION": Column("partition"),
     "QOS": Column("qos"),
+    "SOURCE": Column("source"),
     "MODEL": Column("model"),
     "NODE": Column("node"),
     "DAY": Column("day"),
@@ -88,7 +89,7 @@ COLUMNS = {
 FORMER_HEADINGS = {"GPU-H": "HELD", "MEM": "MEMORY", "KWH": "ENERGY"}
 _TEXT_HEADINGS = (
     *("JOB", "USER", "ACCOUNT", "ARRAY", "PARTITION", "QOS", "MODEL", "NODE"),
-    *("DAY", "WEEK", "MONTH", "NAME", "STATE", "START"),
+    *("DAY", "WEEK", "MONTH", "NAME", "STATE", "SOURCE", "START"),
 )
 ROW_FIELDS = (
     "id",
@@ -128,6 +129,9 @@ def as_table(
     columns = [known[heading] for heading in headings]
     shown = printable_throughout(list(records), ascii=ascii)
     lines = [[column.show(record[column.field]) for column in columns] for record in shown]
+    marked = [n for n, r in enumerate(records) if "JOB" in headings and r["source"] == "jobstats"]
+    for n in marked:
+        lines[n][0] += " *"
     if total:
         sums = [c.show(total[c.field]) if c.field in total else "" for c in columns[1:]]
         lines.append(["Total", *sums])
@@ -136,6 +140,8 @@ def as_table(
     key = {name: c.meaning for name, c in COLUMNS.items() if c.meaning and name in headings}
     if any(units.UNKNOWN in line for line in lines):
         key[units.UNKNOWN] = "Not known."
+    if marked:
+        key["*"] = "Its figures come from jobstats."
     return table + "".join(f"\n{line}" for line in key_lines(key)) + "\n"
 
 

@@ -35,6 +35,7 @@ IDENTITY = {
     "qos": TEXT,
     "job_name": TEXT,
     "state": TEXT,
+    "source": TEXT,  # parts, record, jobstats or scheduler
     "started_at": TIME,
     "ended_at": TIME,
     "counted_at": TIME,  # its end, or its last reading if that is not known; never null
@@ -58,7 +59,6 @@ RUN_DETAILS = {
     "held_s": NUMBER,
     "unmeasured_gpu_hours": NUMBER,
     "coverage_pct": NUMBER,
-    "source": TEXT,  # parts, record, jobstats or scheduler
     "verdict": TEXT,
     "advice": f"{TEXT}[]",  # the names of the rules that fired
     "user_supplied": FLAG,
