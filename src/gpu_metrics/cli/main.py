@@ -40,6 +40,7 @@ COMMANDS = (
     "top",
     "uninstall",
     "unpack",
+    "web",
 )
 _ENVIRONMENTS = ("auto", "k8s", "kubernetes", *reversed(registry.PACKAGES))
 _GO_FLAG = re.compile("--?(format|interval|device|env|quiet|dry-run|version|help)(=.*)?")
