@@ -37,8 +37,12 @@ def fleet_files(fleet: Fleet, settings: Settings) -> dict[str, str]:
 
 
 def fleet_page(
-    fleet: Fleet, settings: Settings, address_of: AddressOf = lambda _key, _value: None
+    fleet: Fleet,
+    settings: Settings,
+    address_of: AddressOf = lambda _key, _value: None,
+    top: str = "",
 ) -> str:
+    """`top` goes before all else on the page. It is escaped unless it is Markup."""
     tables, period, total = tables_of(fleet, settings), fleet.now.period, fleet.now.total
     made = datetime.fromtimestamp(clock.epoch_s()).astimezone()
 
@@ -80,7 +84,8 @@ def fleet_page(
             for name in ("currency", "price_per_gpu_hour", "price_per_kwh", "co2_g_per_kwh")
         },
     }
-    return fill("fleet.html.j2", printable_throughout(context), settings.templates_folder)
+    context = printable_throughout(context) | {"top_of_page": top}
+    return fill("fleet.html.j2", context, settings.templates_folder)
 
 
 def _about(sums: PeriodSums) -> dict[str, Any]:
