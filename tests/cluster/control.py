@@ -22,4 +22,4 @@ with registry.control_of(scheduler, load_settings()) as control:
             result = [job._asdict() for job in listed]
     except Failure as failure:
         result = {"refused": str(failure)}
-print(json.dumps(result))
+print(json.dumps(result, default=list))

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from tests.cluster import Cluster
+from tests.cluster import Cluster, wait_until
+from tests.controls import RemoteControl
 from tests.flux.instance import HERE
 from tests.truth import assert_load
 
@@ -53,6 +54,33 @@ def test_flux_inside_a_slurm_job_binds_its_gpus_or_says_that_it_cannot(cluster, 
     assert inner["job"]["parent_id"] == job
     rows = json.loads(cluster.run("gpu-metrics jobs --format json", "alice"))
     assert {row["scheduler"] for row in rows} == {"slurm"}
+
+
+def test_root_reads_tells_and_cancels_another_users_job(cluster):
+    cluster.reset()
+    cluster.run("gpu-metrics install flux")
+    config = json.dumps([{"hosts": "node1", "cores": "0", "gpus": "0"}])
+    instance = cluster.spawn(
+        f"flux start --conf=resource.noverify=true --conf='resource.config={config}' "
+        "--conf=access.allow-root-owner=true --conf=access.allow-guest-user=true "
+        "sh -c 'echo $FLUX_URI >uri; XDG_STATE_HOME=$HOME/mine flux run -g1 sleep 300' >seen 2>&1",
+        "alice",
+        "node1",
+    )
+    home = cluster.path("/home/alice")
+    wait_until(lambda: list(home.glob("mine/*/*/*/open/*/*.checkpoint")), "its checkpoint")
+    control = RemoteControl(
+        lambda command: cluster.run(command, host="node1"),
+        "FLUX_URI=$(cat /home/alice/uri) /opt/gpu-metrics/bin/python /srv/setup/control.py flux",
+    )
+    (job,) = control.jobs().values()
+    (part,) = control.call("parts_of", job)
+    assert (job["user"], part["job"]["id"]) == ("alice", job["id"])
+    control.call("tell", job, "a warning")
+    wait_until(lambda: "a warning" in (home / "seen").read_text(), "the warning")
+    control.cancel(job)
+    instance.wait(120)
+    assert "The site's policy cancelled the job." in (home / "seen").read_text()
 
 
 def test_a_site_and_a_user_install_check_and_uninstall(cluster):
