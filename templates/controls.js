@@ -9,7 +9,7 @@ document.addEventListener("click", ({ target }) => {
   getSelection().selectAllChildren(target.previousElementSibling);
   target.textContent = document.execCommand("copy") ? "Copied" : "Selected: copy it yourself";
   setTimeout(() => (target.textContent = "Copy"), 3000);
-});
+}{{ until_redrawn | default("") }});
 
 for (const box of all(".scroll")) {
   const sign = make("p", { className: "scroll-sign quiet" });

@@ -92,11 +92,11 @@ if (bar) {
     first.closest(".whole").scrollIntoView();
     first.focus({ preventScroll: true });
   });
-  document.addEventListener("keydown", ({ key }) => key === "Escape" && pick(-1));
+  document.addEventListener("keydown", ({ key }) => key === "Escape" && pick(-1){{ until_redrawn | default("") }});
   document.addEventListener("click", ({ target }) => {
     const choice = target.closest("[data-gpu]");
     if (!choice || target.matches(".uuid")) return;
     const gpu = Number(choice.dataset.gpu);
     pick(gpu === picked.gpu ? -1 : gpu);
-  });
+  }{{ until_redrawn | default("") }});
 }

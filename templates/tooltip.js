@@ -46,7 +46,7 @@ function valuesAt({ plot, cell, line }) {
   if (!series && !host) return note ? [note] : [];
   const owner = ownerOf(plot, picked.row);
   const told = (name, value) =>
-    `${name === owner ? "▸ " : ""}${name}: ${value === null ? "not measured" : units[series || host](value)}`;
+    `${name === owner ? "▸ " : ""}${name}: ${value === null ? {{ why_unknown | default('"not measured"') }} : units[series || host](value)}`;
   const values = (host ? readings.host_curves[host] : readings.curves[series]).map((each) => each[cell]);
   const names = lineNames(plot) || ["lowest", "mean", "highest"];
   const lines = values.map((value, n) => told(names[n], value));
@@ -123,5 +123,5 @@ for (const plot of all(".plot")) {
   plot.addEventListener("focus", () => plot.matches(":focus-visible") && showTip(plot, place.cell, 0));
   plot.addEventListener("blur", () => place.plot === plot && hideTip());
 }
-document.addEventListener("pointerdown", ({ target }) => target.closest(".plot") || hideTip());
-document.addEventListener("keydown", ({ key }) => key === "Escape" && hideTip());
+document.addEventListener("pointerdown", ({ target }) => target.closest(".plot") || hideTip(){{ until_redrawn | default("") }});
+document.addEventListener("keydown", ({ key }) => key === "Escape" && hideTip(){{ until_redrawn | default("") }});

@@ -8,19 +8,38 @@ from gpu_metrics.config.settings import Settings, personal_store, user_name
 from gpu_metrics.finish.noticed import with_notice
 from gpu_metrics.finish.outcome import Outcome, summarize
 from gpu_metrics.model.identity import pick_same_run
+from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.query.folders import folders_of, may_read
 from gpu_metrics.query.stored import StoredRun, pick_run, runs_of_job
 from gpu_metrics.report.footprint import footprint_of
-from gpu_metrics.schedulers.api import Inquiry, JobName, Scheduler
+from gpu_metrics.schedulers.api import Inquiry, JobName, RunSoFar, Scheduler
+from gpu_metrics.store.archive import ArchivedRun
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.recent import earlier_runs_of
 
 
+class NoSuchRun(Failure):
+    """The name asks for a restart that there is no trace of."""
+
+    def __init__(self, message: str, owner_uid: int | None = None) -> None:
+        super().__init__(message)
+        self.owner_uid = owner_uid  # only where the caller may read that user's jobs
+
+
 class NoReport(Failure):
-    def __init__(self, message: str, reason: str, may_come: bool | None) -> None:
+    def __init__(
+        self, message: str, reason: str, may_come: bool | None, owner_uid: int | None = None
+    ) -> None:
         super().__init__(message)
         self.reason = reason
         self.may_come = may_come  # None if its scheduler did not answer
+        self.owner_uid = owner_uid  # None if its scheduler knows no such job
+
+
+class OutcomeSoFar(Outcome):
+    """Of a run that no store has finished. With its facts, newer parts can be summarized too."""
+
+    facts: JobFacts
 
 
 def find_job(
@@ -30,7 +49,7 @@ def find_job(
     if not scheduler.restarts_jobs:
         if restart:
             reason = f"{scheduler.title} does not restart jobs"
-            raise Failure(f"job {job_id} has no restart {restart}: {reason}")
+            raise NoSuchRun(f"job {job_id} has no restart {restart}: {reason}")
         restart = None
     with scheduler.inquire(name, settings) as inquiry:
         folders = folders_of(scheduler, settings, name)
@@ -46,7 +65,7 @@ def find_job(
         if owner_uid is not None and not may_read(owner_uid, settings):
             reason = f"it is {user_name(owner_uid)}'s, and you may read only your own"
         elif restart is not None:
-            raise Failure(f"job {job_id} has no restart {restart} in {settings.store}")
+            raise NoSuchRun(f"job {job_id} has no restart {restart} in {settings.store}", owner_uid)
         elif summary := inquiry.summary_on_record():
             summary["footprint"] = footprint_of(summary["totals"], settings)
             return Outcome(summary, [])
@@ -59,7 +78,7 @@ def find_job(
             if others := inquiry.other_components():
                 reason += f"; its other components have no report either: {some_of(others)}"
     message = f"no report for job {job_id} in {_places(scheduler, settings)}: {reason}"
-    raise NoReport(message, reason, may_come)
+    raise NoReport(message, reason, may_come, owner_uid)
 
 
 def _of_another_component(inquiry: Inquiry, settings: Settings) -> Outcome | None:
@@ -97,15 +116,25 @@ def _stored_run(
 
 def _outcome(run: StoredRun | None, inquiry: Inquiry, settings: Settings) -> Outcome | None:
     if run and run.archived:
-        summary = run.archived.summary
-        summary["footprint"] = summary["footprint"] or footprint_of(summary["totals"], settings)
-        return Outcome(summary, run.archived.sources()[0])
+        return archived_outcome(run.archived, settings)
     parts, facts, has_ended = inquiry.run_so_far(run.parts if run else [])
     if not parts:
         return None
-    outcome = summarize(parts, with_notice(facts, parts, settings), settings, final=has_ended)
-    if run:
-        outcome.summary["earlier_runs"] = earlier_runs_of(run.user, outcome.summary)
+    return outcome_so_far(RunSoFar(parts, facts, has_ended), run.user if run else None, settings)
+
+
+def archived_outcome(run: ArchivedRun, settings: Settings) -> Outcome:
+    summary = run.summary
+    summary["footprint"] = summary["footprint"] or footprint_of(summary["totals"], settings)
+    return Outcome(summary, run.sources()[0])
+
+
+def outcome_so_far(run: RunSoFar, user: UserFolder | None, settings: Settings) -> OutcomeSoFar:
+    facts = with_notice(run.facts, run.parts, settings)
+    outcome = OutcomeSoFar(*summarize(run.parts, facts, settings, final=run.has_ended))
+    outcome.facts = run.facts
+    if user:
+        outcome.summary["earlier_runs"] = earlier_runs_of(user, outcome.summary)
     return outcome
 
 

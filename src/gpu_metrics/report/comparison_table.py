@@ -91,8 +91,15 @@ _KEY = {
 
 def side_by_side(records: list[Record], *, ascii: bool) -> str:
     width = max((WIDTH - _LABEL_WIDTH) // len(records) - GAP, _LEAST_COLUMN_WIDTH)
-    jobs = [_as_shown(job, width) for job in printable_throughout(records, ascii=ascii)]
-    lines = [
+    heads, *rows = lines = figure_lines(records, width, ascii=ascii)
+    table = table_lines(heads, rows, [True] * len(heads))
+    return "".join(f"{line}\n" for line in (*table, "", *key_lines(key_for(lines))))
+
+
+def figure_lines(records: list[Record], name_width: int, *, ascii: bool) -> list[list[str]]:
+    """Each is a label, indented if it is part of the one above, and then a cell for each record."""
+    jobs = [_as_shown(job, name_width) for job in printable_throughout(records, ascii=ascii)]
+    return [
         *_lines(_ON_THE_JOB, jobs),
         *_on_causes(jobs),
         *_on_progress([job.get("progress") for job in jobs]),
@@ -101,9 +108,6 @@ def side_by_side(records: list[Record], *, ascii: bool) -> str:
         *_listed("Advice", [job.get("advice") or [] for job in jobs]),
         *_listed("Note", list(map(_remarks, jobs))),
     ]
-    heads, *rows = lines
-    table = table_lines(heads, rows, [True] * len(heads))
-    return "".join(f"{line}\n" for line in (*table, "", *key_lines(_key_for(lines))))
 
 
 def _as_shown(job: Record, width: int) -> Record:
@@ -184,7 +188,7 @@ def _remarks(job: Record) -> list[str]:
     return [*remarks, "figures so far"] if job.get("final") is False else remarks
 
 
-def _key_for(lines: list[list[str]]) -> dict[str, str]:
+def key_for(lines: list[list[str]]) -> dict[str, str]:
     labels, cells = {line[0] for line in lines}, [cell for line in lines for cell in line[1:]]
     key = {label: meaning for label, meaning in _KEY.items() if label in labels}
     if any(" (x" in cell for cell in cells):

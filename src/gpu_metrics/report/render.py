@@ -43,7 +43,9 @@ def render(
     *,
     ascii: bool = False,
     uuids: bool = False,
+    served: object = None,
 ) -> str:
+    """`served` is what the web application adds to the HTML: see web_job.html.j2."""
     if form == "json":
         return as_json(summary)
     if form == "csv":
@@ -79,6 +81,7 @@ def render(
     shown = [ShownGpu(gpu, index, extras, ascii=ascii) for index, gpu in enumerate(gpus)]
     context |= {
         "gpus": shown,
+        "served": served,
         "uuids": uuids,
         "nested_phases": nested(context["phases"]),
         "is_wide": is_wide,
@@ -108,6 +111,7 @@ def render_array(
     *,
     ascii: bool = False,
     uuids: bool = False,
+    served: object = None,
 ) -> str:
     if form == "json":
         return as_json(array)
@@ -125,6 +129,7 @@ def render_array(
     record = {**of_jobs_only, **array, "remarks": array["notes"], "task_uuids": task_uuids}
     context = printable_throughout(record, ascii=ascii) | {
         "uuids": uuids,
+        "served": served,
         "array_reports": settings.array_reports,
         "histogram": [tenths[tenth] for tenth in range(10)],
         "faulty_count": sum(bool(error_count(gpu)) for task in tasks for gpu in task["gpus"]),

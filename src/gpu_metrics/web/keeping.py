@@ -1,0 +1,102 @@
+"""The policy's warning on a job's page, and the owner's answer to it."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpu_metrics.base import clock, log, units
+from gpu_metrics.base.errors import Failure, failure_told
+from gpu_metrics.config.duration import parse_positive_duration_s
+from gpu_metrics.model.identity import RunKey
+from gpu_metrics.model.policy_action import warning_in_words
+from gpu_metrics.model.summary import Job, from_rfc3339, to_rfc3339
+from gpu_metrics.policy.keep import keep_jobs
+from gpu_metrics.policy.settings import load_policy
+from gpu_metrics.query.show import JobOrArray
+from gpu_metrics.schedulers.keeping import MAX_REASON_CHARS
+from gpu_metrics.store.notices import RunNotices
+from gpu_metrics.web import finding, pages
+
+_USUAL_LENGTHS_S = [60 * minutes for minutes in (15, 30, 60, 120, 240, 480, 720, 1440, 2880)]
+
+
+class Kept(NamedTuple):
+    """The policy learns of a keep only at its next pass. Times are epoch seconds."""
+
+    at: float
+    until: float
+
+
+class Alert(NamedTuple):
+    words: str
+    is_answerable: bool  # by whoever looks
+    lengths_s: list[int]  # to choose from; none if the site lets no job be kept
+    limit_s: float | None
+    max_reason_chars: int = MAX_REASON_CHARS
+
+
+def alert_on(job: Job, kept: Kept | None) -> Alert | None:
+    """For a run that has not ended."""
+    action, now = job["policy"], clock.epoch_s()
+    if action is None:
+        return None
+    if kept and from_rfc3339(action["at"]) <= kept.at and now < kept.until:
+        return None
+    if action["cancel_at"]:
+        # In whole minutes, rounded down, since the page is brought up to date only so often.
+        cancel_at = from_rfc3339(action["cancel_at"])
+        now = cancel_at - 60 * math.floor((cancel_at - now) / 60)
+    words = warning_in_words(action, now)
+    if job["uid"] != os.getuid() or action["stage"] == "cancelled":
+        return Alert(words, False, [], None)
+    limit_s = _limit_s()
+    if limit_s is None:
+        return Alert(words, True, _USUAL_LENGTHS_S, None)
+    lengths_s = [each for each in _USUAL_LENGTHS_S if each < limit_s] + [int(limit_s)]
+    return Alert(words, True, lengths_s if limit_s >= 1 else [], limit_s)
+
+
+def kept_until(job: Job, kept: Kept | None) -> str | None:
+    """By the page's own keep, or else by what the policy has granted."""
+    until = kept.until if kept else 0
+    if not kept:
+        notices = RunNotices(
+            pages.settings().store_for_reading(), job["cluster"], RunKey.of_job(job)
+        )
+        with failure_told(log.inform):
+            grant = notices.read_grant()
+            until = grant["until"] if grant and grant["is_asked_for"] else 0
+    left_s = until - clock.epoch_s()
+    if left_s <= 0:
+        return None
+    left = units.duration(60 * round(left_s / 60) or left_s)
+    return f"{units.minute(to_rfc3339(until))}, which is {left} from now"
+
+
+def keep(found: JobOrArray, form: Mapping[str, str]) -> Kept:
+    """A Failure says why not."""
+    job = found.summary["job"]
+    if found.array:
+        raise Failure("this is a whole array; keep a task on the task's own page")
+    if found.summary["final"]:
+        raise Failure("it has ended")
+    if job["uid"] != os.getuid() or pages.is_simulated():
+        raise Failure("only its owner can keep it here")
+    try:
+        length_s = parse_positive_duration_s(form.get("length", ""))
+    except ValueError:
+        raise Failure("choose how long to keep it") from None
+    name = finding.name_of(job)
+    answer, *_ = keep_jobs(name, length_s, form.get("reason", ""), pages.settings())
+    if answer.until is None:
+        raise Failure(answer.problem or "its scheduler gave no reason")
+    return Kept(clock.epoch_s(), answer.until)
+
+
+def _limit_s() -> float | None:
+    """None where this host does not have the site's policy."""
+    with failure_told(log.warn):
+        if policy := load_policy(pages.settings()):
+            return policy.max_keep_s
+    return None
