@@ -18,7 +18,11 @@ from benchmarks import (
     cost,
     driver_lock,
     earlier_runs,
+    index,
     marks,
+    packs,
+    policy,
+    sick_nodes,
     store,
     wide_job,
 )
@@ -34,6 +38,10 @@ BENCHMARKS = {
     "cluster": cluster,
     "wide-job": wide_job,
     "store": store,
+    "index": index,
+    "packs": packs,
+    "sick-nodes": sick_nodes,
+    "policy": policy,
 }
 
 

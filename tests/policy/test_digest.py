@@ -17,7 +17,7 @@ from gpu_metrics.cli.digest import digest
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.summary import to_rfc3339
 from gpu_metrics.policy.digest_history import History
-from gpu_metrics.policy.digest_period import Span, period_for
+from gpu_metrics.policy.digest_period import DigestSpan, period_for
 from gpu_metrics.store.layout import UserFolder
 from tests import browser
 from tests.clock import FakeClock
@@ -201,8 +201,8 @@ def test_a_late_timer_loses_no_job(site):
     ],
 )
 def test_periods_neither_overlap_nor_leave_a_hole(wanted, earlier, catch_up, period):
-    spans = [Span(*span) for span in earlier]
-    assert period_for(Span(*wanted), spans, catch_up=catch_up) == period
+    spans = [DigestSpan(*span) for span in earlier]
+    assert period_for(DigestSpan(*wanted), spans, catch_up=catch_up) == period
 
 
 def test_a_failed_mail_stops_no_other_and_is_tried_again(site):
@@ -246,7 +246,7 @@ def test_two_digests_at_once_send_each_mail_once(site, gpu_metrics):
 
 def test_of_rivals_who_listed_the_history_together_one_gets_the_mail(site):
     history = History(Settings(store=site.store).store_for_reading())
-    begun, _ = history.begin(Span(0, DAY), catch_up=False)
+    begun, _ = history.begin(DigestSpan(0, DAY), catch_up=False)
     rivals = [history.tries(begun) for _ in range(2)]
     assert [bool(tries.claim("ana", 1, 1)) for tries in rivals] == [True, False]
 

@@ -8,7 +8,7 @@ import pytest
 
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.policy.decision import Lull, Outcome, Rules, Run, play
+from gpu_metrics.policy.decision import JudgedRun, Lull, Played, Rules, play
 from gpu_metrics.policy.settings import parse_policy
 
 SHIPPED = (DEPLOYABLES / "etc/policy.yaml").read_text()
@@ -83,15 +83,15 @@ def test_a_fault_is_one_line(text, fault):
 @pytest.mark.parametrize(
     ("until", "outcome"),
     [
-        (1599, Outcome()),
-        (1600, Outcome(1600)),
-        (2259, Outcome(1600, 2200)),
-        (9000, Outcome(1600, 2200, 2260)),
+        (1599, Played()),
+        (1600, Played(1600)),
+        (2259, Played(1600, 2200)),
+        (9000, Played(1600, 2200, 2260)),
     ],
 )
 def test_a_past_lull_is_played_as_punctual_passes_would(until, outcome):
     rules = Rules(600, 1200, start_grace_s=1000, signal="USR1", signal_wait_s=60)
-    assert play(rules, Run(started_at=0), Lull("idle", 100, until)) == outcome
+    assert play(rules, JudgedRun(started_at=0), Lull("idle", 100, until)) == outcome
 
 
 def policy_findings(gpu_metrics):

@@ -13,7 +13,7 @@ from gpu_metrics.advice.figures import (
     job_figures,
 )
 from gpu_metrics.advice.rule_reader import PLACEHOLDER
-from gpu_metrics.advice.rules import ANY_WARNING, Case, Rule, RuleBook
+from gpu_metrics.advice.rules import ANY_WARNING, Rule, RuleBook, RuleCase
 from gpu_metrics.base import units
 from gpu_metrics.model.summary import HOUR_S, Advice, AdviceBasis, JobSummary, Severity
 
@@ -31,7 +31,7 @@ _BY_UNIT: dict[str, Callable[[float], str]] = {
 
 class FiredRule(NamedTuple):
     rule: Rule
-    case: Case
+    case: RuleCase
     advice: Advice
     job: RuleFigures
     worst_gpu: RuleFigures
@@ -68,7 +68,7 @@ def findings(
 
     unknown = {name for name in FROM_ACCOUNTING if job.get(name) is None}
 
-    def is_undecided(case: Case) -> bool:
+    def is_undecided(case: RuleCase) -> bool:
         """Whether it fails only for want of an answer from accounting."""
         decidable = [test for test in case.job_conditions if test.figure not in unknown]
         return (
@@ -113,7 +113,9 @@ def as_paragraph(advice: Advice) -> str:
     return " ".join(filter(None, pieces))
 
 
-def _worded(rule: Rule, case: Case, job: RuleFigures, matched: list[RuleFigures]) -> Advice | None:
+def _worded(
+    rule: Rule, case: RuleCase, job: RuleFigures, matched: list[RuleFigures]
+) -> Advice | None:
     """None if the wording quotes a figure that is unknown."""
     figures: dict[str, float | str] = {**job.numbers, **job.texts}
     if matched:

@@ -9,7 +9,7 @@ from typing import cast, get_args
 
 from gpu_metrics.advice import conditions, figures
 from gpu_metrics.advice.conditions import Condition
-from gpu_metrics.advice.rules import ANY_WARNING, Case, Rule, RuleBook
+from gpu_metrics.advice.rules import ANY_WARNING, Rule, RuleBook, RuleCase
 from gpu_metrics.base import log
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure, failure_told
@@ -155,7 +155,7 @@ def _rule(name: Word, rules: Mapping, site_link: str, schedulers: list[str]) -> 
     )
 
 
-def _case(name: Word, case: Mapping, site_link: str, schedulers: list[str]) -> Case:
+def _case(name: Word, case: Mapping, site_link: str, schedulers: list[str]) -> RuleCase:
     on_gpus = _conditions(_mapping(case, "gpus"), _GPU_NAMES, figures.GPU_TEXTS)
     on_job = _conditions(_mapping(case, "job"), _JOB_NAMES, figures.JOB_TEXTS)
     if not _text(case, "headline") or not (on_gpus or on_job):
@@ -171,7 +171,7 @@ def _case(name: Word, case: Mapping, site_link: str, schedulers: list[str]) -> C
     times = [name for name in quotable if re.fullmatch(r"gpu\..*_s|.*_hours", name)]
     if concerns not in times:
         raise _unknown(_key(case, "concerns").where, "time", concerns, times)
-    return Case(
+    return RuleCase(
         name=str(name),
         severity=cast(Severity, severity),
         gpu_conditions=on_gpus,

@@ -10,7 +10,7 @@ from gpu_metrics.model.summary import Severity
 ANY_WARNING = "any-warning"
 
 
-class Case(NamedTuple):
+class RuleCase(NamedTuple):
     """One way for a rule to fire, with all that it inherits from the rule."""
 
     name: str
@@ -28,7 +28,7 @@ class Case(NamedTuple):
 class Rule(NamedTuple):
     name: str
     unless: tuple[str, ...]
-    cases: list[Case]
+    cases: list[RuleCase]
 
 
 class RuleBook(NamedTuple):

@@ -17,7 +17,7 @@ from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, user_name
 from gpu_metrics.policy.digest import Mailing, Result
 from gpu_metrics.policy.digest_history import DigestHistory
-from gpu_metrics.policy.digest_period import Span, period_text
+from gpu_metrics.policy.digest_period import DigestSpan, period_text
 from gpu_metrics.policy.mailer import Mailer
 from gpu_metrics.schedulers import registry
 from gpu_metrics.store.mount import doubt_about
@@ -85,7 +85,7 @@ def digest(since: _Start, until: float | None, floor_gpu_hours: float, output: P
     """
     # A period that reached into the future would keep later jobs out of every digest.
     now = clock.epoch_s()
-    asked = Span(max(int(since.epoch_s), 0), int(now if until is None else min(until, now)))
+    asked = DigestSpan(max(int(since.epoch_s), 0), int(now if until is None else min(until, now)))
     if asked.length_s <= 0:
         raise click.UsageError("--since must be in the past, and before --until.")
     settings = load_settings()
@@ -118,7 +118,7 @@ def _check_rights(settings: Settings, *, is_sending: bool) -> None:
         raise Failure(f"only {writers} can send a digest; --output DIR writes its mails instead")
 
 
-def _print(result: Result, period: Span, floor_gpu_hours: float, output: Path | None) -> None:
+def _print(result: Result, period: DigestSpan, floor_gpu_hours: float, output: Path | None) -> None:
     if result.ranking_fate == "unwanted":
         click.echo(result.ranking)
     fates = Counter(result.fates.values())

@@ -19,7 +19,7 @@ class Call(TypedDict):
     longest_us: float
 
 
-class Survey(TypedDict):
+class DeviceSurvey(TypedDict):
     rings: list[Ring]
     calls: list[Call]  # the dearest first
     other_devices_opened: list[str]  # by opening the last card alone

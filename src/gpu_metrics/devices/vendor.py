@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from gpu_metrics.devices.gpu import DriverError, GpuReader
 from gpu_metrics.devices.meter import LiveMeter
-from gpu_metrics.devices.survey import DriverRecording, Survey
+from gpu_metrics.devices.survey import DeviceSurvey, DriverRecording
 
 
 class FoundGpu(NamedTuple):
@@ -153,9 +153,9 @@ class Vendor(GpuOpener, Protocol):
             else:
                 yield DriverRemark("gpu", "fail", "a GPU is not answering", self.driver_remedy)
 
-    def survey(self) -> Survey:
+    def survey(self) -> DeviceSurvey:
         """Measures the driver itself, if it `can_survey`."""
-        return Survey(rings=[], calls=[], other_devices_opened=[])
+        return DeviceSurvey(rings=[], calls=[], other_devices_opened=[])
 
     def record(self, length_s: float) -> DriverRecording:
         """Its driver's answers over that time, if it `can_survey`."""

@@ -36,7 +36,7 @@ class Rules(NamedTuple):
         return self.unused_gpus_warn_after_s, None
 
 
-class Run(NamedTuple):
+class JudgedRun(NamedTuple):
     started_at: float
     suspended_s: float = 0.0  # in all, so far
     kept_until: float = 0.0
@@ -67,14 +67,14 @@ class Decision(NamedTuple):
     due_at: float | None = None  # while waiting: the next step needs a lull that lasts until then
 
 
-class Outcome(NamedTuple):
+class Played(NamedTuple):
     warned_at: float | None = None
     signalled_at: float | None = None
     cancelled_at: float | None = None
 
 
 def decide(
-    now: float, rules: Rules, run: Run, lull: Lull | None, warned: Warned | None
+    now: float, rules: Rules, run: JudgedRun, lull: Lull | None, warned: Warned | None
 ) -> Decision:
     """`lull` is None for a job at work. Figures in doubt must not come here at all."""
     if lull is None:
@@ -116,7 +116,7 @@ def decide(
     return Decision(step, warned)
 
 
-def _stands(warned: Warned, run: Run, lull: Lull, cancel_after_s: float | None) -> bool:
+def _stands(warned: Warned, run: JudgedRun, lull: Lull, cancel_after_s: float | None) -> bool:
     is_same_lull = lull.kind == warned.lull.kind and lull.since < warned.lull.until
     # A warning that spoke of no cancel cannot lead to one.
     is_enough = warned.deadline is not None or cancel_after_s is None
@@ -124,13 +124,13 @@ def _stands(warned: Warned, run: Run, lull: Lull, cancel_after_s: float | None) 
     return is_same_lull and is_enough and run.kept_until <= warned.at and not was_suspended
 
 
-def play(rules: Rules, run: Run, lull: Lull) -> Outcome:
+def play(rules: Rules, run: JudgedRun, lull: Lull) -> Played:
     """What passes that are never late would have done during one whole lull of a past run."""
-    outcome, warned, now = Outcome(), None, lull.since
+    outcome, warned, now = Played(), None, lull.since
     while now <= lull.until:
         step, warned, due_at = decide(now, rules, run, lull._replace(until=now), warned)
         if step == "warn":
-            outcome = Outcome(warned_at=now)
+            outcome = Played(warned_at=now)
         elif step == "signal":
             outcome = outcome._replace(signalled_at=now)
         elif step == "cancel":

@@ -8,9 +8,9 @@ from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.summary import to_rfc3339
-from gpu_metrics.policy.digest_figures import Usage, described, figures_of, worst_jobs
+from gpu_metrics.policy.digest_figures import PeriodUse, described, figures_of, worst_jobs
 from gpu_metrics.policy.digest_history import Digest, DigestHistory, Tried
-from gpu_metrics.policy.digest_period import Span, period_text
+from gpu_metrics.policy.digest_period import DigestSpan, period_text
 from gpu_metrics.policy.mailer import Mail, Mailer, NotSent
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.report.templating import fill
@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 class _Told(NamedTuple):
-    period: Span
+    period: DigestSpan
     tried: Tried
 
 
@@ -36,7 +36,7 @@ class Mailing:
     """One run of the command. Give it a digest of the history to send, or a folder to write in."""
 
     def __init__(
-        self, settings: Settings, period: Span, floor_gpu_hours: float, place: Digest | Path
+        self, settings: Settings, period: DigestSpan, floor_gpu_hours: float, place: Digest | Path
     ) -> None:
         self._settings = settings
         self._store = settings.store_for_reading()
@@ -69,14 +69,14 @@ class Mailing:
         fate = self._deliver(None, lambda: ranking._replace(to=to)) if to else "unwanted"
         return Result(fates, fate, ranking.text)
 
-    def _mail_user(self, usage: Usage) -> str:
+    def _mail_user(self, usage: PeriodUse) -> str:
         def mail() -> Mail:
             to = self._mailer.addresses_of(usage.user)
             return self._filled("digest", self._letter(usage))._replace(to=to)
 
         return self._deliver(usage, mail)
 
-    def _deliver(self, usage: Usage | None, make: Callable[[], Mail]) -> str:
+    def _deliver(self, usage: PeriodUse | None, make: Callable[[], Mail]) -> str:
         """To that user, or with None to the administrators. Returns the mail's fate."""
         recipient = usage.user if usage else None
         last = self._tries.last(recipient) if self._tries else None
@@ -96,7 +96,7 @@ class Mailing:
             self._note(f"no mail went to {_named(recipient)}: {failure}")
             return "failed"
 
-    def _send_once(self, usage: Usage | None, mail: Mail) -> str:
+    def _send_once(self, usage: PeriodUse | None, mail: Mail) -> str:
         if not self._tries:
             self._mailer.send(mail)
             return "written"
@@ -129,7 +129,7 @@ class Mailing:
             _Told(period, last) for period, last in found if last and last.record["state"] == "sent"
         ]
 
-    def _letter(self, usage: Usage) -> dict[str, Any]:
+    def _letter(self, usage: PeriodUse) -> dict[str, Any]:
         return {
             "user": usage.user,
             "totals": described(usage.sums, len(usage.rows)),
@@ -138,7 +138,7 @@ class Mailing:
             "can_reply": self._settings.mail.mail_reply_to is not None,
         }
 
-    def _last_time(self, usage: Usage, told: list[_Told]) -> dict[str, Any] | None:
+    def _last_time(self, usage: PeriodUse, told: list[_Told]) -> dict[str, Any] | None:
         if not told:
             return None
         period, record = told[-1].period, told[-1].tried.record
@@ -190,7 +190,7 @@ class Mailing:
         return Mail((), " ".join(subject.split()), text, html)
 
 
-def _is_before(earlier: Span, period: Span) -> bool:
+def _is_before(earlier: DigestSpan, period: DigestSpan) -> bool:
     """For the most part: a period that is only written in a folder may overlap the last one."""
     return earlier.since < period.since and 2 * earlier.overlap_s(period) < earlier.length_s
 
@@ -206,6 +206,6 @@ def _doubt(recipient: str | None, tried: Tried, why: str) -> str:
     )
 
 
-def _shown(period: Span) -> dict[str, Any]:
+def _shown(period: DigestSpan) -> dict[str, Any]:
     since, until = map(to_rfc3339, period)
     return {"text": period_text(period), "since": since, "until": until}

@@ -14,7 +14,7 @@ from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.row import Row, Sums, summed
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
 from gpu_metrics.model.unused import used_pct
-from gpu_metrics.policy.digest_period import Span
+from gpu_metrics.policy.digest_period import DigestSpan
 from gpu_metrics.query.cluster import choose_cluster
 from gpu_metrics.query.rollup import Selection, runs
 from gpu_metrics.report.shown_advice import shown_advice
@@ -29,7 +29,7 @@ _MIN_SHARE_OF_UNUSED = 0.02
 _SAME_START_S = 300
 
 
-class Usage(NamedTuple):
+class PeriodUse(NamedTuple):
     user: str
     rows: list[Row]
     sums: Sums
@@ -40,13 +40,13 @@ class Usage(NamedTuple):
 
 
 class Figures(NamedTuple):
-    usages: list[Usage]  # the most unused hours first
+    usages: list[PeriodUse]  # the most unused hours first
     total: dict[str, Any]
     gaps: list[str]
     has_several_clusters: bool
 
 
-def figures_of(settings: Settings, period: Span) -> Figures:
+def figures_of(settings: Settings, period: DigestSpan) -> Figures:
     """Of every cluster in the store, since they share its history."""
     stored = clusters_in(settings.store_for_reading())
     selection = Selection(since=period.since, until=period.until)
@@ -60,7 +60,7 @@ def figures_of(settings: Settings, period: Span) -> Figures:
     by_user = defaultdict(list)
     for row in rows:
         by_user[row["user"]].append(row)
-    usages = [Usage(user, own, summed(own)) for user, own in by_user.items()]
+    usages = [PeriodUse(user, own, summed(own)) for user, own in by_user.items()]
     return Figures(
         sorted(usages, key=lambda usage: (-usage.unused_gpu_hours, usage.user)),
         described(summed(rows), len(rows)),
@@ -92,7 +92,7 @@ def described(sums: Sums, run_count: int) -> dict[str, Any]:
     }
 
 
-def worst_jobs(usage: Usage, store: StoreSpec, names_cluster: bool) -> list[dict[str, Any]]:
+def worst_jobs(usage: PeriodUse, store: StoreSpec, names_cluster: bool) -> list[dict[str, Any]]:
     """An array counts as one job, and so do the runs of one that was requeued."""
     jobs = defaultdict(list)
     for row in usage.rows:

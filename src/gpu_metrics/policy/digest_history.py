@@ -20,7 +20,7 @@ from gpu_metrics.model import formats
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.conform import conformed
 from gpu_metrics.model.summary import Timestamp, from_rfc3339, to_rfc3339
-from gpu_metrics.policy.digest_period import Span, period_for
+from gpu_metrics.policy.digest_period import DigestSpan, period_for
 from gpu_metrics.store.access import as_store_owner, grant_reading
 from gpu_metrics.store.layout import file_name
 from gpu_metrics.store.mount import prepare_root
@@ -51,7 +51,7 @@ class Try(TypedDict):
 
 class Digest(NamedTuple):
     folder: Path
-    period: Span
+    period: DigestSpan
 
 
 class Tried(NamedTuple):
@@ -81,7 +81,7 @@ class DigestHistory:
                     digests.append(Digest(folder, _read_period(folder / _PERIOD)))
         return digests
 
-    def begin(self, asked: Span, *, catch_up: bool) -> tuple[Digest, bool]:
+    def begin(self, asked: DigestSpan, *, catch_up: bool) -> tuple[Digest, bool]:
         """The digest for what was asked, and whether it is new."""
         self._prepare()
         while True:
@@ -184,9 +184,9 @@ def _new_try(unused_gpu_hours: float | None, measured_gpu_hours: float | None) -
     )
 
 
-def _read_period(file: Path) -> Span:
+def _read_period(file: Path) -> DigestSpan:
     record = conformed(formats.DIGEST_PERIOD.read(file), _PeriodRecord, file)
-    period = Span(int(from_rfc3339(record["since"])), int(from_rfc3339(record["until"])))
+    period = DigestSpan(int(from_rfc3339(record["since"])), int(from_rfc3339(record["until"])))
     if period.length_s <= 0:
         raise Damaged(file, "is damaged: its period is empty")
     return period

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _MAX_PERIODS_MISSED = 2
 
 
-class Span(NamedTuple):
+class DigestSpan(NamedTuple):
     """In whole epoch seconds. It has the runs that ended from `since` on, and before `until`."""
 
     since: int
@@ -18,11 +18,11 @@ class Span(NamedTuple):
     def length_s(self) -> int:
         return self.until - self.since
 
-    def overlap_s(self, other: "Span") -> int:
+    def overlap_s(self, other: "DigestSpan") -> int:
         return max(min(self.until, other.until) - max(self.since, other.since), 0)
 
 
-def period_for(asked: Span, earlier: Sequence[Span], *, catch_up: bool) -> Span:
+def period_for(asked: DigestSpan, earlier: Sequence[DigestSpan], *, catch_up: bool) -> DigestSpan:
     """One of `earlier` if they cover most of what is asked, and else a new one beside them.
 
     With `catch_up`, a new one reaches back to the end of the last.
@@ -34,22 +34,22 @@ def period_for(asked: Span, earlier: Sequence[Span], *, catch_up: bool) -> Span:
     if last_until is None or not catch_up:
         return free
     is_late = free.since - last_until < _MAX_PERIODS_MISSED * asked.length_s
-    return Span(last_until, free.until) if is_late else free
+    return DigestSpan(last_until, free.until) if is_late else free
 
 
-def _uncovered(asked: Span, earlier: Sequence[Span]) -> list[Span]:
+def _uncovered(asked: DigestSpan, earlier: Sequence[DigestSpan]) -> list[DigestSpan]:
     covered = sorted(span for span in earlier if span.overlap_s(asked))
     starts = [asked.since, *(span.until for span in covered)]
     ends = [*(span.since for span in covered), asked.until]
-    return [Span(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
+    return [DigestSpan(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
 
 
-def _likeness(span: Span, asked: Span) -> float:
+def _likeness(span: DigestSpan, asked: DigestSpan) -> float:
     """All that share half of the shorter one count alike, so that the newest of them is taken."""
     return min(span.overlap_s(asked) / min(span.length_s, asked.length_s), 0.5)
 
 
-def period_text(period: Span) -> str:
+def period_text(period: DigestSpan) -> str:
     """In local time, such as `22 Jun to 29 Jun 2026`, with the hours if it is short."""
     since, until = time.localtime(period.since), time.localtime(period.until)
     # One that ends at midnight has nothing of that day.

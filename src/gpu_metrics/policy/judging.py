@@ -6,9 +6,9 @@ from typing import NamedTuple
 from gpu_metrics.base import clock, units
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.policy.case import MAX_LISTED_GPUS, Evidence
-from gpu_metrics.policy.decision import Decision, Lull, Rules, Run, Warned, decide
+from gpu_metrics.policy.decision import Decision, JudgedRun, Lull, Rules, Warned, decide
 from gpu_metrics.policy.settings import Policy
-from gpu_metrics.policy.sighting import Doubt, Sighting, sight
+from gpu_metrics.policy.sighting import Doubt, JobSighting, sight
 from gpu_metrics.schedulers.control import RunningJob
 
 
@@ -40,7 +40,7 @@ def judge(
 
     parts = parts_of(job)
     now = clock.epoch_s()
-    sighting, run = sight(job, parts, now), Run(job.start, job.suspended_s, kept_until)
+    sighting, run = sight(job, parts, now), JudgedRun(job.start, job.suspended_s, kept_until)
     lull = sighting.lull
     decision = decide(now, rules, run, lull, warned)
     has_worked = not (lull and warned and lull.since < warned.lull.until)
@@ -80,7 +80,7 @@ def _why_left_alone(policy: Policy, rules: Rules, job: RunningJob, kept_until: f
     return None
 
 
-def _seen(sighting: Sighting, lull: Lull, rules: Rules) -> str:
+def _seen(sighting: JobSighting, lull: Lull, rules: Rules) -> str:
     count, length = len(sighting.gpus), units.duration(lull.until - lull.since)
     if lull.kind == "unused_gpus":
         least_s = rules.unused_gpus_warn_after_s or 0
@@ -100,7 +100,7 @@ def _seen(sighting: Sighting, lull: Lull, rules: Rules) -> str:
     return f"{subject} had been idle for {length}."
 
 
-def _evidence(sighting: Sighting, lull: Lull) -> Evidence:
+def _evidence(sighting: JobSighting, lull: Lull) -> Evidence:
     return Evidence(
         cause=lull.kind,
         since=lull.since,

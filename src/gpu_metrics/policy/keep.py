@@ -17,7 +17,7 @@ from gpu_metrics.store.notices import RunNotices
 _LONGEST_KEEP_S = 365 * 86400
 
 
-class Answer(NamedTuple):
+class KeepAnswer(NamedTuple):
     """For one job. An array's id brings one for each running task."""
 
     display_id: str
@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     problem: str | None = None  # why nothing was changed
 
 
-def keep_jobs(name: str, length_s: float, reason: str, settings: Settings) -> list[Answer]:
+def keep_jobs(name: str, length_s: float, reason: str, settings: Settings) -> list[KeepAnswer]:
     """From now, in place of any earlier keep. It acts as the caller, whom the scheduler judges."""
     if not reason.strip() or len(reason) > MAX_REASON_CHARS:
         raise Failure(f"give a reason of 1 to {MAX_REASON_CHARS} characters")
@@ -40,7 +40,7 @@ def keep_jobs(name: str, length_s: float, reason: str, settings: Settings) -> li
         return [_keep(control, job, keep, limit_s, settings) for job in jobs]
 
 
-def end_keeps(name: str, settings: Settings) -> list[Answer]:
+def end_keeps(name: str, settings: Settings) -> list[KeepAnswer]:
     with _jobs_named(name, settings) as (control, jobs):
         return [_keep(control, job, None, 0, settings) for job in jobs]
 
@@ -58,14 +58,14 @@ def _limit_s(settings: Settings) -> float:
 
 def _keep(
     control: Control, job: RunningJob, keep: Keep | None, limit_s: float, settings: Settings
-) -> Answer:
+) -> KeepAnswer:
     try:
         if keep:
             _refuse_past_limit(job, keep, limit_s, settings)
         control.set_keep(job, keep)
     except (Failure, OSError) as error:
-        return Answer(job.display_id, problem=describe(error))
-    return Answer(job.display_id, keep.until(job.start) if keep else None)
+        return KeepAnswer(job.display_id, problem=describe(error))
+    return KeepAnswer(job.display_id, keep.until(job.start) if keep else None)
 
 
 def _refuse_past_limit(job: RunningJob, keep: Keep, limit_s: float, settings: Settings) -> None:

@@ -42,7 +42,7 @@ _Due = list[tuple[RunningJob, Case]]
 
 
 @dataclass
-class Tally:
+class PassTally:
     job_count: int = 0
     fault_count: int = 0
     # The ids of the jobs that were left alone, by the reason.
@@ -75,7 +75,7 @@ class Pass:
         self._real_era = real_pass["era"] if real_pass else None
         self._began_s = clock.monotonic_s()
         self._ending_count = 0
-        self.tally = Tally()
+        self.tally = PassTally()
 
     def run(self) -> None:
         self._book.note_pass(self._this, dry_run=self._is_dry)

@@ -88,7 +88,7 @@ def _replayed(run: PastRun, rules: decision.Rules) -> tuple[ReplayedRun | None, 
     job, warn_after_s = run.summary["job"], rules.warn_after_s or 0
     idle = run.idle(warn_after_s)
     start = from_rfc3339(job["start"])
-    past = decision.Run(start, job["suspended_s"] or 0)
+    past = decision.JudgedRun(start, job["suspended_s"] or 0)
     first_warning, cancel, was_any_spared = None, None, False
     for spell in idle.spells_s:
         lull = decision.Lull("idle", start + spell[0], start + spell[1])

@@ -43,14 +43,14 @@ class SeenGpu(TypedDict):
     until: float
 
 
-class Sighting(NamedTuple):
+class JobSighting(NamedTuple):
     gpus: list[SeenGpu]
     gpu_count: float  # in whole GPUs
     lull: Lull | None  # of the whole job
     unused: Lull | None  # of the GPU that has been idle longest, while another works
 
 
-def sight(job: RunningJob, parts: list[NodePart], now: float) -> Sighting:
+def sight(job: RunningJob, parts: list[NodePart], now: float) -> JobSighting:
     """Raises a Doubt unless every GPU has fresh and sound figures of this very run."""
     # The others have left a job that shrank.
     nodes = set(job.nodes)
@@ -69,7 +69,7 @@ def sight(job: RunningJob, parts: list[NodePart], now: float) -> Sighting:
     elif idle := [gpu for gpu in gpus if gpu["state"] == "idle"]:
         longest = min(idle, key=lambda gpu: gpu["since"])
         unused = Lull("unused_gpus", longest["since"], longest["until"])
-    return Sighting(gpus, gpu_count, lull, unused)
+    return JobSighting(gpus, gpu_count, lull, unused)
 
 
 def _check_complete(job: RunningJob, parts: list[NodePart]) -> None:

@@ -20,7 +20,7 @@ _MAX_LINE_BYTES = 1024
 _FLOCK = struct.Struct("hhqqi0q")
 
 
-class Message(NamedTuple):
+class MarksLine(NamedTuple):
     time_s: float  # monotonic
     sender: int
     kind: bytes
@@ -38,7 +38,7 @@ class MarksPipe:
         self._allowed_lines, self._read_at_s = float(_FIRST_SAVED_S * MAX_LINES_PER_S), 0.0
         self.has_overflowed = self.has_bad_lines = False
 
-    def read(self, now_s: float) -> list[Message]:
+    def read(self, now_s: float) -> list[MarksLine]:
         """In order of time. Of too many, the newest are kept, since they tell the present state."""
         earned = (now_s - self._read_at_s) * MAX_LINES_PER_S
         self._allowed_lines = min(self._allowed_lines + earned, _MAX_SAVED_S * MAX_LINES_PER_S)
@@ -73,7 +73,7 @@ class MarksPipe:
         os.close(self._descriptor)
 
 
-def _parsed(line: bytes) -> Message | None:
+def _parsed(line: bytes) -> MarksLine | None:
     if len(line) > _MAX_LINE_BYTES:
         return None
     try:
@@ -92,7 +92,7 @@ def _parsed(line: bytes) -> Message | None:
     )
     if not is_good:
         return None
-    return Message(time_s, sender, kind, tuple(map(_as_text, fields)), amount)
+    return MarksLine(time_s, sender, kind, tuple(map(_as_text, fields)), amount)
 
 
 _NAME_COUNTS = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpu_metrics.marks import wire
-from gpu_metrics.sampler.marks_pipe import MAX_LINES_PER_S, MarksPipe, Message
+from gpu_metrics.sampler.marks_pipe import MAX_LINES_PER_S, MarksLine, MarksPipe
 from gpu_metrics.sampler.presence import Presence, Spells
 
 MAX_SENDERS = 512
@@ -67,7 +67,7 @@ class PhaseTracker:
         for limit in sorted(self._passed_limits):
             yield f"The program had more than {limit}, and the others are not counted."
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: MarksLine) -> None:
         _, sender, kind, names, amount = message
         if kind == wire.MARK:
             self._move(_SCRIPT, names)

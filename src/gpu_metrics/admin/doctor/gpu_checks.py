@@ -14,7 +14,7 @@ from gpu_metrics.devices import slow_start
 from gpu_metrics.devices.discovery import gpus_of
 from gpu_metrics.devices.gpu import DriverError
 from gpu_metrics.devices.registry import vendors
-from gpu_metrics.devices.survey import Ring, Survey
+from gpu_metrics.devices.survey import DeviceSurvey, Ring
 from gpu_metrics.devices.vendor import FoundGpu, Vendor
 from gpu_metrics.model.part import GpuFigures
 from gpu_metrics.sampler.loop import open_gpus
@@ -43,7 +43,7 @@ class GpuChecks:
 
     def __init__(self) -> None:
         self.cards: dict[Vendor, list[FoundGpu]] = {}  # of the vendors that have some here
-        self.surveyed: Survey | None = None
+        self.surveyed: DeviceSurvey | None = None
 
     def check_driver(self) -> Iterator[CheckResult]:
         absent, has_remarks = [], False
@@ -119,7 +119,7 @@ class GpuChecks:
         except Failure as error:
             yield failed("hardware", str(error), vendor.driver_remedy)
             return
-        self.surveyed = self.surveyed or Survey(rings=[], calls=[], other_devices_opened=[])
+        self.surveyed = self.surveyed or DeviceSurvey(rings=[], calls=[], other_devices_opened=[])
         self.surveyed["rings"] += found["rings"]
         self.surveyed["calls"] += found["calls"]
         self.surveyed["other_devices_opened"] += found["other_devices_opened"]

@@ -17,7 +17,7 @@ from gpu_metrics.devices.nvidia.card import NvidiaGpu
 from gpu_metrics.devices.nvidia.driver import Probe, as_driver_error, session, stop_keeping
 from gpu_metrics.devices.nvidia.inventory import list_cards
 from gpu_metrics.devices.nvidia.opening import handle_of, session_for
-from gpu_metrics.devices.survey import Call, Ring, Survey
+from gpu_metrics.devices.survey import Call, DeviceSurvey, Ring
 
 READINGS = 10
 READING_EVERY_S = 0.2
@@ -28,7 +28,7 @@ _RINGS = {
 }
 
 
-def survey() -> Survey:
+def survey() -> DeviceSurvey:
     cards = list(filter(None, list_cards()))
     if not cards:
         raise DriverError("no GPU is answering")
@@ -51,7 +51,7 @@ def survey() -> Survey:
         for name, times_s in costs_s.items()
     ]
     calls.sort(key=lambda call: -call["median_us"])
-    return Survey(rings=rings, calls=calls, other_devices_opened=sorted(others))
+    return DeviceSurvey(rings=rings, calls=calls, other_devices_opened=sorted(others))
 
 
 def _open_device_files() -> set[str]:

@@ -9,7 +9,7 @@ from gpu_metrics.devices.failed import FailedGpu
 from gpu_metrics.devices.gpu import DriverError, GpuReader
 from gpu_metrics.devices.meter import LiveMeter
 from gpu_metrics.devices.nvidia import lookup, procfs, visibility
-from gpu_metrics.devices.survey import DriverRecording, Survey
+from gpu_metrics.devices.survey import DeviceSurvey, DriverRecording
 from gpu_metrics.devices.vendor import DriverRemark, FoundGpu, FoundGpus, Vendor
 
 
@@ -118,7 +118,7 @@ class Nvidia(Vendor):
         elif modes:
             yield DriverRemark("driver", "ok", "persistence mode is on")
 
-    def survey(self) -> Survey:
+    def survey(self) -> DeviceSurvey:
         from gpu_metrics.devices.nvidia.survey import survey
 
         return survey()

@@ -5,7 +5,7 @@ from functools import cache
 
 from gpu_metrics.finish.simulation import programs
 from gpu_metrics.finish.simulation.centre import CLUSTER, SICK_GPUS, SimulatedRun
-from gpu_metrics.finish.simulation.programs import Program, Stretch
+from gpu_metrics.finish.simulation.programs import LoadStretch, Program
 from gpu_metrics.finish.simulation.readings import power_w, simulated_gpu, timed
 from gpu_metrics.host.stretch import HostStretch, ThreadUse
 from gpu_metrics.model import formats
@@ -114,7 +114,7 @@ def _host(program: Program, held_s: int, gpu_count: int) -> HostPart:
     return totals.export(has_hidden_processes=False)
 
 
-def _host_stretch(stretch: Stretch, length_s: float, gpu_count: int) -> HostStretch:
+def _host_stretch(stretch: LoadStretch, length_s: float, gpu_count: int) -> HostStretch:
     cpus = _CPUS_PER_GPU * gpu_count
     is_loading = stretch.wait == "workers"
     busiest = ThreadUse(100, 100, "python", 1 if is_loading else 0.6, 0, 0, frozenset(range(cpus)))

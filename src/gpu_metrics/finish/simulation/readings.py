@@ -9,7 +9,7 @@ from typing import cast
 
 from gpu_metrics.devices.gpu import GpuReader, Level, Peak, Reading, Span
 from gpu_metrics.finish.simulation.centre import Partition, Sickness
-from gpu_metrics.finish.simulation.programs import Program, Stretch
+from gpu_metrics.finish.simulation.programs import LoadStretch, Program
 from gpu_metrics.model.allocation import whole_gpu
 from gpu_metrics.model.part import GpuPart
 from gpu_metrics.model.phases import PhaseIdle
@@ -23,7 +23,7 @@ _TOP_CLOCK_MHZ, _HOT_CLOCK_MHZ = 1980, 1100
 _UNCORRECTED_ECC_XID = 48
 
 
-def timed(program: Program, held_s: int) -> Iterator[tuple[Spell, Stretch]]:
+def timed(program: Program, held_s: int) -> Iterator[tuple[Spell, LoadStretch]]:
     from_s = 0
     for stretch in program:
         to_s = min(round(from_s + stretch.share * held_s), held_s)
@@ -31,7 +31,7 @@ def timed(program: Program, held_s: int) -> Iterator[tuple[Spell, Stretch]]:
         from_s = to_s
 
 
-def power_w(stretch: Stretch, partition: Partition) -> float:
+def power_w(stretch: LoadStretch, partition: Partition) -> float:
     work = 0.1 if stretch.is_stalled else (stretch.util_pct or 0) / 100
     return partition.power_limit_w * (0.1 + 0.75 * work)
 
@@ -78,7 +78,7 @@ def simulated_gpu(
 
 
 def _reading(
-    stretch: Stretch,
+    stretch: LoadStretch,
     when: Spell,
     partition: Partition,
     memory_mib: float,

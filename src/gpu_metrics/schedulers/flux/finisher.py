@@ -19,7 +19,7 @@ from gpu_metrics.schedulers.flux import ids
 from gpu_metrics.schedulers.flux.folder import NodeFolder
 from gpu_metrics.schedulers.flux.instance import Instance, connected
 from gpu_metrics.schedulers.flux.job import FluxJob
-from gpu_metrics.schedulers.flux.record import Entry, entry_name, put_entry
+from gpu_metrics.schedulers.flux.record import KvsEntry, entry_name, put_entry
 from gpu_metrics.store.layout import file_name
 from gpu_metrics.store.open_runs import CHECKPOINT, OpenRun
 
@@ -41,7 +41,7 @@ def finish(folder: NodeFolder, job_id: int, shell_rank: int, ending: str, cpu_ti
         part = _last_part(folder, clock.monotonic_s() + SAMPLER_WAIT_S)
         job = instance.job(job_id)
         node = job.nodes[shell_rank]
-        entry = Entry(
+        entry = KvsEntry(
             schema=formats.FLUX_ENTRY.version,
             part=part,
             wait_status=int(ending) if ending.isdecimal() else None,

@@ -21,7 +21,7 @@ Status = Literal["off", "measuring", "partial", "complete"]
 STORE_KEY = "store"
 
 
-class Entry(TypedDict):
+class KvsEntry(TypedDict):
     """A node's part, with what only its shell knows before the job is over."""
 
     schema: int
@@ -35,13 +35,13 @@ def entry_name(node: ShellNode) -> str:
     return f"rank{node.shell_rank}"
 
 
-def put_entry(instance: Instance, node: ShellNode, entry: Entry) -> None:
+def put_entry(instance: Instance, node: ShellNode, entry: KvsEntry) -> None:
     instance.call("put", entry_name(node), to_json(entry).decode())
 
 
 def read_entries(
     instance: Instance, job: FluxJob, on_damage: Callable[[str], None]
-) -> dict[str, Entry]:
+) -> dict[str, KvsEntry]:
     """By node name."""
     names = [entry_name(node) for node in job.gpu_nodes]
     values = instance.call("values", job.id, names)
@@ -50,13 +50,15 @@ def read_entries(
         origin = Path(f"guest.gpu_metrics.{name}")
         with failure_told(on_damage):
             if value is not None:
-                entry = conformed(formats.FLUX_ENTRY.parse(value.encode(), origin), Entry, origin)
+                entry = conformed(
+                    formats.FLUX_ENTRY.parse(value.encode(), origin), KvsEntry, origin
+                )
                 entry["part"] = conformed_part(entry["part"], origin)
                 entries[node.name] = entry
     return entries
 
 
-def facts_at_end(job: FluxJob, entries: dict[str, Entry]) -> JobFacts:
+def facts_at_end(job: FluxJob, entries: dict[str, KvsEntry]) -> JobFacts:
     """The memo is due before Flux knows how the job ended, so the shells' word stands in."""
     facts = job.facts
     statuses = [e["wait_status"] for e in entries.values() if e["wait_status"] is not None]
