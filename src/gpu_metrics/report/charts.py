@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpu_metrics.model.part import NodePart
@@ -33,13 +34,10 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
     heat = [
         heat_row(grid.strip("util_pct", row), gpus[row]["stalls"], start, cell_s) for row in rows
     ]
-    memory_mib = max(gpu["mem_total_mib"] or 0 for gpu in gpus)
-    limit_w = max(gpu["power_limit_w"] or 0 for gpu in gpus)
     curves = {
         # The heat map already has each row's utilization.
-        "util_pct": curve(grid, "util_pct", 100, pickable=[]),
-        "mem_used_mib": curve(grid, "mem_used_mib", memory_mib, rows),
-        "power_w": curve(grid, "power_w", limit_w, rows),
+        series: curve(grid, series, top, pickable=[] if series == "util_pct" else rows)
+        for series, top in least_tops(gpus).items()
     }
     hosts = _pickable_hosts(summary, oddest_first)
 
@@ -65,6 +63,15 @@ def charts(summary: JobSummary, parts: list[NodePart], odd_rows: list[int]) -> d
         "curves": {series: drawn for series, drawn in curves.items() if drawn},
         "pickable_hosts": hosts,
         "host_curves": _host_curves(summary, Grid.of_hosts(parts, job, cells), hosts),
+    }
+
+
+def least_tops(gpus: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Each chart reaches up to what the largest of the GPUs can do."""
+    return {
+        "util_pct": 100,
+        "mem_used_mib": max(gpu["mem_total_mib"] or 0 for gpu in gpus),
+        "power_w": max(gpu["power_limit_w"] or 0 for gpu in gpus),
     }
 
 

@@ -91,9 +91,13 @@ def _report(form: str, found: JobOrArray, settings: Settings, served: object = N
 
 def _page(job_id: str, found: JobOrArray, memo: Memo | None, refusal: str | None = None) -> str:
     settings = pages.settings()
+    carried = unseal(request.args.get("kept", ""), "kept", job_id)
+    kept = keeping.Kept(*carried) if carried else None
+    found = keeping.as_kept(found, kept)
     served = {
         **_links(job_id, found),
-        **_on_policy(job_id, found, refusal),
+        **_on_policy(job_id, found, kept),
+        "refusal": refusal,
         **_on_updates(job_id, found, memo),
         "csrf_field": pages.csrf_field(),
     }
@@ -128,17 +132,14 @@ def _earlier_restarts(job: Job) -> list[int]:
     return list(range(job["restart"] or 0)[-_MOST_RESTARTS_LINKED:])
 
 
-def _on_policy(job_id: str, found: JobOrArray, refusal: str | None) -> dict[str, Any]:
+def _on_policy(job_id: str, found: JobOrArray, kept: keeping.Kept | None) -> dict[str, Any]:
     job = found.summary["job"]
     is_running = not found.array and not found.summary["final"]
-    carried = unseal(request.args.get("kept", ""), "kept", job_id)
-    kept = keeping.Kept(*carried) if carried else None
-    alert = keeping.alert_on(job, kept) if is_running else None
+    alert = keeping.alert_on(job) if is_running else None
     return {
         "warning": alert,
         "kept_until": keeping.kept_until(job, kept) if is_running and not alert else None,
         "keep_address": url_for(".keep", job_id=job_id),
-        "refusal": refusal,
         "given": {field: request.form.get(field, "") for field in ("length", "reason")},
     }
 

@@ -1,6 +1,5 @@
 """The policy's warning on a job's page, and the owner's answer to it."""
 
-import math
 import os
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,11 +7,13 @@ from typing import NamedTuple
 from gpu_metrics.base import clock, log, units
 from gpu_metrics.base.errors import Failure, failure_told
 from gpu_metrics.config.duration import parse_positive_duration_s
+from gpu_metrics.finish.outcome import summarize
 from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.policy_action import warning_in_words
 from gpu_metrics.model.summary import Job, from_rfc3339, to_rfc3339
 from gpu_metrics.policy.keep import keep_jobs
 from gpu_metrics.policy.settings import load_policy
+from gpu_metrics.query.search import OutcomeSoFar
 from gpu_metrics.query.show import JobOrArray
 from gpu_metrics.schedulers.keeping import MAX_REASON_CHARS
 from gpu_metrics.store.notices import RunNotices
@@ -36,18 +37,24 @@ class Alert(NamedTuple):
     max_reason_chars: int = MAX_REASON_CHARS
 
 
-def alert_on(job: Job, kept: Kept | None) -> Alert | None:
+def as_kept(found: JobOrArray, kept: Kept | None) -> JobOrArray:
+    """Without a warning that the keep has answered, which the store has until the next pass."""
+    run, action = found.job, found.summary["job"]["policy"]
+    if not (kept and action and isinstance(run, OutcomeSoFar)) or found.summary["final"]:
+        return found
+    if from_rfc3339(action["at"]) > kept.at or kept.until <= clock.epoch_s():
+        return found
+    unwarned = summarize(run.parts, run.facts, pages.settings(), final=False)
+    unwarned.summary["earlier_runs"] = run.summary["earlier_runs"]
+    return found._replace(job=unwarned)
+
+
+def alert_on(job: Job) -> Alert | None:
     """For a run that has not ended."""
-    action, now = job["policy"], clock.epoch_s()
+    action = job["policy"]
     if action is None:
         return None
-    if kept and from_rfc3339(action["at"]) <= kept.at and now < kept.until:
-        return None
-    if action["cancel_at"]:
-        # In whole minutes, rounded down, since the page is brought up to date only so often.
-        cancel_at = from_rfc3339(action["cancel_at"])
-        now = cancel_at - 60 * math.floor((cancel_at - now) / 60)
-    words = warning_in_words(action, now)
+    words = warning_in_words(action, clock.epoch_s())
     if job["uid"] != os.getuid() or action["stage"] == "cancelled":
         return Alert(words, False, [], None)
     limit_s = _limit_s()
