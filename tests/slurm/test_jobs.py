@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import sys
 import time
 from datetime import datetime
 
@@ -42,6 +43,16 @@ def test_every_run_counts_once_and_periods_add_up(cluster):
     assert [row["state"] for row in rows[:2]] == ["REQUEUED", "COMPLETED"]
     assert (rows[3]["source"], rows[3]["util_mean_pct"]) == ("scheduler", None)
     assert rows[3]["unmeasured_gpu_hours"] == rows[3]["gpu_hours"] > 0
+
+    # The cluster's own installation lacks the `fleet` extra.
+    with_extra = f"{sys.executable} -m gpu_metrics"
+    cluster.run(f"{with_extra} sweep")
+    indexed = cluster.run(f"{with_extra} jobs --format json --all-users --since {since} --sort id")
+    assert json.loads(indexed) == rows
+    manifest = json.loads(cluster.run(f"cat {STORE}/*/.index/manifest.json"))
+    assert len(manifest["asked_at"]) > 365
+    assert sum(day["runs"] - day["stored_runs"] for day in manifest["days"].values()) > 0
+    cluster.run(f"rm -r {STORE}/*/.index")
 
     gpu_s = {"vision": 0, "speech": 0}
     for row in cluster.sacct(jobs, "Account,AllocTRES,Submit,Start,End", "--duplicates"):

@@ -9,6 +9,7 @@ import resource
 import shutil
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
@@ -32,7 +33,8 @@ from gpu_metrics.store.layout import file_name
 INDEX = ".index"
 _MANIFEST, _DRAFTS = "manifest.json", "drafts"
 _FOLDERS = ("runs", "gpus", "seen")
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18
+_CHECKING_THREADS = 2
 
 
 class FileMark(TypedDict):
@@ -185,11 +187,13 @@ class Snapshot:
 
     def paths(self, names: list[str]) -> list[str]:
         self.hold(names)
-        for name in names:
-            if name not in self._checked:
-                self.folder.check(name, self.manifest["files"][name], self._descriptors[name])
-                self._checked.add(name)
+        with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
+            self._checked.update(pool.map(self._check, set(names) - self._checked))
         return [f"/proc/self/fd/{self._descriptors[name]}" for name in names]
+
+    def _check(self, name: str) -> str:
+        self.folder.check(name, self.manifest["files"][name], self._descriptors[name])
+        return name
 
     def is_outdated(self) -> bool:
         """Then a file that does not fit the manifest has been replaced, and is not damaged."""
