@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from gpu_metrics.base.errors import failure_told
+from gpu_metrics.base.errors import failure_told, needing_extra
 from gpu_metrics.base.files import make_folder
 from gpu_metrics.cli.common import DURATION, tell
 from gpu_metrics.cli.fleet import FOLDER, write_files
+from gpu_metrics.cli.web import port_option
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import EVERYONE, Settings
 from gpu_metrics.devices.simulated import PROFILES
@@ -33,17 +34,41 @@ from gpu_metrics.schedulers.standalone.sampling import LocalSampler, local_alloc
     type=FOLDER,
     help="Where --fleet writes.  [default: a new temporary folder]",
 )
-def demo(duration_s: float, form: str, fleet: bool, folder: Path | None) -> None:
+@click.option("--web", is_flag=True, help="Serve a few weeks of simulated jobs to your browser.")
+@port_option
+def demo(
+    duration_s: float, form: str, fleet: bool, folder: Path | None, web: bool, port: int
+) -> None:
     """Measure a short job on simulated GPUs, and print its report."""
     if folder and not fleet:
         raise click.UsageError("--output goes with --fleet.")
-    if not fleet:
+    if _is_given("port") and not web:
+        raise click.UsageError("--port goes with --web.")
+    is_about_job = _is_given("duration_s") or _is_given("form")
+    if web:
+        if fleet or is_about_job:
+            raise click.UsageError("--web takes no other option but --port.")
+        _serve(port)
+    elif fleet:
+        if is_about_job:
+            raise click.UsageError("--fleet writes a folder: leave out --duration and --format.")
+        _show_fleet(folder or Path(tempfile.mkdtemp(prefix="gpu-metrics-fleet-")))
+    else:
         _show_job(duration_s, form)
-        return
-    source_of = click.get_current_context().get_parameter_source
-    if ParameterSource.COMMANDLINE in (source_of("duration_s"), source_of("form")):
-        raise click.UsageError("--fleet writes a folder: leave out --duration and --format.")
-    _show_fleet(folder or Path(tempfile.mkdtemp(prefix="gpu-metrics-fleet-")))
+
+
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
+
+
+def _serve(port: int) -> None:
+    with needing_extra("web"):
+        from gpu_metrics.web import server
+        from gpu_metrics.web.demo import simulated_pages
+    with server.until_stopped(), server.listen(port) as listener:
+        tell("simulating four weeks of a small centre's jobs")
+        with simulated_pages() as make_app:
+            server.serve(make_app, listener, click.echo)
 
 
 def _show_fleet(folder: Path) -> None:

@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 import textwrap
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.admin.install import ondemand as portal
 from gpu_metrics.admin.install import timer
 from gpu_metrics.admin.install.files import Instruction, install_store, write_files
 from gpu_metrics.admin.install.flux import plan as flux_plan
@@ -14,6 +16,7 @@ from gpu_metrics.admin.install.policy import policy_files, policy_instructions
 from gpu_metrics.admin.install.slurm.mail import OFFER, MailChoice
 from gpu_metrics.admin.install.slurm.plan import SlurmPlan, make_plan
 from gpu_metrics.admin.install.slurm.site import find_site
+from gpu_metrics.base.errors import needing_extra
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import Command, absolute_path, require_root, root_option, site_options
 from gpu_metrics.config.settings import CONFIG_DIR
@@ -24,7 +27,7 @@ WIDTH = 80
 
 @click.group()
 def install() -> None:
-    """Set gpu-metrics up for a scheduler."""
+    """Set gpu-metrics up for a scheduler, or for Open OnDemand."""
 
 
 def _store_options(command: Command) -> Command:
@@ -156,6 +159,23 @@ def policy(root: Path, slurm_prefix: Path | None, slurm_conf: Path | None, dry_r
     files = policy_files(find_site(root, slurm_prefix, slurm_conf), root)
     _print_lines(write_files(files, root, dry_run=dry_run))
     _print_rest([], policy_instructions(root))
+
+
+@install.command()
+@click.option("--dry-run", is_flag=True, help="Print what would be written, and write nothing.")
+@root_option
+def ondemand(root: Path, dry_run: bool) -> None:
+    """Add the pages of `gpu-metrics web` to Open OnDemand.
+
+    Run it on the portal's host. It writes an app that runs as whoever looks at it, and a widget for
+    the dashboard. Running it again changes nothing, and keeps the app's manifest.yml.
+    """
+    if root == Path("/") and not dry_run:
+        require_root("install here; others can use --dry-run or --root DIR")
+    with needing_extra("web"):
+        importlib.import_module("flask")
+    _print_lines(write_files(portal.files(root), root, dry_run=dry_run))
+    _print_rest(portal.warnings(root), portal.instructions(root))
 
 
 def _chosen(config_keys: dict[str, Path | str | None]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from gpu_metrics.admin.install import ondemand
 from gpu_metrics.admin.install.files import staged
 from gpu_metrics.admin.install.flux import site as flux_site
 from gpu_metrics.admin.install.flux import uninstall as flux_setup
@@ -18,24 +19,35 @@ from gpu_metrics.schedulers.slurm.paths import PROLOG
 
 
 @click.command()
-@click.argument("scheduler", required=False, type=click.Choice(["slurm", "flux", "policy"]))
+@click.argument(
+    "scheduler", required=False, type=click.Choice(["slurm", "flux", "policy", "ondemand"])
+)
 @site_options
 def uninstall(
     scheduler: str | None, root: Path, slurm_prefix: Path | None, slurm_conf: Path | None
 ) -> None:
     """Remove the hooks and the plugins: of one scheduler, or all. Stores and config.yaml stay.
 
-    `uninstall policy` removes only the policy's timer, which removing all does too.
+    `uninstall policy` removes only the policy's timer, and `uninstall ondemand` only the app and
+    the widget in Open OnDemand. Removing all removes both.
 
     It refuses while the scheduler's config still names them, because that would drain nodes, or
     lose Slurm's mail.
     """
-    if scheduler == "policy" and root == Path("/"):
+    if scheduler in ("policy", "ondemand") and root == Path("/"):
         require_root("uninstall")
-    if scheduler in (None, "policy") and (os.geteuid() == 0 or root != Path("/")):
+    may_write = os.geteuid() == 0 or root != Path("/")
+    if scheduler in (None, "policy") and may_write:
         for line in uninstall_policy(root):
             click.echo(printable(line))
-    if scheduler == "policy":
+    has_portal = False
+    if scheduler in (None, "ondemand") and may_write:
+        for line in ondemand.uninstall(root):
+            click.echo(printable(line))
+            has_portal = True
+    if scheduler == "ondemand" and not has_portal:
+        click.echo("found no app for Open OnDemand to remove")
+    if scheduler in ("policy", "ondemand"):
         return
     has_flux = False
     if scheduler != "slurm":
@@ -44,8 +56,8 @@ def uninstall(
             has_flux = True
     if scheduler == "flux" and not has_flux:
         click.echo("found no plugins for Flux that you can remove")
-    has_slurm = staged(root, PROLOG).exists() and (os.geteuid() == 0 or root != Path("/"))
-    if scheduler == "slurm" or (scheduler is None and (has_slurm or not has_flux)):
+    has_slurm = staged(root, PROLOG).exists() and may_write
+    if scheduler == "slurm" or (scheduler is None and (has_slurm or not (has_flux or has_portal))):
         if root == Path("/"):
             require_root("uninstall")
         for line in slurm_setup.uninstall(find_site(root, slurm_prefix, slurm_conf), root):

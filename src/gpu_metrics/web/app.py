@@ -21,6 +21,7 @@ from gpu_metrics.web import (
     job_page,
     pages,
     turns,
+    widget,
 )
 
 MAX_BODY_BYTES = 1 << 16
@@ -54,7 +55,7 @@ def create_app(
     if token:
         app.before_request(partial(guards.check_token, token))
     app.before_request(forgery.refuse_forgery)
-    for module in (job_list, fleet_pages, job_page, comparing):
+    for module in (job_list, fleet_pages, job_page, comparing, widget):
         app.register_blueprint(module.blueprint)
     app.register_error_handler(Exception, errors.trouble_page)
     app.after_request(headers.add_headers)

@@ -23,7 +23,7 @@ from gpu_metrics.base.text import printable
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.report.templating import fill
 from gpu_metrics.web import forgery
-from gpu_metrics.web.trouble import Trouble as Trouble
+from gpu_metrics.web.trouble import settings_unread
 
 EXTENSION = "gpu-metrics"
 
@@ -54,10 +54,7 @@ def settings() -> Settings:
         try:
             g.settings = site().load_settings()
         except (Failure, OSError) as error:
-            remedy = "Show this line to your cluster's administrators."
-            raise Trouble(
-                503, "The site's settings cannot be read", printable(describe(error)), remedy
-            ) from None
+            raise settings_unread(printable(describe(error))) from None
     loaded: Settings = g.settings
     return loaded
 

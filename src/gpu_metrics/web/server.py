@@ -9,8 +9,8 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-import waitress
 from flask import Flask
+from waitress.server import create_server
 
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import user_name
@@ -40,7 +40,7 @@ def serve(
     # It would tell of each request that waits, and of each client that goes away.
     logging.getLogger("waitress").disabled = True
     logging.getLogger("waitress.queue").disabled = True
-    server = waitress.create_server(
+    server = create_server(
         make_app(token=token),
         sockets=[listener],
         threads=_THREADS,

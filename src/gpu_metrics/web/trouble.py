@@ -13,11 +13,15 @@ class Refusal(Trouble):
     """For a stranger, whose page tells nothing of the user or the site."""
 
 
+def settings_unread(why: str) -> Trouble:
+    remedy = "Show this line to your cluster's administrators."
+    return Trouble(503, "The site's settings cannot be read", why, remedy)
+
+
 def store_down(why: str) -> Trouble:
     return Trouble(
         503,
         "The store cannot be read",
-        f"Jobs' figures are kept in a shared folder, the store. Just now, {why.rstrip('.')}"
-        + ("" if why.endswith("?") else "."),
+        f"The store is the shared folder that keeps jobs' figures. Just now: {why}",
         "Try again in a few minutes. If it lasts, tell your cluster's administrators.",
     )

@@ -20,7 +20,7 @@ from gpu_metrics.schedulers import registry
 from gpu_metrics.store.layout import STORE_TIMEOUT_S
 from gpu_metrics.store.mount import doubt_about
 from gpu_metrics.web import pages
-from gpu_metrics.web.trouble import Trouble, store_down
+from gpu_metrics.web.trouble import Trouble, settings_unread, store_down
 
 T = TypeVar("T")
 
@@ -63,9 +63,9 @@ def _as_new_process() -> Iterator[None]:
 def _look_at_store() -> None:
     """A hung mount is named soon. One that has gone is only noted: a view has other sources."""
     try:
-        settings = _in_thread(pages.settings, STORE_TIMEOUT_S, "the folder of config.yaml")
+        settings = _in_thread(pages.settings, STORE_TIMEOUT_S, "The folder of config.yaml")
     except NoAnswer as silence:
-        raise store_down(str(silence)) from None
+        raise settings_unread(str(silence)) from None
 
     def look() -> None:
         # The view will meet the same fault, if it needs the store.

@@ -12,7 +12,7 @@ from gpu_metrics.config.settings import Settings, user_name
 
 
 def trust_warnings(scheduler_prefix: Path, settings: Settings) -> Iterator[str]:
-    code = [Path(sys.executable), Path(sys.executable).resolve(), Path(gpu_metrics.__file__)]
+    code = _code()
     if path := _first_changeable([*code, scheduler_prefix], {"root"}):
         yield (
             f"Somebody other than root can change {path}, and root will run code from there for "
@@ -27,10 +27,29 @@ def trust_warnings(scheduler_prefix: Path, settings: Settings) -> Iterator[str]:
     ]
     if path := _first_changeable(filter(Path.exists, own), {"root"}):
         yield f"Somebody other than root can change {path}, which shapes or receives every report."
-    for path, status in _on_the_way_to([*code, settings.store]):
+    if path := _first_closed([*code, settings.store]):
+        yield f"Users cannot enter {path}, so `gpu-metrics show` will not work for them."
+
+
+def portal_warnings() -> Iterator[str]:
+    if path := _first_changeable(_code(), {"root"}):
+        yield (
+            f"Somebody other than root can change {path}, and the portal will run code from there "
+            "as each user. Install gpu-metrics where only root can write."
+        )
+    if path := _first_closed(_code()):
+        yield f"Users cannot enter {path}, so the app will not start for them."
+
+
+def _code() -> list[Path]:
+    return [Path(sys.executable), Path(sys.executable).resolve(), Path(gpu_metrics.__file__)]
+
+
+def _first_closed(paths: Iterable[Path]) -> Path | None:
+    for path, status in _on_the_way_to(paths):
         if stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IXOTH:
-            yield f"Users cannot enter {path}, so `gpu-metrics show` will not work for them."
-            break
+            return path
+    return None
 
 
 def is_beyond_users(path: Path) -> bool:

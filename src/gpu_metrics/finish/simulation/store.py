@@ -8,7 +8,7 @@ from gpu_metrics.config.settings import EVERYONE, Settings, user_name
 from gpu_metrics.finish.duties import StoreDuty
 from gpu_metrics.finish.earlier import add_earlier_runs
 from gpu_metrics.finish.pipeline import EndedRun, revise
-from gpu_metrics.finish.simulation.centre import CLUSTER, runs_before
+from gpu_metrics.finish.simulation.centre import CLUSTER, SimulatedRun, runs_before
 from gpu_metrics.finish.simulation.parts import facts_of, parts_of
 from gpu_metrics.store.layout import UserFolder
 
@@ -27,10 +27,13 @@ def fill_store(folder: Path, end: float, seed: int = 0) -> Settings:
         currency="EUR",
     )
     settings.store.mkdir(parents=True)
-    store = settings.store_for_reading()
     for run in tracked(list(runs_before(end, seed)), "Simulating jobs"):
-        user, facts = UserFolder(store, CLUSTER, run.uid), facts_of(run)
-        outcome = revise(EndedRun(parts_of(run), facts), settings)
-        add_earlier_runs(outcome.summary, user, None)
-        StoreDuty(user, facts, settings, None).deliver(outcome)
+        store_run(run, settings)
     return settings
+
+
+def store_run(run: SimulatedRun, settings: Settings) -> None:
+    user, facts = UserFolder(settings.store_for_reading(), CLUSTER, run.uid), facts_of(run)
+    outcome = revise(EndedRun(parts_of(run), facts), settings)
+    add_earlier_runs(outcome.summary, user, None)
+    StoreDuty(user, facts, settings, None).deliver(outcome)
