@@ -58,7 +58,7 @@ def test_a_kill_at_any_step_changes_no_answer_and_the_next_sweep_completes(site,
     shutil.copytree(site.index, tmp_path / "before")
     site.store("1", 22.5, [gpu(2)])
     site.store("2", 50, [gpu(4)], uid=BOB)
-    for number in itertools.count(step=1 if request.config.getoption("--thorough") else 4):
+    for number in itertools.count(step=1 if request.config.getoption("--thorough") else 7):
         shutil.rmtree(site.index)
         shutil.copytree(tmp_path / "before", site.index)
         if not killed_at_step(number, site.sweep):

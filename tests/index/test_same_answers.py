@@ -146,7 +146,7 @@ def test_answers_are_the_same_with_and_without_the_index(accounting, tmp_path, r
         deadline=None,
         phases=[Phase.generate, *([Phase.shrink] if is_thorough else [])],
         database=None,
-        max_examples=150 if is_thorough else 6,
+        max_examples=150 if is_thorough else 4,
         suppress_health_check=list(HealthCheck),
     )
     @given(

@@ -1,5 +1,6 @@
 """Turns jobs into the index's rows, some hundreds at a time, and on several cores if need be."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -61,7 +62,7 @@ def rows_of_all(batches: Iterable[Batch], job_count: int) -> Generator[Rows, Non
 
 def _from_workers(batches: Iterable[Batch]) -> Iterator[Rows]:
     count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent) as pool:
+    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin_worker) as pool:
         pending: deque[Future[Rows]] = deque()
         for batch in batches:
             pending.append(pool.submit(_rows_of, batch))
@@ -70,9 +71,11 @@ def _from_workers(batches: Iterable[Batch]) -> Iterator[Rows]:
         yield from (future.result() for future in pending)
 
 
-def _follow_parent() -> None:
+def _begin_worker() -> None:
     libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Summaries have no cycles, and the search for them would take a tenth of the time.
+    gc.set_threshold(100_000)
 
 
 def stored_runs(
