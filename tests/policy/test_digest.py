@@ -16,7 +16,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.cli.digest import digest
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.summary import to_rfc3339
-from gpu_metrics.policy.digest_history import History
+from gpu_metrics.policy.digest_history import DigestHistory
 from gpu_metrics.policy.digest_period import DigestSpan, period_for
 from gpu_metrics.store.layout import UserFolder
 from tests import browser
@@ -245,7 +245,7 @@ def test_two_digests_at_once_send_each_mail_once(site, gpu_metrics):
 
 
 def test_of_rivals_who_listed_the_history_together_one_gets_the_mail(site):
-    history = History(Settings(store=site.store).store_for_reading())
+    history = DigestHistory(Settings(store=site.store).store_for_reading())
     begun, _ = history.begin(DigestSpan(0, DAY), catch_up=False)
     rivals = [history.tries(begun) for _ in range(2)]
     assert [bool(tries.claim("ana", 1, 1)) for tries in rivals] == [True, False]
