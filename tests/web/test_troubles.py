@@ -89,6 +89,12 @@ def test_while_the_store_is_gone_no_job_is_said_not_to_exist(client, stores):
     assert "is it mounted?" in answer.text
 
 
+def test_an_empty_store_may_be_new_and_so_is_only_a_warning(client):
+    answer = client.get("/jobs/7")
+    assert answer.status_code == 404
+    assert "it is new, or it is not mounted" in answer.text
+
+
 def test_a_hung_store_is_named_holds_few_threads_and_may_come_back(client, monkeypatch, release):
     monkeypatch.setattr(turns, "doubt_about", lambda _: release.wait() and None)
     route(client, plain_page)

@@ -18,7 +18,10 @@ def trouble_page(error: Exception) -> Response:
     trouble = _as_trouble(error)
     # What seems not to exist may be in the store that has gone.
     if trouble.status == 404 and request.url_rule and (doubt := pages.store_doubt()):
-        trouble = store_down(doubt)
+        if pages.is_store_gone():
+            trouble = store_down(doubt)
+        else:
+            pages.warnings().append(doubt)
     html = pages.built_in_page(
         "web_trouble.html.j2", is_for_stranger=isinstance(error, Refusal), trouble=trouble
     )

@@ -81,8 +81,13 @@ def warnings() -> list[str]:
     return lines
 
 
-def note_store_doubt(doubt: str | None) -> None:
-    g.store_doubt = doubt
+def note_store_doubt(doubt: str | None, *, is_gone: bool) -> None:
+    g.store_doubt, g.is_store_gone = doubt, is_gone
+
+
+def is_store_gone() -> bool:
+    """An empty folder raises a doubt, but may be a new store."""
+    return bool(g.get("is_store_gone"))
 
 
 def store_doubt() -> str | None:

@@ -70,7 +70,8 @@ def _look_at_store() -> None:
     def look() -> None:
         # The view will meet the same fault, if it needs the store.
         with suppress(Failure, OSError):
-            pages.note_store_doubt(doubt_about(settings.store_for_reading()))
+            doubt = doubt_about(settings.store_for_reading())
+            pages.note_store_doubt(doubt, is_gone=bool(doubt) and not settings.store.is_dir())
 
     try:
         _in_thread(look, STORE_TIMEOUT_S, f"the store {settings.store}")
