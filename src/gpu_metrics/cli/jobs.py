@@ -2,6 +2,7 @@ import math
 import os
 import pwd
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -33,11 +34,16 @@ def _names(_context: click.Context, _option: click.Option, lists: tuple[str, ...
     return [name.strip() for names in lists for name in names.split(",") if name.strip()]
 
 
-def _keys(_context: click.Context, _option: click.Option, text: str | None) -> list[str]:
-    keys = [] if text is None else [key.strip().lower() for key in text.split(",")]
-    if unknown := [key for key in keys if key not in KEYS]:
-        raise click.BadParameter(f"there is no key '{unknown[0]}'; give {', '.join(KEYS)}.")
-    return list(dict.fromkeys(keys))
+class _Keys(click.Choice):  # type: ignore[type-arg]
+    """Several choices, with commas."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        keys = [key.strip().lower() for key in value.split(",")]
+        if unknown := [key for key in keys if key not in self.choices]:
+            self.fail(
+                f"there is no key '{unknown[0]}'; give {', '.join(self.choices)}.", param, ctx
+            )
+        return list(dict.fromkeys(keys))
 
 
 @click.command()
@@ -105,7 +111,7 @@ def _keys(_context: click.Context, _option: click.Option, text: str | None) -> l
     "--by",
     "keys",
     metavar="KEY[,KEY]",
-    callback=_keys,
+    type=_Keys(KEYS),
     help=f"One row of totals for each value of the keys: {', '.join(KEYS)}.",
 )
 @click.option(
@@ -139,7 +145,7 @@ def jobs(
     until: float | None,
     running: bool,
     idle_s: float | None,
-    keys: list[str],
+    keys: list[str] | None,
     limit: int | None,
     sort: str | None,
     form: str,
@@ -150,6 +156,7 @@ def jobs(
     that was requeued counts once for each time it ran. USERS and the like are lists with commas.
     `gpu-metrics show JOB` prints one job's report.
     """
+    keys = keys or []
     running = running or idle_s is not None
     if users and all_users:
         raise click.UsageError("Give --user or --all-users, not both.")
