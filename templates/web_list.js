@@ -18,8 +18,9 @@ function carryTicks() {
   history.replaceState(null, "", withTicks(location.href));
   for (const old of all("[name=run]", filters)) old.remove();
   filters.append(...names.map((value) => make("input", { type: "hidden", name: "run", value })));
-  choosing.querySelector("button").disabled = names.length < 2;
-  choosing.querySelector("[role=status]").textContent = names.length < 2 ? "Tick two or more." : `${names.length} are ticked.`;
+  const fits = names.length >= 2 && names.length <= choosing.dataset.most;
+  choosing.querySelector("button").disabled = !fits;
+  choosing.querySelector("[role=status]").textContent = `${names.length} ticked.` + (fits ? "" : ` Tick 2 to ${choosing.dataset.most} runs.`);
   choosing.classList.toggle("has-ticks", names.length > 0);
 }
 

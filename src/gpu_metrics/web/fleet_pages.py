@@ -17,10 +17,10 @@ from gpu_metrics.report.fleet.page import fleet_page
 from gpu_metrics.report.fleet.period import Period
 from gpu_metrics.report.fleet.tables import as_csv, tables_of
 from gpu_metrics.report.templating import fill
-from gpu_metrics.schedulers import registry
 from gpu_metrics.store.mount import check_there
 from gpu_metrics.web import pages, parameters
-from gpu_metrics.web.list_view import EVERYBODY
+from gpu_metrics.web.list_names import run_address
+from gpu_metrics.web.list_view import EVERYBODY, NO_VALUE
 from gpu_metrics.web.trouble import Trouble
 
 blueprint = Blueprint("fleet_pages", __name__)
@@ -52,14 +52,11 @@ def fleet() -> str:
     def address_of(key: str, value: Any) -> str:
         if key == "csv":
             return url_for(".table", name=value, **_spelled(period))
-        if key == "job":
-            return url_for("job_page.job", job_id=value)
         if key == "run":
-            job_id, restart = value
-            return url_for("job_page.job", job_id=_run_name(job_id, restart))
+            return run_address(*value)
         if key in TIME_KEYS:
             return _jobs_address(_within(period, key, value))
-        return _jobs_address(period, **{key: value})
+        return _jobs_address(period, **{key: value or NO_VALUE})
 
     form = fill("web_period.html.j2", _period_form(period), settings.templates_folder)
     return fleet_page(_fleet(period), settings, address_of, top=pages.navigation() + Markup(form))
@@ -86,7 +83,9 @@ def nodes() -> tuple[str, int]:
         {
             **row,
             "address": _jobs_address(period, node=row["node"]),
-            "shown_jobs": row["jobs"][:_SHOWN_JOBS_OF_NODE],
+            "shown_jobs": [
+                (job, run_address(row["cluster"], job)) for job in row["jobs"][:_SHOWN_JOBS_OF_NODE]
+            ],
         }
         for row in rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS]
     ]
@@ -138,12 +137,6 @@ def _period_form(period: Period, by: str | None = None) -> dict[str, Any]:
 def _jobs_address(period: Period, **filters: str) -> str:
     values: dict[str, Any] = {"user": EVERYBODY, **filters, **_spelled(period), "sort": "unused"}
     return url_for("job_list.index", **values)
-
-
-def _run_name(job_id: str, restart: int | None) -> str:
-    parsed = registry.parse_name(job_id)
-    is_numbered = restart is not None and parsed and parsed[0].restarts_jobs
-    return f"{job_id}.restart{restart}" if is_numbered else job_id
 
 
 def _within(period: Period, step: str, label: str) -> Period:

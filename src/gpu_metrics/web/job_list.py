@@ -17,7 +17,9 @@ from gpu_metrics.query.listing.gathering import Listing
 from gpu_metrics.query.selection import Selection
 from gpu_metrics.report.escapes import printable_throughout
 from gpu_metrics.web import list_overview, list_view, pages
-from gpu_metrics.web.list_rows import RunNames, rows_of, shown_rows
+from gpu_metrics.web.comparing import MAX_RUNS
+from gpu_metrics.web.list_names import RunNames
+from gpu_metrics.web.list_rows import rows_of, shown_rows
 from gpu_metrics.web.list_view import EVERYBODY, View
 from gpu_metrics.web.trouble import Trouble, store_down
 
@@ -64,7 +66,7 @@ def index() -> tuple[str, int]:
         "gaps": gaps,
         "left_out_count": listing.left_out_count,
         "warned_count": len(warned),
-        "warned": [(names.name(run), names.address(run)) for run in warned[:_SHOWN_WARNINGS]],
+        "warned": [names.link(run) for run in warned[:_SHOWN_WARNINGS]],
         "weeks": list_overview.by_week(entries, view) if entries else [],
         "change": list_overview.best_change(entries, names, view, settings) if entries else None,
         "rows": shown_rows(rows[first : first + PAGE_ROWS], names, view, settings),
@@ -98,7 +100,7 @@ def _with_start(view: View) -> View:
 
 def _surveyed(view: View, is_own: bool) -> Listing:
     def wanted(name: str) -> list[str]:
-        return [view.given[name]] if name in view.given else []
+        return [view.wanted(name)] if name in view.given else []
 
     selection = Selection(
         uids=[pages.viewer_uid()] if is_own else _uids_of(view.given["user"]),
@@ -129,6 +131,8 @@ def _choices(listing: Listing) -> dict[str, Any]:
         "accounts": sorted({entry.account for entry in listing.entries if entry.account}),
         "partitions": sorted({entry.partition for entry in listing.entries if entry.partition}),
         "everybody": EVERYBODY,
+        "no_value": list_view.NO_VALUE,
+        "most_compared": MAX_RUNS,
         "may_choose_user": pages.reads_all_jobs(),
         "curve_steps": CURVE_STEPS,
     }

@@ -8,7 +8,7 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.query.listing.closer_look import stored_summary
 from gpu_metrics.query.listing.entry import Entry
 from gpu_metrics.report.fleet.period import day_title
-from gpu_metrics.web.list_rows import RunNames
+from gpu_metrics.web.list_names import RunNames
 from gpu_metrics.web.list_view import View
 
 MOST_WEEKS, LEAST_WEEKS = 12, 4
@@ -83,9 +83,7 @@ def best_change(
         "weeks": ADVICE_WEEKS,
         "last_day": day_title(last),
         "run_count": len(runs),
-        "runs": [
-            {"title": names.name(run), "address": names.address(run)} for run in runs[:_SHOWN_JOBS]
-        ],
+        "runs": [names.link(run) for run in runs[:_SHOWN_JOBS]],
         "address": view.address(advice=rule, sort="unused", **period),
     }
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from flask import url_for
-
 from gpu_metrics.base import clock
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.notice import Notice
@@ -15,11 +13,8 @@ from gpu_metrics.model.unused import used_pct
 from gpu_metrics.query.listing.closer_look import CloserLook, closer_looks, notice_on
 from gpu_metrics.query.listing.entry import Entry
 from gpu_metrics.report.fleet.period import day_title
-from gpu_metrics.schedulers import registry
+from gpu_metrics.web.list_names import RunNames, run_address
 from gpu_metrics.web.list_view import VERDICTS, View, verdict_of
-
-# A run that ended so may have been followed by another, which a filter can hide.
-_MAY_RESTART = ("REQUEUED", "PREEMPTED", "NODE_FAIL")
 
 Job = tuple[str, int, str]  # the cluster, the owner and the id
 
@@ -80,26 +75,6 @@ def _highest_first(value: float | None) -> float:
     return math.inf if value is None else -value
 
 
-class RunNames:
-    """A job's id names its last run, so each run of a requeued job is ID.restartN."""
-
-    def __init__(self, entries: list[Entry]) -> None:
-        self._requeued = {
-            (entry.cluster, entry.uid, entry.id)
-            for entry in entries
-            if entry.restart or entry.state in _MAY_RESTART
-        }
-
-    def name(self, run: Entry) -> str:
-        is_requeued = (run.cluster, run.uid, run.id) in self._requeued
-        if is_requeued and run.restart is not None and registry.named(run.scheduler).restarts_jobs:
-            return f"{run.id}.restart{run.restart}"
-        return run.id
-
-    def address(self, run: Entry) -> str:
-        return url_for("job_page.job", job_id=self.name(run))
-
-
 def shown_rows(
     rows: list[Row], names: RunNames, view: View, settings: Settings
 ) -> list[dict[str, Any]]:
@@ -123,11 +98,10 @@ def shown_rows(
 def _of_run(run: Entry, look: CloserLook, names: RunNames) -> dict[str, Any]:
     verdict = look.summary["verdict"] if look.summary else None
     return {
-        "title": names.name(run),
-        "address": names.address(run),
+        **names.link(run),
         "verdict": verdict_of(run),
-        "verdict_text": verdict["text"] if verdict else None,
-        "curve": _area(look.util_pct) if look.util_pct else None,
+        "verdict_text": verdict["text"] if verdict and verdict["kind"] != "good" else None,
+        "curve": _curve(look.util_pct) if look.util_pct else None,
         "tasks": None,
     }
 
@@ -137,7 +111,7 @@ def _of_array(row: Row, view: View) -> dict[str, Any]:
     counts = Counter(map(verdict_of, row.runs))
     return {
         "title": first.array_id,
-        "address": url_for("job_page.job", job_id=first.array_id),
+        "address": run_address(first.cluster, first.array_id or first.id),
         "tasks": {
             "count": len({run.id for run in row.runs}),
             "verdicts": [(kind, counts[kind]) for kind in VERDICTS if counts[kind]],
@@ -153,7 +127,8 @@ def _warning(notices: list[Notice]) -> dict[str, Any] | None:
     return {"count": len(notices), "left_s": min(times) - clock.epoch_s() if times else None}
 
 
-def _area(util_pct: list[float | None]) -> str:
-    """An SVG path, one unit wide for each step, with y from 100 at the bottom."""
+def _curve(util_pct: list[float | None]) -> dict[str, str]:
+    """SVG paths, one unit wide for each step, with y from 100 at the bottom."""
     heights = "".join(f"V{100 - (value or 0):.0f}h1" for value in util_pct)
-    return f"M0,100{heights}V100z"
+    unread = "".join(f"M{x},0h1v100h-1z" for x, value in enumerate(util_pct) if value is None)
+    return {"area": f"M0,100{heights}V100z", "unread": unread}

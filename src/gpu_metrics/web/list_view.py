@@ -18,8 +18,8 @@ VERDICTS = {
     "unmeasured": "Not measured",
 }
 SORTS = {
-    "newest": "Newest first",
-    "oldest": "Oldest first",
+    "newest": "Newest",
+    "oldest": "Oldest",
     "unused": "Most unused hours",
     "hours": "Most hours held",
     "least-used": "Lowest share used",
@@ -29,7 +29,9 @@ SORTS = {
 _TEXTS = ("q", "user", "account", "partition", "model", "node", "advice", "array", "since", "until")
 # The value of `user` for everybody's jobs. No account can have that name.
 EVERYBODY = "*"
-MOST_CHOSEN = 50
+# For the runs that have no account, partition or model.
+NO_VALUE = "-"
+MOST_CHOSEN = 200
 
 
 class View(NamedTuple):
@@ -43,6 +45,9 @@ class View(NamedTuple):
         """Of the first page, unless `page` is among the changes. None takes a filter away."""
         values: dict[str, Any] = self.given | {"run": self.chosen} | changes
         return url_for("job_list.index", **values)
+
+    def wanted(self, name: str) -> str:
+        return "" if self.given[name] == NO_VALUE else self.given[name]
 
     def matching(self, entries: list[Entry]) -> list[Entry]:
         """By every filter but node and model, which entries do not tell."""
@@ -60,7 +65,7 @@ class View(NamedTuple):
             return all(word in found for word in words)
 
         def equals(name: str) -> Callable[[Entry], bool]:
-            return lambda entry: (getattr(entry, name) or "").lower() == given[name].lower()
+            return lambda entry: (getattr(entry, name) or "").lower() == self.wanted(name).lower()
 
         tests: dict[str, Callable[[Entry], bool]] = {
             "q": has_words,

@@ -16,8 +16,8 @@ from gpu_metrics.report.templating import fill
 from gpu_metrics.report.time_split import time_split
 
 # Where a cell leads, if anywhere. With the key user, account, partition, model, node, cause, day,
-# week or month, the value is that of the CSV column. With `job` it is an id, with `run` an id and
-# its restart count, and with `csv` a table's name.
+# week or month, the value is that of the CSV column, and may be None. With `run` it is a cluster,
+# an id and the restart count if that is known, and with `csv` a table's name.
 AddressOf = Callable[[str, Any], str | None]
 
 PAGE = "index.html"
@@ -47,10 +47,7 @@ def fleet_page(
     made = datetime.fromtimestamp(clock.epoch_s()).astimezone()
 
     def linked(table: str, key: str, count: int | None = SHOWN_ROWS) -> list[dict[str, Any]]:
-        return [
-            row | {"address": None if row[key] is None else address_of(key, row[key])}
-            for row in tables[table].rows[:count]
-        ]
+        return [row | {"address": address_of(key, row[key])} for row in tables[table].rows[:count]]
 
     over_time = linked("time", period.step, None)
     context = {
@@ -73,7 +70,7 @@ def fleet_page(
             for key in GROUP_KEYS
         },
         "runs": [
-            row | {"address": address_of("run", (row["id"], row["restart"]))}
+            row | {"address": address_of("run", (row["cluster"], row["id"], row["restart"]))}
             for row in tables["jobs"].rows[:SHOWN_ROWS]
         ],
         "suspects": [_with_job_links(row, address_of) for row in linked("nodes", "node")],
@@ -121,7 +118,8 @@ def _rest(table: Table) -> dict[str, Any] | None:
 
 def _with_job_links(suspect: dict[str, Any], address_of: AddressOf) -> dict[str, Any]:
     shown = suspect["jobs"][:_SHOWN_JOBS_OF_NODE]
-    return suspect | {"shown_jobs": [(job, address_of("job", job)) for job in shown]}
+    links = [(job, address_of("run", (suspect["cluster"], job, None))) for job in shown]
+    return suspect | {"shown_jobs": links}
 
 
 def _round_up(value: float) -> float:
