@@ -22,7 +22,7 @@ PYTEST_OPTIONS = --dist=loadfile --no-loadscope-reorder $(if $(FORBID_SKIPS),--f
 PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) $(PYTEST_OPTIONS) \
 	$(if $(REQUIRE_CLUSTER),--require-cluster)
 FAST_TESTS = $(wildcard tests/finish tests/promises tests/query tests/sampler tests/unit)
-SHELL_SCRIPTS = .ci/run hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
+SHELL_SCRIPTS = .ci/run etc/ondemand/python hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
 	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua

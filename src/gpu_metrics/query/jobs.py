@@ -20,7 +20,7 @@ from gpu_metrics.query.records import Record, counted_at, record_of
 from gpu_metrics.query.selection import Selection
 from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import JobAddress, Period, Scheduler
+from gpu_metrics.schedulers.api import JobAddress, ListedPeriod, Scheduler
 from gpu_metrics.store.job_summaries import summaries_stored_since
 from gpu_metrics.store.layout import UserFolder, clusters_in
 from gpu_metrics.store.mount import doubt_about
@@ -90,7 +90,7 @@ class _Lister:
             self._finished(some, since - STORED_MARGIN_S) for some in _by_store(indexed.other_users)
         )
         indexed.find_loose(since, [*personal, *(parts[0] for parts in unfinished)])
-        period = Period(
+        period = ListedPeriod(
             since,
             until,
             finished=set(map(_address_of, [*personal, *of_site, *indexed.summaries()])),

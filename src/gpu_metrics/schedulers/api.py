@@ -57,7 +57,7 @@ class BookedArray(NamedTuple):
     pending_count: int
 
 
-class Period(NamedTuple):
+class ListedPeriod(NamedTuple):
     """What `jobs` wants listed, and what the stores already have of it."""
 
     since: float
@@ -164,7 +164,7 @@ class Scheduler(Protocol):
         return nullcontext(Inquiry(self, name))
 
     def runs_in(
-        self, period: Period, uids: list[int] | None, settings: Settings, on_gap: Tell
+        self, period: ListedPeriod, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns:
         """Those that ended in the period or run now. It may add others. No `uids` is every user."""
         return BookedRuns([])
@@ -173,7 +173,7 @@ class Scheduler(Protocol):
         """The one that the next two tell of. None if it keeps no history, or cannot say now."""
         return None
 
-    def past_runs(self, period: Period) -> list[BookedRun]:
+    def past_runs(self, period: ListedPeriod) -> list[BookedRun]:
         """As `runs_in` for every user, but a Failure in place of a list that is cut short."""
         return []
 

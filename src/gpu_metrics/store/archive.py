@@ -375,6 +375,7 @@ def archive(
         _write_summary(folder, summary)
         # Those who look for news open only the jobs whose folder is fresh.
         os.utime(folder.parent)
+        os.utime(user.path)
         if job["display_id"] != job["id"]:
             link_atomically(user.path / file_name(job["display_id"]), file_name(job["id"]))
     return ArchivedRun(user, folder, summary)

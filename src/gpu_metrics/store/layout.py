@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -36,8 +37,11 @@ class UserFolder:
     def raw_id(self, job_id: str) -> str:
         """An array task or a component is also filed, by a link, under its display id."""
         link = self.path / file_name(job_id)
-        with as_store_owner(self.store):
-            return os.readlink(link) if link.is_symlink() else job_id
+        with as_store_owner(self.store), suppress(FileNotFoundError):
+            # Packing may remove it at any moment.
+            if link.is_symlink():
+                return os.readlink(link)
+        return job_id
 
     def prepare(self) -> None:
         """Create it if need be, and bring its ACL up to date."""

@@ -1,6 +1,5 @@
 """The policy's warning on a job's page, and the owner's answer to it."""
 
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -55,7 +54,7 @@ def alert_on(job: Job) -> Alert | None:
     if action is None:
         return None
     words = warning_in_words(action, clock.epoch_s())
-    if job["uid"] != os.getuid() or action["stage"] == "cancelled":
+    if job["uid"] != pages.viewer_uid() or action["stage"] == "cancelled":
         return Alert(words, False, [], None)
     limit_s = _limit_s()
     if limit_s is None:
@@ -88,7 +87,7 @@ def keep(found: JobOrArray, form: Mapping[str, str]) -> Kept:
         raise Failure("this is a whole array; keep a task on the task's own page")
     if found.summary["final"]:
         raise Failure("it has ended")
-    if job["uid"] != os.getuid() or pages.is_simulated():
+    if job["uid"] != pages.viewer_uid():
         raise Failure("only its owner can keep it here")
     try:
         length_s = parse_positive_duration_s(form.get("length", ""))

@@ -17,7 +17,7 @@ from gpu_metrics.query.index.days import (
 )
 from gpu_metrics.query.index.lookup import Lookup, OwnedJob
 from gpu_metrics.query.records import booking_digest
-from gpu_metrics.schedulers.api import BookedRun, Period, Scheduler
+from gpu_metrics.schedulers.api import BookedRun, ListedPeriod, Scheduler
 from gpu_metrics.store.index_files import Manifest
 
 # Or to the first stored run, if that is older.
@@ -71,7 +71,7 @@ class History:
         indexed = lookup.bookings_within((since - _OVERHANG_S, until + _OVERHANG_S))
         addresses = {(job.cluster, job.raw_id) for job, _, _ in indexed}
         try:
-            booked = self._scheduler.past_runs(Period(since, until, addresses, ()))
+            booked = self._scheduler.past_runs(ListedPeriod(since, until, addresses, ()))
         except Failure:
             self._has_failed = True
             return None

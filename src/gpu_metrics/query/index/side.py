@@ -11,7 +11,7 @@ from gpu_metrics.query.index.history import ended_runs_of
 from gpu_metrics.query.index.lookup import OwnedJob
 from gpu_metrics.query.index.reading import ClusterIndex, Indexes
 from gpu_metrics.query.records import booking_digest
-from gpu_metrics.schedulers.api import BookedRun, Period, Scheduler, Tell
+from gpu_metrics.schedulers.api import BookedRun, ListedPeriod, Scheduler, Tell
 from gpu_metrics.store.layout import UserFolder
 
 # For clocks that differ, and the hour that local time has twice a year.
@@ -54,7 +54,7 @@ class IndexedSide:
         """Of the loose jobs so far."""
         return [summary for index in self._clusters.values() for summary in index.summaries]
 
-    def parts_to_ask(self, period: Period) -> Iterator[Period]:
+    def parts_to_ask(self, period: ListedPeriod) -> Iterator[ListedPeriod]:
         """Without the days whose accounting is in the index."""
         asked_at = self._with_history.manifest["asked_at"] if self._with_history else {}
         for since, until in spans_to_ask(asked_at, period.since, period.until):
@@ -62,7 +62,7 @@ class IndexedSide:
             finished = set(period.finished)
             for cluster, index in self._clusters.items() if self._scheduler.is_present() else ():
                 finished.update((cluster, raw_id) for raw_id in index.unbooked_ids_within(around))
-            yield Period(since, until, finished, period.unfinished)
+            yield ListedPeriod(since, until, finished, period.unfinished)
 
     def bookings_of_loose(self, booked: list[BookedRun]) -> list[BookedRun]:
         """A job of which the scheduler tells something new becomes loose, with all its bookings."""

@@ -20,7 +20,7 @@ from gpu_metrics.query.selection import Selection
 from gpu_metrics.query.stored import unfinished_runs
 from gpu_metrics.query.survey import Survey
 from gpu_metrics.schedulers import registry
-from gpu_metrics.schedulers.api import JobAddress, Period, Scheduler, Tell
+from gpu_metrics.schedulers.api import JobAddress, ListedPeriod, Scheduler, Tell
 from gpu_metrics.store.layout import UserFolder
 from gpu_metrics.store.mount import doubt_about
 
@@ -95,7 +95,7 @@ def _entries_of(
                 if not (user.store["personal"] and _has_run(others, entry.key)):
                     others.append(entry)
     addresses = [(parts[0]["job"]["cluster"], parts[0]["job"]["id"]) for parts in unfinished]
-    period = Period(since, math.inf, finished=set(stored), unfinished=set(addresses))
+    period = ListedPeriod(since, math.inf, finished=set(stored), unfinished=set(addresses))
     booked = []
     for run in scheduler.runs_in(period, [uid], settings, on_gap).runs:
         others = stored.get((run.booking.job["cluster"], run.booking.job["id"]), [])

@@ -13,8 +13,8 @@ from gpu_metrics.schedulers.api import (
     BookedRuns,
     Inquiry,
     JobName,
+    ListedPeriod,
     OwnJob,
-    Period,
     Scheduler,
     Tell,
 )
@@ -65,7 +65,7 @@ class Flux(Scheduler):
             yield FluxInquiry(self, name, settings, instance if is_its_own else None)
 
     def runs_in(
-        self, period: Period, uids: list[int] | None, settings: Settings, on_gap: Tell
+        self, period: ListedPeriod, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns:
         return bookings.runs_within_reach(period, uids, settings, on_gap) or BookedRuns([])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpu_metrics.base.errors import failure_told
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.schedulers.api import BookedRun, BookedRuns, Period, Tell
+from gpu_metrics.schedulers.api import BookedRun, BookedRuns, ListedPeriod, Tell
 from gpu_metrics.schedulers.flux.instance import Instance, if_reachable
 from gpu_metrics.schedulers.flux.job import FluxJob
 from gpu_metrics.schedulers.flux.record import summary_in_memo
@@ -15,7 +15,7 @@ _INACTIVE = 64
 
 
 def runs_within_reach(
-    period: Period | None, uids: list[int] | None, settings: Settings, on_gap: Tell
+    period: ListedPeriod | None, uids: list[int] | None, settings: Settings, on_gap: Tell
 ) -> BookedRuns | None:
     """Those of now, and those that ended in the period. None outside any instance."""
     with if_reachable() as instance:
@@ -36,7 +36,7 @@ def runs_within_reach(
 
 
 def _unfinished_jobs(
-    instance: Instance, period: Period | None, uids: list[int] | None, on_gap: Tell
+    instance: Instance, period: ListedPeriod | None, uids: list[int] | None, on_gap: Tell
 ) -> list[FluxJob]:
     """Its GPU jobs that no store has finished. Only R tells of GPUs, and it is read job by job."""
 

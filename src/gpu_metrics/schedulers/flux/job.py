@@ -89,7 +89,8 @@ class FluxJob(NamedTuple):
             partition=self.queue,
             held_s=held_s,
         )
-        return Booking(job, facts.gpu_count, (facts.gpu_count or 0) * held_s / HOUR_S)
+        gpu_hours = (facts.gpu_count or 0) * held_s / HOUR_S
+        return Booking(job, facts.gpu_count, gpu_hours, nodes=self.gpu_host_list)
 
 
 def parse_job(job_id: int, documents: Json, cluster: str, parent_id: str | None) -> FluxJob:

@@ -2,7 +2,7 @@
 
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.summary import JobFacts
-from gpu_metrics.schedulers.api import BookedRuns, JobName, Period, Scheduler, Tell
+from gpu_metrics.schedulers.api import BookedRuns, JobName, ListedPeriod, Scheduler, Tell
 from gpu_metrics.schedulers.simulated.queue import RUNNING
 from gpu_metrics.schedulers.slurm import bookings, ids
 
@@ -24,7 +24,7 @@ class Simulated(Scheduler):
         return RUNNING[raw_id].facts if raw_id in RUNNING else JobFacts(display_id=raw_id)
 
     def runs_in(
-        self, period: Period, uids: list[int] | None, settings: Settings, on_gap: Tell
+        self, period: ListedPeriod, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns:
         return self.runs_now(uids, settings, on_gap)
 

@@ -14,8 +14,8 @@ from gpu_metrics.schedulers.api import (
     BookedRuns,
     Inquiry,
     JobName,
+    ListedPeriod,
     OwnJob,
-    Period,
     Scheduler,
     Tell,
 )
@@ -63,14 +63,14 @@ class Slurm(Scheduler):
         return nullcontext(SlurmInquiry(self, name, settings))
 
     def runs_in(
-        self, period: Period, uids: list[int] | None, settings: Settings, on_gap: Tell
+        self, period: ListedPeriod, uids: list[int] | None, settings: Settings, on_gap: Tell
     ) -> BookedRuns:
         return BookedRuns(bookings.runs_in(period, uids, on_gap))
 
     def history_cluster(self) -> str | None:
         return self.chosen_cluster() or _callers_cluster()
 
-    def past_runs(self, period: Period) -> list[BookedRun]:
+    def past_runs(self, period: ListedPeriod) -> list[BookedRun]:
         gaps: list[str] = []
         runs = bookings.runs_in(period, None, gaps.append)
         # Asking again would not mend a blind spot, and every list of jobs names those afresh.
@@ -100,11 +100,16 @@ class Slurm(Scheduler):
         return bookings.array(array_id, on_gap)
 
 
-@cache
 def _callers_cluster() -> str | None:
     with suppress(SlurmError):
-        return os.environ.get("SLURM_CLUSTER_NAME") or commands.cluster_name()
+        return _asked_cluster()
     return None
+
+
+@cache
+def _asked_cluster() -> str:
+    """A failure is not remembered, since a web server outlasts an outage."""
+    return os.environ.get("SLURM_CLUSTER_NAME") or commands.cluster_name()
 
 
 SCHEDULER = Slurm()

@@ -14,7 +14,7 @@ from gpu_metrics.model.jobstats.record import DamagedRecord
 from gpu_metrics.model.row import Booking
 from gpu_metrics.model.summary import HOUR_S
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
-from gpu_metrics.schedulers.api import BookedArray, BookedRun, Period, Tell
+from gpu_metrics.schedulers.api import BookedArray, BookedRun, ListedPeriod, Tell
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import (
@@ -44,7 +44,7 @@ _CLOCK_MARGIN_S = 3600
 _PERIOD_MARGIN_S = HOUR_S + MAX_CLOCK_SKEW_S
 
 
-def runs_in(period: Period, uids: list[int] | None, on_gap: Tell) -> list[BookedRun]:
+def runs_in(period: ListedPeriod, uids: list[int] | None, on_gap: Tell) -> list[BookedRun]:
     stored_ids = {raw_id for _, raw_id in (*period.finished, *period.unfinished)}
 
     def is_wanted(row: JobRow) -> bool:
@@ -138,7 +138,9 @@ def _booked(rows: RunRows) -> BookedRun:
         on_record = None
         log.warn_once(f"job {whole.facts.display_id or whole.raw_id}: {unreadable(error)}")
     return BookedRun(
-        booking=Booking(whole.job(), whole.gpus or None, gpu_hours, is_resized=len(rows) > 1),
+        booking=Booking(
+            whole.job(), whole.gpus or None, gpu_hours, is_resized=len(rows) > 1, nodes=whole.nodes
+        ),
         facts=whole.facts,
         keys=[key_of(whole)._replace(submit=row.facts.submit) for row in rows],
         on_record=on_record,
