@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpu_metrics.query.indexing import update_index
 from tests import scenes
 from tests.scenes import HOUR, JULY_1, gpu
 from tests.web.listing import links, titles, words
@@ -67,3 +68,10 @@ def test_an_odd_request_is_explained(client, centre, path, status, said):
     page = client.get(path)
     assert page.status_code == status
     assert said in words(page.text)
+
+
+def test_the_index_leads_to_the_same_jobs(client, stores, centre):
+    pytest.importorskip("duckdb")
+    addresses = [f"/?user=*&{JULY}&{each}" for each in ("node=n1", "account=-", "cause=tail")]
+    assert update_index(stores.settings, "c") == 3
+    assert [titles(client.get(address)) for address in addresses] == [["2"]] * 3

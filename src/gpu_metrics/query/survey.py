@@ -67,6 +67,10 @@ class Survey:
         first = _in_order(rows, sort, ("start", "cluster", "raw_id"))[offset:count]
         return Runs(first, total_from(total, self._settings), self.gaps)
 
+    def records(self, sort: str, limit: int) -> tuple[list[Record], int]:
+        """At least the first so many runs, in any order, and the count of all."""
+        return self._answer(lambda each: (each.runs(sort, limit), each.total()["jobs"]))
+
     def suspect_gpu_rows(self) -> SuspectGpuRows:
         rows = list(map(_suspect_row, self._answer(lambda questions: questions.suspect_gpus())))
         ties = ("cluster", "id", "node", "uuid", "number")

@@ -3,7 +3,6 @@
 import math
 import os
 from collections import defaultdict
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +14,9 @@ from gpu_metrics.query.folders import folders_of
 from gpu_metrics.query.join import joined
 from gpu_metrics.query.listing.cache import finished_entries
 from gpu_metrics.query.listing.entry import Entry, entry_of_record, entry_of_run
-from gpu_metrics.query.records import Record
 from gpu_metrics.query.selection import Selection
 from gpu_metrics.query.stored import unfinished_runs
-from gpu_metrics.query.survey import Survey
+from gpu_metrics.query.survey import surveyed
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import JobAddress, ListedPeriod, Scheduler, Tell
 from gpu_metrics.store.layout import UserFolder
@@ -33,12 +31,6 @@ class Listing(NamedTuple):
     entries: list[Entry]
     gaps: list[str]  # why some jobs may be missing
     left_out_count: int = 0  # past MOST_SURVEYED
-
-
-class _RecordSurvey(Survey):
-    def records(self, sort: str, limit: int) -> tuple[list[Record], int]:
-        """At least the first so many, in any order, and the count of all. Rows would lack uids."""
-        return self._answer(lambda each: (each.runs(sort, limit), each.total()["jobs"]))
 
 
 def own_listing(
@@ -67,7 +59,7 @@ def own_listing(
 
 def surveyed_listing(settings: Settings, selection: Selection) -> Listing:
     """Of too many runs, it has those that left the most unused."""
-    with closing(_RecordSurvey(settings, selection, bool(selection.of_gpus()))) as survey:
+    with surveyed(settings, selection, with_gpus=False) as survey:
         records, run_count = survey.records("-unused_gpu_hours", MOST_SURVEYED)
         gaps = survey.gaps
     entries = list(map(entry_of_record, records))
