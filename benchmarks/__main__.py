@@ -24,6 +24,7 @@ from benchmarks import (
     policy,
     sick_nodes,
     store,
+    web,
     wide_job,
 )
 
@@ -42,6 +43,7 @@ BENCHMARKS = {
     "packs": packs,
     "sick-nodes": sick_nodes,
     "policy": policy,
+    "web": web,
 }
 
 

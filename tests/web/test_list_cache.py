@@ -68,7 +68,7 @@ def test_a_damaged_copy_is_made_again(listed, tmp_path, spoil):
 
 
 def test_a_copy_of_another_format_is_made_again(listed, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "FORMAT", cache.FORMAT._replace(version=2))
+    monkeypatch.setattr(cache.formats, "LISTING", cache.formats.LISTING._replace(version=2))
     assert listed() == ["job 1", "job 2"]
     assert b'"schema":2' in next((tmp_path / "cache").iterdir()).read_bytes()
 

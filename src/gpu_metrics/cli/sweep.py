@@ -17,6 +17,7 @@ from gpu_metrics.finish.sweep import Attempt, apply_retention, sweep_store
 from gpu_metrics.policy.digest_history import DigestHistory
 from gpu_metrics.query.index import engine
 from gpu_metrics.query.indexing import update_index
+from gpu_metrics.query.listing.cache import leave_entries
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.ending import ending_for
 from gpu_metrics.store.layout import STORE_TIMEOUT_S, clusters_in
@@ -25,6 +26,7 @@ from gpu_metrics.store.turns import is_due
 
 # For --timer: how often one host, of all that run it, does each chore.
 STORE_EVERY_S = 240
+LISTING_EVERY_S = 3600
 RETENTION_EVERY_S = 86400
 
 
@@ -109,6 +111,9 @@ def _pack_and_index(settings: Settings, own_clusters: list[str], is_timer: bool)
             with failure_told(problems.append):
                 if not is_timer or is_due(store, cluster, chore, STORE_EVERY_S):
                     update_index(settings, cluster)
+                # It lists every user's folder, which a sweep by hand should not wait for.
+                if is_timer and is_due(store, cluster, "listed", LISTING_EVERY_S):
+                    leave_entries(store, cluster)
     for problem in problems:
         tell(problem)
     return not problems

@@ -125,6 +125,7 @@ POLICY_TURN = Format(1)
 STORE_MARKER = Format(1)
 SEAT = Format(1)
 RECENT_JOBS = Format(1)
+LISTING = Format(1)  # a change of its fields is noticed without a new version
 DIGEST_PERIOD = Format(1)
 DIGEST_MAIL = Format(1)
 INDEX = Format(1)  # each Parquet file's metadata names the version too

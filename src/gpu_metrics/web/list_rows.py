@@ -19,7 +19,7 @@ from gpu_metrics.web.list_view import VERDICTS, View, verdict_of
 Job = tuple[str, int, str]  # the cluster, the owner and the id
 
 
-class Row(NamedTuple):
+class ListRow(NamedTuple):
     runs: list[Entry]  # several only for an array
     start: float
     is_running: bool
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     used_pct: float | None
 
 
-_ORDERS: dict[str, Callable[[Row], Any]] = {
+_ORDERS: dict[str, Callable[[ListRow], Any]] = {
     "newest": lambda row: not row.is_running,
     "oldest": lambda row: row.start,
     "unused": lambda row: _highest_first(row.unused_gpu_hours),
@@ -39,7 +39,7 @@ _ORDERS: dict[str, Callable[[Row], Any]] = {
 }
 
 
-def rows_of(entries: list[Entry], view: View) -> list[Row]:
+def rows_of(entries: list[Entry], view: View) -> list[ListRow]:
     """Of equals, the newest comes first."""
     arrays: dict[Job, list[Entry]] = defaultdict(list)
     groups = []
@@ -53,10 +53,10 @@ def rows_of(entries: list[Entry], view: View) -> list[Row]:
     return sorted(rows, key=_ORDERS[view.given.get("sort", "newest")])
 
 
-def _row(runs: list[Entry]) -> Row:
+def _row(runs: list[Entry]) -> ListRow:
     unused_hours = _sum(run.unused_gpu_hours for run in runs)
     measured_hours = sum(run.measured_gpu_hours for run in runs)
-    return Row(
+    return ListRow(
         runs=runs,
         start=max(run.start for run in runs),
         is_running=any(run.is_running for run in runs),
@@ -76,7 +76,7 @@ def _highest_first(value: float | None) -> float:
 
 
 def shown_rows(
-    rows: list[Row], names: RunNames, view: View, settings: Settings
+    rows: list[ListRow], names: RunNames, view: View, settings: Settings
 ) -> list[dict[str, Any]]:
     """What the template is given for one page."""
     singles = [row.runs[0] for row in rows if len(row.runs) == 1]
@@ -88,7 +88,7 @@ def shown_rows(
         is_single = len(row.runs) == 1
         shown.append(
             row.runs[0]._asdict()
-            | {name: getattr(row, name) for name in Row._fields if name != "runs"}
+            | {name: getattr(row, name) for name in ListRow._fields if name != "runs"}
             | {"day": day_title(started), "time": f"{started:%H:%M}", "warning": _warning(notices)}
             | (_of_run(row.runs[0], next(looks), names) if is_single else _of_array(row, view))
         )
@@ -106,7 +106,7 @@ def _of_run(run: Entry, look: CloserLook, names: RunNames) -> dict[str, Any]:
     }
 
 
-def _of_array(row: Row, view: View) -> dict[str, Any]:
+def _of_array(row: ListRow, view: View) -> dict[str, Any]:
     first = row.runs[0]
     counts = Counter(map(verdict_of, row.runs))
     return {

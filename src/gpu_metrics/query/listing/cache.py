@@ -25,8 +25,6 @@ from gpu_metrics.store.layout import UserFolder, user_folders
 from gpu_metrics.store.own_changes import OwnChangeFinder
 from gpu_metrics.store.packs import PACKS
 
-# Raise it when an entry's field changes its meaning. A change of the fields is noticed without.
-FORMAT = formats.Format(1)
 # In her folder in the store. With a dot, so that no release takes it for a job's.
 LEFT = ".listing"
 # Fewer are read in a moment.
@@ -113,15 +111,18 @@ def _read(file: Path) -> _Kept:
     with suppress(Failure, OSError):
         digest, _, content = file.read_bytes().partition(b"\n")
         if digest == _digest(content):
-            record = FORMAT.parse(content, file)
-            if record["schema"] == FORMAT.version and record["fields"] == list(Entry._fields):
+            record = formats.LISTING.parse(content, file)
+            is_this_format = record["schema"] == formats.LISTING.version
+            if is_this_format and record["fields"] == list(Entry._fields):
                 jobs = {job: list(map(Entry._make, rows)) for job, rows in record["jobs"].items()}
                 return _Kept(record["stamp"], record["seen"], jobs, record["doubtful"])
     return _Kept([], Seen(schema=formats.INDEX.version, folders={}, packs={}), {}, [])
 
 
 def _write(file: Path, kept: _Kept, mode: int) -> None:
-    content = to_json({"schema": FORMAT.version, "fields": Entry._fields, **kept._asdict()})
+    content = to_json(
+        {"schema": formats.LISTING.version, "fields": Entry._fields, **kept._asdict()}
+    )
     remove_drafts(file.parent, _DRAFT_KEPT_S)
     write_atomically(file, _digest(content) + b"\n" + content, mode, sync=False)
 
