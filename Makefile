@@ -29,7 +29,7 @@ LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 PIP_OPTIONS ?= --quiet
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
-.PHONY: demo test test-all test-fast test-oldest-python test-cluster test-slurm-releases \
+.PHONY: demo test test-all test-slow test-fast test-oldest-python test-cluster test-slurm-releases \
 	test-site lint lint-python lint-scripts bench demo-slurm install packages clean
 # Most targets need the packages first. .ci/run knows which can overlap.
 ifndef MAY_OVERLAP
@@ -43,6 +43,9 @@ test: packages lint .kubernetes/ready test-all
 
 test-all: .venv/ready
 	$(PYTEST) --ignore=tests/site $(PYTEST_ARGS)
+
+test-slow: .venv/ready
+	$(PYTEST) $(addprefix --ignore=,tests/site $(FAST_TESTS)) $(PYTEST_ARGS)
 
 test-fast: .venv/ready
 	.venv/bin/pytest --numprocesses=$(FAST_WORKERS) $(PYTEST_OPTIONS) $(FAST_TESTS) $(PYTEST_ARGS)

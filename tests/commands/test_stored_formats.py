@@ -58,7 +58,7 @@ def test_an_unmerged_checkpoint_opens(gpu_metrics, folder):
 
 
 def test_a_damaged_file_is_named_in_one_line_and_the_figures_still_show(gpu_metrics, folder):
-    (parts,) = folder.glob("1_3/*/parts.json.gz")
+    (parts,) = (folder / "1_3").resolve().glob("*/parts.json.gz")
     parts.write_bytes(parts.read_bytes()[:100])
     shown = gpu_metrics("show", "1_3")
     assert (shown.returncode, shown.stderr.count("\n")) == (0, 1)

@@ -36,8 +36,8 @@ class User(OfCluster):
 
 
 @dataclass(kw_only=True)
-class PartitionRecord(OfCluster):
-    PartitionRecord: str
+class Partition(OfCluster):
+    Partition: str
     Nodes: str | None
     MaxNodes: int
     TotalCPUs: int | None
@@ -87,22 +87,22 @@ def sacctmgr_user(context: Context) -> Iterator[User]:
 
 
 @collector(interval_s=_DAY_S)
-def scontrol(context: Context) -> Iterator[PartitionRecord]:
+def scontrol(context: Context) -> Iterator[Partition]:
     """Each partition's size, priority and billing."""
     return (partition(context, row) for row in cluster_state.partitions())
 
 
-def partition(context: Context, row: dict[str, str]) -> PartitionRecord:
+def partition(context: Context, row: dict[str, str]) -> Partition:
     def count(name: str) -> int | None:
         return fields.count(row.get(name, ""))
 
     tres = fields.tres(row.get("TRES", ""))
     weights = fields.tres(row.get("TRESBillingWeights", "").lower())
     most_nodes = count("MaxNodes")
-    return PartitionRecord(
+    return Partition(
         cluster=context.cluster,
         derived_cluster=context.derived_cluster(row["PartitionName"]),
-        PartitionRecord=row["PartitionName"],
+        Partition=row["PartitionName"],
         Nodes=row.get("Nodes"),
         MaxNodes=-1 if most_nodes is None else most_nodes,
         TotalCPUs=count("TotalCPUs"),

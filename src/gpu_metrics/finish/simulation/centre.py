@@ -19,7 +19,7 @@ _FIRST_JOB_ID = 1001
 _LENGTHS = (0.75, 1.25)
 
 
-class Partition(NamedTuple):
+class SimulatedPartition(NamedTuple):
     name: str
     node_count: int
     model: str
@@ -33,10 +33,12 @@ class Partition(NamedTuple):
         return [f"{self.name}{number:02}" for number in range(1, self.node_count + 1)]
 
 
-LARGE = Partition("large", 5, "Simulated GPU 80GB", 81_920, 700)
-MEDIUM = Partition("medium", 4, "Simulated GPU 40GB", 40_960, 400)
-SMALL = Partition("small", 4, "Simulated GPU 24GB", 24_576, 300)
-SLICES = Partition("slices", 2, "Simulated GPU 80GB MIG 3g.40gb", 40_960, 700, "mig", 3 / 7)
+LARGE = SimulatedPartition("large", 5, "Simulated GPU 80GB", 81_920, 700)
+MEDIUM = SimulatedPartition("medium", 4, "Simulated GPU 40GB", 40_960, 400)
+SMALL = SimulatedPartition("small", 4, "Simulated GPU 24GB", 24_576, 300)
+SLICES = SimulatedPartition(
+    "slices", 2, "Simulated GPU 80GB MIG 3g.40gb", 40_960, 700, "mig", 3 / 7
+)
 
 Sickness = Literal["hot", "errors"]
 # By node, and the GPU's place on it.
@@ -50,7 +52,7 @@ class Habit(NamedTuple):
     account: str
     name: str
     program: Program
-    partition: Partition
+    partition: SimulatedPartition
     gpus: int
     hours: float
     runs_per_week: tuple[int, int]  # in the first half of the days, and in the second

@@ -36,6 +36,7 @@ def facts_of(run: SimulatedRun) -> JobFacts:
         end=run.start + run.held_s,
         gpu_count=habit.gpus,
         qos="normal",
+        interactive=False,
         time_limit_s=run.held_s if run.state == "TIMEOUT" else round(1.5 * habit.hours * HOUR_S),
         exit_code=_EXIT_CODES.get(run.state, "0:15"),
         cpus=_CPUS_PER_GPU * habit.gpus,

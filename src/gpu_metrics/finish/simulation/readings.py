@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import cast
 
 from gpu_metrics.devices.gpu import GpuReader, Level, Peak, Reading, Span
-from gpu_metrics.finish.simulation.centre import Partition, Sickness
+from gpu_metrics.finish.simulation.centre import Sickness, SimulatedPartition
 from gpu_metrics.finish.simulation.programs import LoadStretch, Program
 from gpu_metrics.model.allocation import whole_gpu
 from gpu_metrics.model.part import GpuPart
@@ -31,14 +31,14 @@ def timed(program: Program, held_s: int) -> Iterator[tuple[Spell, LoadStretch]]:
         from_s = to_s
 
 
-def power_w(stretch: LoadStretch, partition: Partition) -> float:
+def power_w(stretch: LoadStretch, partition: SimulatedPartition) -> float:
     work = 0.1 if stretch.is_stalled else (stretch.util_pct or 0) / 100
     return partition.power_limit_w * (0.1 + 0.75 * work)
 
 
 @cache
 def simulated_gpu(
-    program: Program, held_s: int, partition: Partition, sickness: Sickness | None
+    program: Program, held_s: int, partition: SimulatedPartition, sickness: Sickness | None
 ) -> GpuPart:
     """It has no UUID or number yet, and many runs share it."""
     totals, dice = GpuTotals(), random.Random(held_s)
@@ -80,7 +80,7 @@ def simulated_gpu(
 def _reading(
     stretch: LoadStretch,
     when: Spell,
-    partition: Partition,
+    partition: SimulatedPartition,
     memory_mib: float,
     sickness: Sickness | None,
 ) -> Reading:
