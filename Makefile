@@ -21,7 +21,7 @@ OLDEST_PYTHON = 3.10
 PYTEST_OPTIONS = --dist=loadfile --no-loadscope-reorder $(if $(FORBID_SKIPS),--forbid-skips)
 PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) $(PYTEST_OPTIONS) \
 	$(if $(REQUIRE_CLUSTER),--require-cluster)
-FAST_TESTS = $(wildcard tests/finish tests/promises tests/query tests/sampler tests/unit)
+FAST_TESTS = $(wildcard tests/finish tests/index tests/promises tests/query tests/sampler tests/unit)
 SHELL_SCRIPTS = .ci/run etc/ondemand/python hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
 	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh

@@ -93,7 +93,14 @@ def sweep_all(settings: Settings, is_timer: bool) -> tuple[bool, list[str]]:
 
 def _pack_and_index(settings: Settings, own_clusters: list[str], is_timer: bool) -> bool:
     store, problems = settings.store_spec(), list[str]()
-    for cluster in own_clusters if settings.pack_after_s else ():
+    # Another cluster's own hosts have its settings, and can ask its accounting.
+    with_owners = {registry.owner_of(cluster) for cluster in own_clusters}
+    clusters = [
+        cluster
+        for cluster in clusters_in(store)
+        if cluster in own_clusters or registry.owner_of(cluster) not in with_owners
+    ]
+    for cluster in clusters if settings.pack_after_s else ():
         with failure_told(problems.append):
             is_wanted = not is_timer or is_due(store, cluster, "packed", RETENTION_EVERY_S)
             if is_wanted and (
@@ -104,16 +111,13 @@ def _pack_and_index(settings: Settings, own_clusters: list[str], is_timer: bool)
         DigestHistory(store).renew_access()
     # A host without the extra must not take the turn of one that has it.
     chore = "indexed" if engine.is_installed() else "index-opened"
-    # Another cluster's own hosts can also ask its accounting, and so keep a better index.
-    with_owners = {registry.owner_of(cluster) for cluster in own_clusters}
-    for cluster in clusters_in(store):
-        if cluster in own_clusters or registry.owner_of(cluster) not in with_owners:
-            with failure_told(problems.append):
-                if not is_timer or is_due(store, cluster, chore, STORE_EVERY_S):
-                    update_index(settings, cluster)
-                # It lists every user's folder, which a sweep by hand should not wait for.
-                if is_timer and is_due(store, cluster, "listed", LISTING_EVERY_S):
-                    leave_entries(store, cluster)
+    for cluster in clusters:
+        with failure_told(problems.append):
+            if not is_timer or is_due(store, cluster, chore, STORE_EVERY_S):
+                update_index(settings, cluster)
+            # It lists every user's folder, which a sweep by hand should not wait for.
+            if is_timer and is_due(store, cluster, "listed", LISTING_EVERY_S):
+                leave_entries(store, cluster)
     for problem in problems:
         tell(problem)
     return not problems

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.libc import libc
 from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.query.index.schema import TIME
 from gpu_metrics.store.access import as_store_owner
@@ -23,6 +24,7 @@ _SETTINGS = {
 }
 # Each takes its share of the memory, and a login node is shared.
 _MOST_THREADS = 2
+_MFD_CLOEXEC = 1
 
 
 class EngineFailure(Failure):
@@ -67,7 +69,8 @@ class Engine:
     ) -> None:
         """Through a file in memory: binding many values one by one takes a hundred times longer."""
         self.run(f"CREATE OR REPLACE TEMP TABLE {table} ({typed(columns)})")
-        with open(os.memfd_create(table), "wb") as file:
+        # conda's builds of Python have no os.memfd_create.
+        with open(libc.memfd_create(table.encode(), _MFD_CLOEXEC), "wb") as file:
             file.writelines(map(json_line, records))
             file.flush()
             if file.tell():
