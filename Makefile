@@ -4,7 +4,7 @@
 # make test-oldest-python   the same on Python 3.10; needs micromamba
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
 # make test-site   systemd, cgroup v2, NFS and auth/slurm, in a virtual machine; needs root
-# make bench       what it costs, beside its peers; takes about 35 minutes
+# make bench       what it costs, beside its peers; takes about an hour
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX; EXTRAS=[exporter] adds one
 
