@@ -1,4 +1,3 @@
-import math
 import os
 import pwd
 from collections.abc import Sequence
@@ -6,11 +5,12 @@ from typing import Any
 
 import click
 
-from gpu_metrics.base import clock, log
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.units import count
 from gpu_metrics.cli.common import DURATION, cluster_option
+from gpu_metrics.cli.listing import format_option, period_of
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
@@ -125,14 +125,7 @@ class _Keys(click.Choice):  # type: ignore[type-arg]
     metavar="COLUMN",
     help="A table heading or a JSON field. A minus puts the highest first: -unused.",
 )
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(tables.TABLE_FORMATS),
-    default="table",
-    show_default=True,
-    help="JSON and CSV have more fields than the table.",
-)
+@format_option
 def jobs(
     users: list[str],
     all_users: bool,
@@ -164,10 +157,7 @@ def jobs(
         raise click.UsageError(
             "--running and --idle list the jobs that run now: leave out --since and --until."
         )
-    until = math.inf if until is None else until
-    since = min(until, clock.epoch_s()) - DEFAULT_PERIOD_S if since is None else since
-    if since >= until:
-        raise click.UsageError("--since must be before --until.")
+    since, until = period_of(since, until, DEFAULT_PERIOD_S)
     states = [state.upper().replace("CANCELED", "CANCELLED") for state in states]
     if unknown := set(states) - set(STATES):
         raise click.UsageError(f"There is no state '{min(unknown)}'; give {', '.join(STATES)}.")

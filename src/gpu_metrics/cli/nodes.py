@@ -1,11 +1,10 @@
-import math
-
 import click
 
-from gpu_metrics.base import clock, log
+from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
 from gpu_metrics.cli.common import cluster_option
+from gpu_metrics.cli.listing import format_option, period_of
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.model import formats
@@ -39,24 +38,14 @@ DEFAULT_PERIOD_S = 30 * 86400
 )
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N rows.")
 @cluster_option
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(tables.TABLE_FORMATS),
-    default="table",
-    show_default=True,
-    help="JSON and CSV have more fields than the table.",
-)
+@format_option
 def nodes(since: float | None, until: float | None, by: str, limit: int | None, form: str) -> None:
     """Find sick nodes and GPUs.
 
     The most suspect come first, with the evidence from everybody's jobs: hardware errors, heat,
     low clock speeds, and holding up the other GPUs in jobs of different users.
     """
-    until = math.inf if until is None else until
-    since = min(until, clock.epoch_s()) - DEFAULT_PERIOD_S if since is None else since
-    if since >= until:
-        raise click.UsageError("--since must be before --until.")
+    since, until = period_of(since, until, DEFAULT_PERIOD_S)
     settings = load_settings()
     if not settings.caller_reads_all_jobs():
         raise Failure(

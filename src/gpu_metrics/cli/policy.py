@@ -1,16 +1,16 @@
 """`gpu-metrics policy`: warn about idle jobs, cancel them, and show what was done."""
 
-import math
 import os
 import sys
 
 import click
 
-from gpu_metrics.base import clock, units
+from gpu_metrics.base import units
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import tell
+from gpu_metrics.cli.listing import format_option, period_of
 from gpu_metrics.cli.policy_replay import replay
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
@@ -105,14 +105,7 @@ def _print_event(case: Case, event: Event) -> None:
 @click.option("--until", type=option_type("time", parse_moment), help="Up to this.")
 @click.option("--user", metavar="USER", help="Only this user's jobs.")
 @click.option("--job", "job_id", metavar="JOB", help="Only this job, or this array's tasks.")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(tables.TABLE_FORMATS),
-    default="table",
-    show_default=True,
-    help="JSON and CSV have more fields than the table.",
-)
+@format_option
 def log(
     since: float | None, until: float | None, user: str | None, job_id: str | None, form: str
 ) -> None:
@@ -120,10 +113,7 @@ def log(
     settings = load_settings()
     if not settings.caller_reads_all_jobs():
         raise Failure("only root and the site's `readers` may read the policy's log")
-    until = math.inf if until is None else until
-    since = min(until, clock.epoch_s()) - DEFAULT_PERIOD_S if since is None else since
-    if since >= until:
-        raise click.UsageError("--since must be before --until.")
+    since, until = period_of(since, until, DEFAULT_PERIOD_S)
     rows = [
         row
         for row in log_rows(settings.store_for_reading(), since, until, tell)
