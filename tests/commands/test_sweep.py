@@ -24,3 +24,13 @@ def test_the_timers_sweep_packs_and_indexes_and_no_answer_changes(gpu_metrics, e
     assert list(tmp_path.glob("store/c/.index/runs/*.parquet"))
     assert (tmp_path / "store/c/0/.listing").exists()
     assert (gpu_metrics(*listing).stdout, before.count("\n")) == (before, 4)
+
+
+def test_a_host_with_only_flux_does_not_pack_a_slurm_clusters_runs(gpu_metrics, environ, tmp_path):
+    environ["PATH"] = str(tmp_path)
+    (tmp_path / "flux").symlink_to("/bin/false")
+    with open(tmp_path / "config.yaml", "a") as config:
+        config.write(f"state_dir: {tmp_path}/state\npack_after: 30d\n")
+    scenes.store(tmp_path / "store", [gpu((HOUR, 50))])
+    assert gpu_metrics("sweep").stdout == ""
+    assert list(tmp_path.glob("store/c/0/7/*/summary.json"))

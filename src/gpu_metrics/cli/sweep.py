@@ -100,7 +100,9 @@ def _pack_and_index(settings: Settings, own_clusters: list[str], is_timer: bool)
         for cluster in clusters_in(store)
         if cluster in own_clusters or registry.owner_of(cluster) not in with_owners
     ]
-    for cluster in clusters if settings.pack_after_s else ():
+    # A cluster that shares the store may run a release that cannot read packs.
+    to_pack = own_clusters if registry.present() else clusters
+    for cluster in to_pack if settings.pack_after_s else ():
         with failure_told(problems.append):
             is_wanted = not is_timer or is_due(store, cluster, "packed", RETENTION_EVERY_S)
             if is_wanted and (
