@@ -1,4 +1,4 @@
-# What gpu-metrics does about jobs whose GPUs stand idle. docs/policy.md explains each step.
+# What gpu-metrics does about jobs whose GPUs stand idle. docs/administrators/policy.md explains each step.
 # It lies beside config.yaml, and is read afresh by each pass. Without it there is no policy.
 # Each duration needs its unit: 90s, 30m, 2h or 1d. A key that is commented out shows its default.
 schema: 1
@@ -22,7 +22,7 @@ start_grace: 30m
 # signal_wait: 5m
 
 # The same two thresholds for jobs that seem hung. Sound jobs can seem so too: read
-# "Hung jobs" in docs/policy.md first.
+# "Hung jobs" in docs/administrators/policy.md first.
 # hung_warn_after: none
 # hung_cancel_after: none
 

@@ -1,4 +1,4 @@
-"""Headless Chromium. `python -m tests.browser` makes the pictures in docs/."""
+"""Headless Chromium. `python -m tests.browser` makes the pictures in docs/pictures."""
 
 import shutil
 from contextlib import contextmanager
@@ -64,4 +64,4 @@ if __name__ == "__main__":
         for name, html in pages.items():
             page = browser.new_page(viewport={"width": 1040, "height": 1425})
             page.set_content(html)
-            page.screenshot(path=REPOSITORY / f"docs/{name}.png")
+            page.screenshot(path=REPOSITORY / f"docs/pictures/{name}.png")

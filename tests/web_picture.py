@@ -1,4 +1,4 @@
-"""`python -m tests.web_picture` makes docs/web.png, from `gpu-metrics demo --web`."""
+"""`python -m tests.web_picture` makes docs/pictures/web.png, from `gpu-metrics demo --web`."""
 
 import re
 import subprocess
@@ -33,4 +33,4 @@ def demo_page():
 
 if __name__ == "__main__":
     with demo_page() as shown:
-        shown.screenshot(path=REPOSITORY / "docs/web.png")
+        shown.screenshot(path=REPOSITORY / "docs/pictures/web.png")

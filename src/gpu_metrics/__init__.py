@@ -1,4 +1,7 @@
-"""Per-job GPU accounting. docs/python.md and docs/phases.md describe the names below."""
+"""Per-job GPU accounting.
+
+docs/researchers/python.md and docs/researchers/phases.md describe the names below.
+"""
 
 from gpu_metrics.marks.api import log_progress, phase
 

@@ -129,7 +129,7 @@ def test_a_loop_outlives_failed_passes_and_once_does_not(start, gpu_metrics):
 
 
 def test_the_manuals_collector_and_sink_work_through_entry_points(gpu_metrics, tmp_path):
-    manual = (REPOSITORY / "docs/collectors.md").read_text()
+    manual = (REPOSITORY / "docs/administrators/collectors.md").read_text()
     (tmp_path / "ours.py").write_text(re.search(r"(?s)```python\n(.*?)```", manual)[1])
     points = re.search(r"(?s)```toml\n(.*?)```", manual)[1]
     (tmp_path / "ours-1.dist-info").mkdir()

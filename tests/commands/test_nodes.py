@@ -100,7 +100,7 @@ def test_json_and_csv_have_the_documented_fields(site, gpu_metrics):
     (line,) = csv.DictReader(io.StringIO(gpu_metrics(*options, "csv").stdout))
     assert list(row) == list(line) == [*Suspect.__annotations__, "all_jobs_seen", "schema"]
     assert (row["uuid"], row["level"], row["jobs"]) == (uuid_of("n1", 1), "faulty", ["1"])
-    page = (REPOSITORY / "docs/nodes.md").read_text()
+    page = (REPOSITORY / "docs/administrators/nodes.md").read_text()
     assert [field for field in row if f"`{field}`" not in page] == []
 
 

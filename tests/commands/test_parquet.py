@@ -1,4 +1,4 @@
-"""docs/parquet.md against the index's real files, as ClickHouse reads them."""
+"""docs/managers/parquet.md against the index's real files, as ClickHouse reads them."""
 
 import json
 import random
@@ -24,7 +24,7 @@ from tests.cluster import REPOSITORY
 from tests.scenes import HOUR
 from tests.sick_fleet import gpu
 
-PAGE = (REPOSITORY / "docs/parquet.md").read_text()
+PAGE = (REPOSITORY / "docs/managers/parquet.md").read_text()
 JULY, OCTOBER = (datetime(2026, month, 1, tzinfo=timezone.utc).timestamp() for month in (7, 10))
 FLUX = "flux-n0-0123abcd"
 ARROW_TYPES = {

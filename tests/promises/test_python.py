@@ -1,4 +1,7 @@
-"""What docs/python.md and docs/phases.md promise to Python programs. Names may be added."""
+"""What docs/researchers/python.md and docs/researchers/phases.md promise to Python programs.
+
+Names may be added.
+"""
 
 import inspect
 import os
@@ -49,7 +52,7 @@ def test_no_column_of_the_timeline_has_gone_or_moved(run):
 
 
 def test_every_column_is_documented(run):
-    documented = re.findall(r"`(\w+)`", (REPOSITORY / "docs/python.md").read_text())
+    documented = re.findall(r"`(\w+)`", (REPOSITORY / "docs/researchers/python.md").read_text())
     assert set(run.timeline()[0]) <= set(documented)
 
 

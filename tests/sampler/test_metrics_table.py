@@ -43,7 +43,7 @@ RELEASED_IN_RULES = (
 
 def first_table(page, heading):
     """For each name in its first column, the cell beside it."""
-    section = (REPOSITORY / "docs" / page).read_text().partition(f"\n## {heading}\n")[2]
+    section = (REPOSITORY / "docs/reference" / page).read_text().partition(f"\n## {heading}\n")[2]
     rows = [line.split("|") for line in re.search(r"(?m)(^\|.*\n)+", section)[0].splitlines()]
     return {name: row[2].strip() for row in rows for name in re.findall(r"`([\w-]+)`", row[1])}
 

@@ -265,7 +265,7 @@ def test_doctor_fails_for_each_fault_that_is_passed_over(tmp_path):
 
 
 def test_the_manual_names_the_keys_that_measuring_needs():
-    manual = (REPOSITORY / "docs/configuration.md").read_text()
+    manual = (REPOSITORY / "docs/administrators/configuration.md").read_text()
     (keys,) = re.findall(r"(?m)^\|(.*)\| No job is measured", manual)
     assert set(re.findall(r"\w+", keys)) == NEEDED_KEYS
 

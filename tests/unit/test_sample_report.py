@@ -1,4 +1,4 @@
-"""The report in docs/reading-a-report.md is the one that the product makes of its recorded runs.
+"""The report in "Reading a report" is the one that the product makes of its recorded runs.
 
 `python -m tests.unit.test_sample_report` puts today's report in the page.
 """
@@ -15,7 +15,7 @@ from gpu_metrics.report.render import render
 from gpu_metrics.store.bundle import read_bundle
 from tests.cluster import REPOSITORY
 
-PAGE = REPOSITORY / "docs/reading-a-report.md"
+PAGE = REPOSITORY / "docs/researchers/reading-a-report.md"
 # What `gpu-metrics run` stored on the stand-in driver, with other names for the user and the host.
 RUNS = sorted((REPOSITORY / "tests/data/sample-runs").iterdir())
 REPORT = re.compile(r"(?<=```text\n).*?(?=```)", re.DOTALL)

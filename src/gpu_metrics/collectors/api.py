@@ -1,4 +1,4 @@
-"""What a collector or a sink is written against. See docs/collectors.md."""
+"""What a collector or a sink is written against. See docs/administrators/collectors.md."""
 
 import dataclasses
 import json

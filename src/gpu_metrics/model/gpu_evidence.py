@@ -17,7 +17,10 @@ _CLOCK_FIELDS = ("sm_clock_busy_mhz", "sm_clock_max_mhz", "power_max_w", "power_
 
 
 class GpuEvidence(TypedDict):
-    """docs/parquet.md gives the meanings. A figure is null unless it is a sign of trouble."""
+    """docs/managers/parquet.md gives the meanings.
+
+    A figure is null unless it is a sign of trouble.
+    """
 
     is_suspect: bool  # it has any such sign
     is_user_supplied: bool

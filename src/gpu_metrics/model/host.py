@@ -13,7 +13,7 @@ class Thread(TypedDict):
 
 
 class HostFigures(TypedDict):
-    """docs/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
+    """docs/reference/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
 
     measured_s: float
     cpus: int | None

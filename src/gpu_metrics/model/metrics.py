@@ -1,7 +1,7 @@
 """The one table of a GPU's metrics. It drives the sampler's figures, the rules' names, and CSV.
 
-A new metric is a row here, a field of GpuFigures, a row in docs/metrics.md, and a reader that
-reports its quantity.
+A new metric is a row here, a field of GpuFigures, a row in docs/reference/metrics.md, and a
+reader that reports its quantity.
 """
 
 from collections.abc import Mapping

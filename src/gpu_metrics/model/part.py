@@ -15,7 +15,7 @@ MAX_STEPS = 200
 
 
 class GpuFigures(TypedDict):
-    """docs/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
+    """docs/reference/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
 
     number: int | None  # by which the job's program knew it on its node
     uuid: str | None

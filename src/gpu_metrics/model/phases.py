@@ -1,4 +1,7 @@
-"""Phases and progress: what a job's own program says that it is doing. See docs/phases.md."""
+"""Phases and progress: what a job's own program says that it is doing.
+
+See docs/researchers/phases.md.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import TypedDict

@@ -10,7 +10,7 @@ MAX_JOBS = 100
 
 
 class Suspect(TypedDict):
-    """docs/nodes.md gives the meanings."""
+    """docs/administrators/nodes.md gives the meanings."""
 
     cluster: str
     node: str

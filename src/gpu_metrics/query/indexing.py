@@ -1,4 +1,7 @@
-"""Brings a cluster's index up to date with its store and its accounting. docs/index.md explains."""
+"""Brings a cluster's index up to date with its store and its accounting.
+
+docs/administrators/the-index.md explains.
+"""
 
 import random
 import shutil

@@ -1,4 +1,7 @@
-"""A job's figures for Python programs. docs/python.md describes it, and it is a promise."""
+"""A job's figures for Python programs.
+
+docs/researchers/python.md describes it, and it is a promise.
+"""
 
 import html
 import io
@@ -41,7 +44,7 @@ class LoadedRun:
     def __init__(self, found: JobOrArray, settings: Settings, warnings: list[str]) -> None:
         self._found, self._settings = found, settings
         self.summary = cast(dict[str, Any], found.summary)
-        """The fields of summary.json, which docs/metrics.md describes."""
+        """The fields of summary.json, which docs/reference/metrics.md describes."""
         self.warnings = warnings
         """What `gpu-metrics show` would have said on standard error."""
 

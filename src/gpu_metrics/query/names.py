@@ -1,4 +1,7 @@
-"""What a user's name for a job stands for. docs/users.md lists the spellings."""
+"""What a user's name for a job stands for.
+
+docs/researchers/getting-a-report.md lists the spellings.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""A run's timelines as rows: one for each GPU and slice of time. docs/python.md has the columns."""
+"""A run's timelines as rows: one for each GPU and slice of time.
+
+docs/researchers/python.md has the columns.
+"""
 
 import json
 import math

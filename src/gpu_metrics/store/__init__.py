@@ -1,1 +1,4 @@
-"""Where parts and summaries live, and who may read them. docs/store.md has the layout."""
+"""Where parts and summaries live, and who may read them.
+
+docs/administrators/store.md has the layout.
+"""

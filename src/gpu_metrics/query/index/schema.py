@@ -1,4 +1,4 @@
-"""The index's two tables. docs/parquet.md gives them to other programs.
+"""The index's two tables. docs/managers/parquet.md gives them to other programs.
 
 They are STORE/CLUSTER/.index/runs/YYYY-MM-DD.parquet and .../gpus/YYYY-MM-DD.parquet. A file has
 the runs whose `counted_at` falls on that day in UTC, and is replaced whole when one of them
