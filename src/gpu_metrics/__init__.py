@@ -5,7 +5,7 @@ docs/researchers/python.md and docs/researchers/phases.md describe the names bel
 
 from gpu_metrics.marks.api import log_progress, phase
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["LoadError", "LoadedRun", "load", "log_progress", "phase"]
 
 # Type checkers know this name, and importing `typing` would cost more than all the rest.
