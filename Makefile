@@ -4,6 +4,9 @@
 # make test-oldest-python   the same on Python 3.10; needs micromamba
 # make test-slurm-releases  the cluster tests, at full size, on newer Slurms; needs root
 # make test-site   systemd, cgroup v2, NFS and auth/slurm, in a virtual machine; needs root
+# make test-packages  installs, upgrades and removes the deb, and checks the RPM; needs root
+# make test-ansible   the Ansible role, against the test cluster; needs root
+# make soak        10,000 jobs under faults on the test cluster; needs root, and takes hours
 # make bench       what it costs, beside its peers; takes about an hour
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX; EXTRAS=[exporter] adds one
@@ -20,8 +23,10 @@ GUEST ?= /var/tmp/gpu-metrics-guests/$(GUEST_SUITE)
 OLDEST_PYTHON = 3.10
 PYTEST_OPTIONS = --dist=loadfile --no-loadscope-reorder $(if $(FORBID_SKIPS),--forbid-skips)
 PYTEST = .venv/bin/pytest --numprocesses=$(WORKERS) $(PYTEST_OPTIONS) \
-	$(if $(REQUIRE_CLUSTER),--require-cluster)
+	$(if $(REQUIRE_CLUSTER),--require-cluster) $(addprefix --ignore=,$(SEPARATE_TESTS))
 FAST_TESTS = $(wildcard tests/finish tests/index tests/promises tests/query tests/sampler tests/unit)
+# Each of these has a target of its own.
+SEPARATE_TESTS = tests/ansible tests/packages tests/site
 SHELL_SCRIPTS = .ci/run etc/ondemand/python hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
 	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh
@@ -30,7 +35,8 @@ PIP_OPTIONS ?= --quiet
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
 .PHONY: demo test test-all test-slow test-fast test-oldest-python test-cluster test-slurm-releases \
-	test-site lint lint-python lint-scripts bench demo-slurm install packages clean
+	test-site test-packages test-ansible soak lint lint-python lint-scripts bench demo-slurm \
+	install packages clean
 # Most targets need the packages first. .ci/run knows which can overlap.
 ifndef MAY_OVERLAP
 .NOTPARALLEL:
@@ -42,10 +48,10 @@ demo: .venv-demo/ready
 test: packages lint .kubernetes/ready test-all
 
 test-all: .venv/ready
-	$(PYTEST) --ignore=tests/site $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 test-slow: .venv/ready
-	$(PYTEST) $(addprefix --ignore=,tests/site $(FAST_TESTS)) $(PYTEST_ARGS)
+	$(PYTEST) $(addprefix --ignore=,$(FAST_TESTS)) $(PYTEST_ARGS)
 
 test-fast: .venv/ready
 	.venv/bin/pytest --numprocesses=$(FAST_WORKERS) $(PYTEST_OPTIONS) $(FAST_TESTS) $(PYTEST_ARGS)
@@ -65,6 +71,15 @@ test-slurm-releases:
 test-site: .venv/ready
 	scripts/build-guest $(GUEST_SUITE) $(GUEST)
 	.venv/bin/pytest tests/site --guest=$(GUEST) $(PYTEST_ARGS)
+
+test-packages: packages .venv/ready
+	.venv/bin/pytest tests/packages $(PYTEST_ARGS)
+
+test-ansible: packages .venv/ready
+	.venv/bin/pytest tests/ansible $(PYTEST_ARGS)
+
+soak: packages .venv/ready
+	.venv/bin/python -m tests.soak $(SOAK)
 
 lint: lint-python lint-scripts
 
