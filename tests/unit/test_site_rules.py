@@ -106,7 +106,7 @@ def test_a_fault_is_one_line_with_the_sites_file_and_line(tmp_path, text, messag
 
 
 def test_the_manuals_example_does_what_it_says(tmp_path):
-    manual = (BUILT_IN.parent.parent / "docs/reference/advice.md").read_text()
+    manual = (BUILT_IN.parent.parent / "docs/administrators/advice-rules.md").read_text()
     (tmp_path / "advice.yaml").write_text(manual.split("```yaml\n")[1].split("```")[0])
     h100 = gpu((1200, 35), mem_mib=5000, name="NVIDIA H100 80GB HBM3")
     advice = outcome_of([h100], settings=Settings(file=tmp_path / "config.yaml")).summary["advice"]
