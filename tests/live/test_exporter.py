@@ -1,10 +1,12 @@
 """`exporter`, read by a real Prometheus and by its client's parser."""
 
+import gzip
 import json
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -15,7 +17,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.live.exporter.config import parse
 from tests.amd import sysfs
 from tests.cluster import REPOSITORY, wait_until
-from tests.live import kubelet
+from tests.live import kubelet, stalling
 from tests.live.tools import PATIENCE_S, fetch, free_port, program
 
 
@@ -215,6 +217,38 @@ def test_a_hung_gpu_hangs_no_scrape_and_may_come_back(busy, exporter):
     )
 
 
+def test_it_answers_beside_clients_that_never_finish_or_never_read(busy, exporter):
+    process = exporter(prefix=stalling.USUAL_FILE_LIMIT)
+    # More of them than it has threads, each asking for hundreds of answers at once.
+    greedy = [b"GET /metrics HTTP/1.1\r\n\r\n" * 300] * 10
+    with stalling.clients(process.port, [*greedy, *stalling.UNFINISHED * 275]) as clients:
+        assert Scrape(process.port).values("gpu_gfx_activity") == [40, 50, 20, 30]
+        assert fetch(process.port, "/healthz") == "ok\n"
+        assert all(map(stalling.is_waited_for, clients[len(greedy) :]))
+        process.terminate()
+        assert (process.wait(PATIENCE_S), process.stderr.read()) == (0, "")
+
+
+def test_routes_and_headers_for_ipv4_clients_of_an_ipv6_socket(busy, exporter):
+    port = exporter("--bind", "[::ffff:127.0.0.1]").port
+
+    def ask(method, path, **headers):
+        with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)) as connection:
+            connection.request(method, path, headers=headers)
+            answer = connection.getresponse()
+            assert answer.headers["Connection"] == "close"
+            return answer.status, answer.headers["Content-Type"].split(";")[0], answer.read()
+
+    wanted = {"Accept": "application/openmetrics-text; version=1.0.0", "Accept-Encoding": "gzip"}
+    status, kind, body = ask("GET", "/metrics", **wanted)
+    assert (status, kind) == (200, "application/openmetrics-text")
+    assert gzip.decompress(body).endswith(b"# EOF\n")
+    assert ask("GET", "/healthz?verbose") == (200, "text/plain", b"ok\n")
+    assert [ask("GET", path)[0] for path in ("/", "/metrics/", "/favicon.ico")] == [404] * 3
+    assert [ask(method, "/metrics")[0] for method in ("POST", "HEAD")] == [501] * 2
+    assert ask("GET", "/metrics", **{"Content-Length": "1000000"})[0] == 413
+
+
 def test_the_config_is_followed_and_a_bad_one_keeps_the_last_good(busy, exporter, tmp_path):
     gpu_config = {
         "Selector": "0,2-3",
@@ -268,6 +302,13 @@ def test_the_config_is_followed_and_a_bad_one_keeps_the_last_good(busy, exporter
         ('{"GPUConfig": {"Fields": "GPU_HEALTH"}}', "GPUConfig.Fields must be a list"),
         ('{"GPUConfig": {"Fields": ["GPU_HELTH"]}}', "names no metric"),
         ('{"GPUConfig": {"CustomLabels": {"a-b": "c"}}}', "a-b cannot be a label's name"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(
+            json.dumps({"GPUConfig": {"CustomLabels": {"a": "b" * 1024}}}),
+            "a may have 1,024 characters at most",
+            id="long label",
+        ),
+        ('{"GPUConfig": {"Selector": "0-99999,0-99999"}}', "GPUConfig.Selector must be like"),
     ],
 )
 def test_a_bad_config_is_refused_with_its_cause(text, cause):

@@ -19,15 +19,16 @@ from werkzeug.test import Client
 
 from gpu_metrics.web import ondemand
 from tests.conftest import GPU_METRICS
+from tests.live import stalling
 
 APP = "var/www/ood/apps/sys/gpu-metrics"
 WIDGET = "etc/ood/config/apps/dashboard/views/widgets/_gpu_metrics.html.erb"
 
 
 @contextmanager
-def serving(environ, *words):
+def serving(environ, *words, prefix=()):
     process = subprocess.Popen(
-        [GPU_METRICS, *words],
+        [*prefix, GPU_METRICS, *words],
         env=environ,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -80,6 +81,16 @@ def test_a_port_in_use_is_one_line(gpu_metrics):
         done = gpu_metrics("web", "--port", taken.getsockname()[1])
     assert done.returncode == 1
     assert re.fullmatch(r"gpu-metrics: cannot listen on port \d+: .* in use; .*\n", done.stderr)
+
+
+def test_web_answers_beside_clients_that_never_finish(stores, environ):
+    stores.finished("slurm", "alpha", "7", name="my-training")
+    with (
+        serving(environ, "web", prefix=stalling.USUAL_FILE_LIMIT) as server,
+        stalling.clients(server.port, stalling.UNFINISHED * 275) as clients,
+    ):
+        assert "my-training" in server.get(f"/jobs/7?token={server.token}")[1]
+        assert all(map(stalling.is_waited_for, clients))
 
 
 def test_a_broken_config_is_one_line(gpu_metrics, tmp_path):

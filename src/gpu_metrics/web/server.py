@@ -1,6 +1,5 @@
 """Serves the pages to one user, on loopback."""
 
-import logging
 import os
 import secrets
 import shlex
@@ -10,15 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from flask import Flask
-from waitress.server import create_server
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.wsgi import WsgiServer
 from gpu_metrics.config.settings import user_name
 from gpu_metrics.web.app import MAX_BODY_BYTES
 
 # Not `localhost`, which may lead to ::1, where another user is free to listen on the same port.
 ADDRESS = "127.0.0.1"
-_THREADS = 8
 
 
 def listen(port: int) -> socket.socket:
@@ -37,16 +35,7 @@ def serve(
 ) -> None:
     """Until it is interrupted. `make_app` is given the token, and `show` the way to get in."""
     token = secrets.token_hex(24)
-    # It would tell of each request that waits, and of each client that goes away.
-    logging.getLogger("waitress").disabled = True
-    logging.getLogger("waitress.queue").disabled = True
-    server = create_server(
-        make_app(token=token),
-        sockets=[listener],
-        threads=_THREADS,
-        ident="gpu-metrics",
-        max_request_body_size=MAX_BODY_BYTES,
-    )
+    server = WsgiServer(make_app(token=token), listener, MAX_BODY_BYTES)
     show(_directions(listener.getsockname()[1], token))
     server.run()
 

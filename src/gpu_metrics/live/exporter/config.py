@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.limited_input import read_limited
 from gpu_metrics.live.exporter.names import (
     FIXED_LABELS,
     KNOWN_FIELDS,
@@ -16,7 +17,10 @@ from gpu_metrics.model.hostlist import expand_ranges
 
 T = TypeVar("T")
 
+MAX_FILE_BYTES = 1 << 20
 MAX_CUSTOM_LABELS = 10
+# Of the selector, and of the prefix and each custom label, which every series repeats.
+MAX_TEXT_CHARS = 1024
 _NAME = "[a-zA-Z_][a-zA-Z0-9_]*"
 _KINDS = {dict: "an object", list: "a list", str: "text in quotes", int: "a whole number"}
 
@@ -54,6 +58,10 @@ class _Section:
         return [f"{self._path}{key}" for key in self._content]
 
 
+def read_content(file: Path) -> bytes:
+    return read_limited(file, MAX_FILE_BYTES, "the exporter's config")
+
+
 def parse(content: bytes, file: Path) -> Config:
     try:
         document = json.loads(content)
@@ -64,7 +72,9 @@ def parse(content: bytes, file: Path) -> Config:
         raise Failure(f"{file}, line {error.lineno}: this is not JSON: {error.msg}") from None
     except UnicodeDecodeError:
         raise Failure(f"{file} is not UTF-8; save it in that encoding") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise Failure(f"{file}: nested too deeply") from None
+    except ValueError as error:
         raise Failure(f"{file}: {error}") from None
 
 
@@ -81,6 +91,7 @@ def _config(top: _Section) -> Config:
         raise ValueError("ServerPort must be from 1 to 65535")
     common = _Section(top.take("CommonConfig", dict), "CommonConfig.")
     prefix = common.take("MetricsFieldPrefix", str)
+    _check_length(prefix, "CommonConfig.MetricsFieldPrefix")
     if prefix and not re.fullmatch(_NAME, prefix):
         remark("MetricsFieldPrefix cannot start a metric's name, so there is none", [prefix])
         prefix = ""
@@ -110,9 +121,12 @@ def _config(top: _Section) -> Config:
 def _indexes(selector: str) -> frozenset[int] | None:
     if not selector.strip():
         return None
+    _check_length(selector, "GPUConfig.Selector")
     try:
-        if all(ranges := [expand_ranges(part) for part in selector.split(",")]):
-            return frozenset(int(index) for indexes in ranges for index in indexes)
+        # The whole list first, since its length is limited. A range that runs backwards is empty.
+        indexes = expand_ranges(selector)
+        if all(map(expand_ranges, selector.split(","))):
+            return frozenset(map(int, indexes))
     except ValueError:
         pass
     raise ValueError(f'GPUConfig.Selector must be like "0,2-3", not "{selector:.40}"')
@@ -126,4 +140,10 @@ def _custom_labels(labels: dict[str, Any]) -> dict[str, str]:
             raise ValueError(f"GPUConfig.CustomLabels: {name:.40} cannot be a label's name")
         if not isinstance(value, str) or re.search("[\ud800-\udfff]", value):
             raise ValueError(f"GPUConfig.CustomLabels: {name:.40} must be text in quotes")
+        _check_length(name + value, f"GPUConfig.CustomLabels: {name:.40}")
     return {name.lower(): value for name, value in labels.items()}
+
+
+def _check_length(text: str, key: str) -> None:
+    if len(text) > MAX_TEXT_CHARS:
+        raise ValueError(f"{key} may have {MAX_TEXT_CHARS:,} characters at most")

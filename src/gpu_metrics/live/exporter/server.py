@@ -1,46 +1,62 @@
 """Serving /metrics, and following the config file."""
 
-import sys
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 
 from gpu_metrics.base.errors import Failure, describe
-from gpu_metrics.base.tcp import ThreadedServer
+from gpu_metrics.base.wsgi import WsgiApp, WsgiServer
 from gpu_metrics.live.exporter.collector import GpuCollector
-from gpu_metrics.live.exporter.config import Config, parse
+from gpu_metrics.live.exporter.config import Config, parse, read_content
 
 DEFAULT_PORT = 5000
+# No request needs a body.
+_MAX_BODY_BYTES = 4 << 10
+_TEXT = [("Content-Type", "text/plain; charset=utf-8")]
 
 
-class _ScrapeHandler(MetricsHandler):
-    timeout = 30
+def _routes(registry: CollectorRegistry) -> WsgiApp:
+    metrics = make_wsgi_app(registry)
 
-    def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        if path == "/metrics":
-            self.registry = cast(_MetricsServer, self.server).registry
-            super().do_GET()
-        elif path == "/healthz":
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"ok\n")
+    def answer(environ: dict[str, Any], start_response: Any) -> Iterator[bytes]:
+        """It gives no length, so waitress closes the connection after one answer.
+
+        Otherwise a client could ask for hundreds at once, read none, and so hold a thread.
+        """
+        if environ["REQUEST_METHOD"] != "GET":
+            start_response("501 Not Implemented", _TEXT)
+        elif environ["PATH_INFO"] == "/metrics":
+            yield from metrics(environ, start_response)
+        elif environ["PATH_INFO"] == "/healthz":
+            start_response("200 OK", _TEXT)
+            yield b"ok\n"
         else:
-            self.send_error(404, "The metrics are at /metrics")
+            start_response("404 Not Found", _TEXT)
+            yield b"The metrics are at /metrics\n"
+
+    return answer
 
 
-class _MetricsServer(ThreadedServer):
+class _MetricsServer(WsgiServer):
     def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
-        self.registry, self.port = registry, port
+        self.port = port
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/metrics"
-        super().__init__(host, port, _ScrapeHandler)
+        super().__init__(_routes(registry), _listen(host, port), _MAX_BODY_BYTES)
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        # A scraper that gives up is no news.
-        if not isinstance(sys.exc_info()[1], ConnectionError):
-            super().handle_error(request, client_address)
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Not by `socket.create_server`, under which `::` would shut out IPv4."""
+    try:
+        listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+        listener.listen()
+    except (OSError, TypeError) as error:  # the latter is for a name that cannot be encoded
+        raise Failure(f"cannot listen on {host}, port {port}: {describe(error)}") from None
+    return listener
 
 
 class Exporter:
@@ -49,7 +65,7 @@ class Exporter:
     ) -> None:
         """A bad config or a port in use shows before the driver is touched."""
         self._host, self._port, self._file, self._tell = host, port, file, tell
-        self._content = file.read_bytes() if file else b""
+        self._content = read_content(file) if file else b""
         self.config = parse(self._content, file) if file else Config()
         self._problem: str | None = None
         self._registry = CollectorRegistry()
@@ -69,7 +85,7 @@ class Exporter:
             return
         problem = None
         try:
-            if (content := self._file.read_bytes()) != self._content:
+            if (content := read_content(self._file)) != self._content:
                 self._adopt(parse(content, self._file))
                 self._content = content
         except (Failure, OSError) as error:
@@ -82,8 +98,7 @@ class Exporter:
         if (port := self._port_for(config)) != self._server.port:
             old, self._server = self._server, _MetricsServer(self._host, port, self._registry)
             self._server.start()
-            old.shutdown()
-            old.server_close()
+            old.stop()
         self.config = self._collector.config = config
         self._tell_remarks()
         self._tell(f"{self._file} was reloaded; serving {self._server.url}")

@@ -34,9 +34,12 @@ class Instance:
         with suppress(BrokenPipeError):
             self._helper.stdin.write(json.dumps([name, *arguments]).encode() + b"\n")
         deadline_s, line = time.monotonic() + timeout_s, bytearray()
+        # select() fails on a descriptor above 1,023, which a web server may have.
+        readable = select.poll()
+        readable.register(self._helper.stdout, select.POLLIN)
         while not line.endswith(b"\n"):
             left_s = max(deadline_s - time.monotonic(), 0)
-            if not select.select([self._helper.stdout], [], [], left_s)[0]:
+            if not readable.poll(left_s * 1000):
                 self._helper.kill()
                 raise FluxError(f"Flux did not answer in {timeout_s:g} s")
             if not (piece := os.read(self._helper.stdout.fileno(), 1 << 20)):
