@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,9 @@ from gpu_metrics.base.files import DAMAGED
 from gpu_metrics.base.units import count, some_of
 from gpu_metrics.base.waiting import in_time
 from gpu_metrics.config.settings import Settings, user_name
+from gpu_metrics.query.index import engine
 from gpu_metrics.store.access import as_store_owner, has_acl
+from gpu_metrics.store.index_files import IndexFolder
 from gpu_metrics.store.layout import (
     STORE_TIMEOUT_S,
     UserFolder,
@@ -109,6 +112,8 @@ def _check_folders(
         yield passed("store", f"{text}; a trial write succeeded" if is_tried else text)
     yield from _check_inodes(settings)
     yield from _check_holds(settings, users)
+    if not has_gpus:
+        yield from _check_index(settings, users)
     if closed:
         yield noted(
             "store",
@@ -139,6 +144,20 @@ def _check_holds(settings: Settings, users: list[UserFolder]) -> Iterator[CheckR
     for cluster in sorted({user.cluster for user in users}):
         if settings.pack_after_s and is_packing_held(store, cluster):
             yield noted("store", held_line(store, cluster), "Or take `pack_after` out.")
+
+
+def _check_index(settings: Settings, users: list[UserFolder]) -> Iterator[CheckResult]:
+    store = settings.store_for_reading()
+    with as_store_owner(store):
+        clusters = {user.cluster for user in users}
+        has_index = any(os.path.isdir(IndexFolder(store, cluster).path) for cluster in clusters)
+    if has_index and not engine.is_installed():
+        yield noted(
+            "index",
+            "the store has an index, but this host lacks duckdb, so `jobs`, `nodes` and `fleet` "
+            "are slow here, and `sweep` here does not update the index",
+            f"Install gpu-metrics with its `fleet` extra in {sys.prefix}.",
+        )
 
 
 def _refusal_to_write(settings: Settings, users: list[UserFolder]) -> CheckResult | None:
