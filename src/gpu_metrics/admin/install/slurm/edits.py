@@ -14,7 +14,7 @@ from gpu_metrics.admin.install.files import Instruction
 from gpu_metrics.admin.install.slurm.site import SlurmSite, scripts_naming_hooks
 from gpu_metrics.schedulers.slurm.client.conf import Setting, SlurmConf
 from gpu_metrics.schedulers.slurm.installed import script_text
-from gpu_metrics.schedulers.slurm.paths import EPILOG, PLUGSTACK, PROLOG
+from gpu_metrics.schedulers.slurm.paths import EPILOG, PLUGIN, PLUGSTACK, PROLOG
 
 _FLAGS_WITH_ALLOC = {"alloc", "contain", "nohold", "runinjob", "x11", "forcerequeueonfail"}
 
@@ -40,16 +40,22 @@ def plugstack_file(conf: SlurmConf) -> Path:
     return conf.file.parent / (named.value if named else "plugstack.conf")
 
 
-def includes_plugin(plugstack: Path, depth: int = 0) -> bool:
-    patterns = re.findall(r"(?m)^\s*include\s+(\S+)", script_text(plugstack))
-    included = [
-        Path(name) for pattern in patterns for name in glob.glob(str(plugstack.parent / pattern))
-    ]
-    return (
-        str(PLUGSTACK) in patterns
-        or "spank_gpu_metrics.so" in script_text(plugstack)
-        or (depth < 5 and any(includes_plugin(file, depth + 1) for file in included))
+def includes_plugin(plugstack: Path) -> bool:
+    return any(
+        str(PLUGSTACK) in _include_patterns(file) or PLUGIN.name in script_text(file)
+        for file in with_included(plugstack)
     )
+
+
+def with_included(plugstack: Path, depth: int = 0) -> Iterator[Path]:
+    yield plugstack
+    for pattern in _include_patterns(plugstack) if depth < 5 else ():
+        for name in glob.glob(str(plugstack.parent / pattern)):
+            yield from with_included(Path(name), depth + 1)
+
+
+def _include_patterns(plugstack: Path) -> list[str]:
+    return re.findall(r"(?m)^\s*include\s+(\S+)", script_text(plugstack))
 
 
 def _hook_edit(site: SlurmSite, key: str, hook: Path) -> Iterator[Instruction]:

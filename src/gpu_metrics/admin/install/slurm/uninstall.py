@@ -8,7 +8,7 @@ from pathlib import Path
 from gpu_metrics.admin.install import timer
 from gpu_metrics.admin.install.config import CONFIG
 from gpu_metrics.admin.install.files import remove_files, staged
-from gpu_metrics.admin.install.slurm.edits import includes_plugin, plugstack_file
+from gpu_metrics.admin.install.slurm.edits import includes_plugin, plugstack_file, with_included
 from gpu_metrics.admin.install.slurm.mail import mail_prog, runs_wrapper, wrapped_program
 from gpu_metrics.admin.install.slurm.site import SlurmSite, scripts_naming_hooks
 from gpu_metrics.base.errors import Failure
@@ -16,6 +16,7 @@ from gpu_metrics.schedulers.slurm import paths
 from gpu_metrics.schedulers.slurm.client import commands
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.conf import SlurmConf
+from gpu_metrics.schedulers.slurm.installed import script_text
 from gpu_metrics.schedulers.slurm.node_state import hook_folders
 
 _HOOK_KEYS = ("Prolog", "Epilog")
@@ -28,6 +29,7 @@ def uninstall(site: SlurmSite, root: Path) -> Iterator[str]:
         running = _running_config() if is_live else []
         _refuse_if_named(site.conf, running)
         _refuse_if_mail_is_wrapped(site.conf, running, root)
+        _refuse_if_plugin_is_named(site.conf, root)
     elif is_live and any(hook.exists() for hook in (paths.PROLOG, paths.EPILOG, paths.MAIL)):
         raise Failure("cannot tell whether Slurm still runs the hooks; give --slurm-conf")
 
@@ -67,6 +69,17 @@ def _refuse_if_mail_is_wrapped(conf: SlurmConf, running: list[tuple[str, str]], 
             f"the running Slurm still has MailProg={in_force}; run `scontrol reconfigure` first, "
             "or mail will be lost"
         )
+
+
+def _refuse_if_plugin_is_named(conf: SlurmConf, root: Path) -> None:
+    """Slurm passes over a missing include, but not over a missing plugin."""
+    ours = (paths.PLUGSTACK, staged(root, paths.PLUGSTACK))
+    for file in with_included(plugstack_file(conf)):
+        if file not in ours and str(paths.PLUGIN) in script_text(file):
+            raise Failure(
+                f"{file} still names {paths.PLUGIN}; take that line out first, or Slurm's "
+                "commands will complain or fail"
+            )
 
 
 def _refuse_if_named(conf: SlurmConf, running: list[tuple[str, str]]) -> None:
