@@ -17,6 +17,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 DURATION = option_type("duration", parse_duration_s)
 POSITIVE_DURATION = option_type("duration", parse_positive_duration_s)
+complete_path = click.Path().shell_complete
 
 
 def tell(message: str) -> None:
@@ -29,7 +30,10 @@ def cluster_option(command: Command) -> Command:
             raise click.BadParameter("name one cluster")
         choose_cluster(name)
 
-    text = "Another Slurm cluster that shares the store.  [default: SLURM_CLUSTERS, or this one]"
+    text = (
+        "Ask about another Slurm cluster that keeps its figures in the same folder.  "
+        "[default: SLURM_CLUSTERS, or else this cluster]"
+    )
     return click.option(
         "-M", "--cluster", metavar="NAME", help=text, callback=choose, expose_value=False
     )(command)
@@ -41,18 +45,29 @@ def require_root(action: str) -> None:
 
 
 def root_option(command: Command) -> Command:
-    text = "Work on a node image in DIR, not on this host."
-    return click.option("--root", metavar="DIR", default="/", help=text, callback=absolute_path)(
-        command
-    )
+    text = "Work on the node image in DIR instead of on this host."
+    return click.option(
+        "--root",
+        metavar="DIR",
+        default="/",
+        help=text,
+        callback=absolute_path,
+        shell_complete=complete_path,
+    )(command)
 
 
 def site_options(command: Command) -> Command:
     for name, metavar, text in (
-        ("--slurm-prefix", "DIR", "Slurm's prefix.  [default: that of scontrol on PATH]"),
-        ("--slurm-conf", "FILE", "The site's slurm.conf, if it is in no usual place."),
+        (
+            "--slurm-prefix",
+            "DIR",
+            "The folder that holds Slurm's bin and include.  [default: found from scontrol]",
+        ),
+        ("--slurm-conf", "FILE", "The path of slurm.conf, if it is in an unusual place."),
     ):
-        command = click.option(name, metavar=metavar, help=text, callback=absolute_path)(command)
+        command = click.option(
+            name, metavar=metavar, help=text, callback=absolute_path, shell_complete=complete_path
+        )(command)
     return root_option(command)
 
 

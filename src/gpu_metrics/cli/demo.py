@@ -24,22 +24,49 @@ from gpu_metrics.schedulers.standalone.sampling import LocalSampler, local_alloc
 
 
 @click.command()
-@click.option("--duration", "duration_s", type=DURATION, default="9s", show_default=True)
-@click.option("--format", "form", type=click.Choice(FORMATS), default="text", show_default=True)
-@click.option("--fleet", is_flag=True, help="Write the managers' page of a simulated centre.")
+@click.option(
+    "--duration",
+    "duration_s",
+    type=DURATION,
+    default="9s",
+    show_default=True,
+    help="How long the simulated job runs.",
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(FORMATS),
+    default="text",
+    show_default=True,
+    help="The format of the report.",
+)
+@click.option(
+    "--fleet",
+    is_flag=True,
+    help="Instead of one job's report, write the page of `gpu-metrics fleet` for a simulated "
+    "cluster.",
+)
 @click.option(
     "--output",
     "folder",
     metavar="DIR",
     type=FOLDER,
-    help="Where --fleet writes.  [default: a new temporary folder]",
+    help="The folder in which --fleet writes.  [default: a new temporary folder]",
 )
-@click.option("--web", is_flag=True, help="Serve a few weeks of simulated jobs to your browser.")
+@click.option(
+    "--web",
+    is_flag=True,
+    help="Instead of one job's report, serve the pages of `gpu-metrics web` for a few weeks of "
+    "simulated jobs.",
+)
 @port_option
 def demo(
     duration_s: float, form: str, fleet: bool, folder: Path | None, web: bool, port: int
 ) -> None:
-    """Measure a short job on simulated GPUs, and print its report."""
+    """Measure a short job on simulated GPUs, and print its report.
+
+    The demo needs no GPU, no scheduler and no set-up.
+    """
     if folder and not fleet:
         raise click.UsageError("--output goes with --fleet.")
     if _is_given("port") and not web:

@@ -11,7 +11,7 @@ from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.units import count
-from gpu_metrics.cli.common import absolute_path
+from gpu_metrics.cli.common import absolute_path, complete_path
 from gpu_metrics.config.moment import parse_moment
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, user_name
@@ -56,12 +56,13 @@ def _hours(text: str) -> float:
     "--since",
     type=option_type("time", _start),
     required=True,
-    help="Jobs that ended at or after this date, such as 2026-07-01, or this long ago, such as 7d.",
+    help="Count only jobs that ended at or after this time. Give a date, such as 2026-07-01, "
+    "or a time ago, such as 12h or 30d.",
 )
 @click.option(
     "--until",
     type=option_type("time", parse_moment),
-    help="Jobs that ended before this.  [default: now]",
+    help="Count only jobs that ended before this time, written as for --since.  [default: now]",
 )
 @click.option(
     "--min-hours",
@@ -69,19 +70,22 @@ def _hours(text: str) -> float:
     type=option_type("hours", _hours),
     default="24",
     show_default=True,
-    help="Mail only users with at least this many unused GPU-hours.",
+    help="Mail only users who left at least this many GPU-hours unused.",
 )
 @click.option(
     "--output",
     metavar="DIR",
     callback=absolute_path,
-    help="Write the mails in DIR. Nothing is sent, and nobody counts as told.",
+    shell_complete=complete_path,
+    help="Write the mails as files in DIR. Nothing is sent, and a later digest still covers "
+    "the period.",
 )
 def digest(since: _Start, until: float | None, floor_gpu_hours: float, output: Path | None) -> None:
     """Mail users about their unused GPU-hours.
 
-    Each gets her worst jobs and what to change, and the administrators get the ranking. It is safe
-    to run again: nobody is mailed twice for one period, and mails that failed are tried again.
+    Each user gets a list of their most wasteful jobs, with advice on what to change. The
+    administrators get a ranking of the users. It is safe to run the command again: nobody is mailed
+    twice for one period, and mails that failed are tried again.
     """
     # A period that reached into the future would keep later jobs out of every digest.
     now = clock.epoch_s()

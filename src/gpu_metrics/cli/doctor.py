@@ -17,7 +17,7 @@ from gpu_metrics.admin.doctor.schedulers import (
 from gpu_metrics.admin.doctor.site_checks import check_config
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.base.text import printable
-from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path
+from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path, complete_path
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model import formats
@@ -35,44 +35,52 @@ _FAIL_A_NODE = ("driver", "gpu")
     "--node",
     "is_node_check",
     is_flag=True,
-    help="For a node health check: only local checks, which end in 25 s once the driver has "
-    "started. Only a GPU or a driver that does not answer fails.",
+    help="Make only the quick local checks, for use in a node health check. They end within 25 "
+    "s once the driver has started, and fail only if a GPU or the driver does not "
+    "answer.",
 )
 @click.option(
     "--hardware",
     is_flag=True,
-    help="Also measure the driver's sample buffers, and the cost of each call.",
+    help="Also measure how often the GPU driver takes samples, and how long each call to the "
+    "driver takes.",
 )
 @click.option(
     "--record",
     "recording_file",
     metavar="FILE",
     callback=absolute_path,
-    help="Also save 10 s of the NVIDIA driver's answers, for a bug report. It holds no names of "
-    "users, hosts or processes, and no serial numbers.",
+    shell_complete=complete_path,
+    help="Also save 10 s of the NVIDIA driver's answers in FILE, for a bug report. The file "
+    "holds no names of users, hosts or processes, and no serial numbers.",
 )
 @click.option(
     "--job",
     "runs_job",
     is_flag=True,
-    help="Also submit a short job with one GPU, "
-    "and follow it to its report and its totals in sacct.",
+    help="Also submit a short job with one GPU, and check that it gets a report and that its "
+    "totals appear in sacct.",
 )
 @click.option(
     "--sbatch",
     "sbatch_text",
     metavar="OPTIONS",
     default="",
-    help="More options for that job, such as '-A staff -w gpu07'.",
+    help="More sbatch options for the job of --job, such as '-A staff -w gpu07'.",
 )
 @click.option(
     "--wait",
     "wait_s",
     type=POSITIVE_DURATION,
-    help="How long that job may be queued.  [default: 5m]",
+    help="How long the job of --job may wait in the queue.  [default: 5m]",
 )
 @click.option(
-    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
+    "--format",
+    "form",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="The format of the output.",
 )
 def doctor(
     scheduler: str | None,
@@ -84,10 +92,10 @@ def doctor(
     wait_s: float | None,
     form: str,
 ) -> None:
-    """Check this host's set-up, and say how to mend each fault.
+    """Check this host's set-up, and say how to fix each fault.
 
-    It checks the scheduler on PATH, or the one named. It changes no setting, and exits 1 if a
-    check fails.
+    The command checks the scheduler that you name, or else the one on PATH. It changes no setting,
+    and exits with 1 if a check fails.
     """
     if is_node_check and (hardware or recording_file or runs_job):
         raise click.UsageError(

@@ -27,24 +27,33 @@ _MOMENT = option_type("time", parse_moment)
     type=_MOMENT,
     default="30d",
     show_default=True,
-    help="Jobs that ended at or after this date, such as 2026-07-01, or this long ago.",
+    help="Count only jobs that ended at or after this time. Give a date, such as 2026-07-01, "
+    "or a time ago, such as 12h or 30d.",
 )
-@click.option("--until", type=_MOMENT, help="Jobs that ended before this.  [default: now]")
+@click.option(
+    "--until",
+    type=_MOMENT,
+    help="Count only jobs that ended before this time, written as for --since.  [default: now]",
+)
 @click.option(
     "--output",
     "folder",
     metavar="DIR",
     required=True,
     type=FOLDER,
-    help="Where index.html and the CSV files go. Files of the same names are replaced.",
+    help="The folder in which to write index.html and the CSV files. Files of the same names "
+    "are replaced.",
 )
-@click.option("--public", is_flag=True, help="Let everybody read the files, which name users.")
+@click.option(
+    "--public", is_flag=True, help="Let everybody read the files, although they name users."
+)
 @cluster_option
 def fleet(since: float, until: float | None, folder: Path, public: bool) -> None:
-    """Write a page on all GPU jobs, for managers.
+    """Write a web page about all GPU jobs, for managers.
 
-    It shows the hours used and unused, the causes, whose they were, suspect nodes, and the change
-    from the period before. Each table is a CSV file too. `gpu-metrics demo --fleet` shows one.
+    The page shows how many GPU-hours were used and unused, why and by whom, which nodes may be
+    faulty, and the change from the period before. Each table is also written as a CSV file.
+    `gpu-metrics demo --fleet` writes an example.
     """
     now = clock.epoch_s()
     if since < 0:

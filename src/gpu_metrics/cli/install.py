@@ -18,7 +18,14 @@ from gpu_metrics.admin.install.slurm.plan import SlurmPlan, make_plan
 from gpu_metrics.admin.install.slurm.site import find_site
 from gpu_metrics.base.errors import needing_extra
 from gpu_metrics.base.text import printable
-from gpu_metrics.cli.common import Command, absolute_path, require_root, root_option, site_options
+from gpu_metrics.cli.common import (
+    Command,
+    absolute_path,
+    complete_path,
+    require_root,
+    root_option,
+    site_options,
+)
 from gpu_metrics.config.settings import CONFIG_DIR
 from gpu_metrics.schedulers.slurm.paths import MAIL, PLUGIN
 
@@ -36,18 +43,23 @@ def _store_options(command: Command) -> Command:
             "--dry-run", is_flag=True, help="Print what would be written, and write nothing."
         ),
         click.option(
-            "--readers", metavar="GROUP", help="A group that may read every job, or 'everyone'."
+            "--readers",
+            metavar="GROUP",
+            help="A Unix group whose members may read every job's figures, or 'everyone'.",
         ),
         click.option(
             "--store-user",
             metavar="USER",
-            help="Who writes the store, where NFS does not let root write.",
+            help="The account that writes the store. Give one if NFS does not let root write "
+            "there.",
         ),
         click.option(
             "--store",
             metavar="DIR",
             callback=absolute_path,
-            help="Where summaries are kept: a folder that GPU nodes and login nodes share.",
+            shell_complete=complete_path,
+            help="The folder in which to keep every job's figures. GPU nodes and login nodes "
+            "should share it.",
         ),
     ):
         command = option(command)
@@ -59,15 +71,17 @@ def _store_options(command: Command) -> Command:
 @click.option(
     "--mail",
     is_flag=True,
-    help="Also put the verdict and the advice in Slurm's mail at a GPU job's end, through a "
-    "wrapper round your MailProg. Give it on each host that runs slurmctld.",
+    help="Also add a GPU job's verdict and advice to the mail that Slurm sends when the job "
+    "ends. This writes a wrapper around your MailProg. Give the option on each host that "
+    "runs slurmctld.",
 )
 @click.option(
     "--mail-program",
     metavar="FILE",
     callback=absolute_path,
-    help="The program that the wrapper hands each mail on to. It implies --mail.  "
-    "[default: the one that Slurm runs now]",
+    shell_complete=complete_path,
+    help="The program to which the wrapper passes each mail. This option implies --mail.  "
+    "[default: the program that Slurm runs now]",
 )
 @site_options
 def slurm(
@@ -81,11 +95,12 @@ def slurm(
 ) -> None:
     """Set this host up to measure Slurm's GPU jobs.
 
-    It writes the hooks that Slurm runs before and after each job, builds the SPANK plugin that adds
-    the --gpu-metrics flag, and creates the store, which is the folder that keeps jobs' figures.
+    The command writes the hooks, which are the scripts that Slurm runs before and after each job.
+    It builds the SPANK plugin that adds the --gpu-metrics flag to sbatch and srun. It also creates
+    the store, which is the folder that keeps jobs' figures.
 
-    It edits none of Slurm's files, but prints the edits that this site needs. Running it again
-    changes nothing, and keeps config.yaml.
+    It edits none of Slurm's files, but prints the edits that you need to make. It is safe to run
+    again, and never overwrites config.yaml.
     """
     if root == Path("/") and not dry_run:
         require_root("install here; others can use --dry-run or --root DIR")
@@ -109,23 +124,25 @@ def slurm(
     "--user",
     "for_user",
     is_flag=True,
-    help="For your own jobs only.  [default: if you cannot write in Flux's folders]",
+    help="Install the plugins for your own jobs only. This is the default if you cannot write "
+    "in Flux's folders.",
 )
 @click.option(
     "--housekeeping",
     is_flag=True,
-    help="Also copy each job's figures to the site's store. "
-    "--store, --store-user and --readers imply it.",
+    help="Also copy each job's figures to the store, which is the site's shared folder for "
+    "them. --store, --store-user and --readers imply this option.",
 )
 @_store_options
 @root_option
 def flux(
     for_user: bool, housekeeping: bool, root: Path, dry_run: bool, **config_keys: Path | str | None
 ) -> None:
-    """Put the plugins where the `flux` on PATH looks for them.
+    """Set this host up to measure Flux's GPU jobs.
 
-    It needs no running instance, and edits none of Flux's files. Running it again changes
-    nothing, and keeps config.yaml.
+    The command puts plugins where the `flux` on PATH looks for them. It needs no running Flux
+    instance, and edits none of Flux's files. It is safe to run again, and never overwrites
+    config.yaml.
     """
     chosen = _chosen(config_keys)
     if for_user and (housekeeping or chosen or root != Path("/")):
@@ -149,10 +166,11 @@ def flux(
 @click.option("--dry-run", is_flag=True, help="Print what would be written, and write nothing.")
 @site_options
 def policy(root: Path, slurm_prefix: Path | None, slurm_conf: Path | None, dry_run: bool) -> None:
-    """Set this host up to warn about idle jobs, and to cancel them.
+    """Set this host up to warn about idle jobs and cancel them.
 
-    Run it on one host that is always up. It writes a policy.yaml that only logs, and a timer for
-    `gpu-metrics policy run`. Running it again changes nothing, and keeps policy.yaml.
+    Run the command on one host that is always up. It writes a systemd timer for `gpu-metrics policy
+    run`, and a policy.yaml under which that only logs what it would do. It is safe to run again,
+    and never overwrites policy.yaml.
     """
     if root == Path("/") and not dry_run:
         require_root("install here; others can use --dry-run or --root DIR")
@@ -167,8 +185,8 @@ def policy(root: Path, slurm_prefix: Path | None, slurm_conf: Path | None, dry_r
 def ondemand(root: Path, dry_run: bool) -> None:
     """Add the pages of `gpu-metrics web` to Open OnDemand.
 
-    Run it on the portal's host. It writes an app that runs as whoever looks at it, and a widget for
-    the dashboard. Running it again changes nothing, and keeps the app's manifest.yml.
+    Run the command on the portal's host. It writes an app that runs as the user who opens it, and a
+    widget for the dashboard. It is safe to run again, and never overwrites the app's manifest.yml.
     """
     if root == Path("/") and not dry_run:
         require_root("install here; others can use --dry-run or --root DIR")

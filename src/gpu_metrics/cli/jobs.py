@@ -53,16 +53,16 @@ class _Keys(click.Choice):  # type: ignore[type-arg]
     metavar="USERS",
     multiple=True,
     callback=_names,
-    help="Whose jobs.  [default: yours]",
+    help="List the jobs of these users.  [default: your own]",
 )
-@click.option("--all-users", is_flag=True, help="Everybody's jobs.")
+@click.option("--all-users", is_flag=True, help="List the jobs of all users.")
 @click.option(
     "--account",
     "accounts",
     metavar="ACCOUNTS",
     multiple=True,
     callback=_names,
-    help="Only these accounts' jobs.",
+    help="List only jobs of these accounts.",
 )
 @click.option(
     "--partition",
@@ -70,7 +70,7 @@ class _Keys(click.Choice):  # type: ignore[type-arg]
     metavar="PARTITIONS",
     multiple=True,
     callback=_names,
-    help="Only jobs in these partitions.",
+    help="List only jobs in these partitions.",
 )
 @click.option(
     "--state",
@@ -78,33 +78,40 @@ class _Keys(click.Choice):  # type: ignore[type-arg]
     metavar="STATES",
     multiple=True,
     callback=_names,
-    help="Only jobs in these states, such as failed,timeout.",
+    help="List only jobs in these states, such as failed,timeout.",
 )
 @click.option(
-    "--qos", metavar="NAMES", multiple=True, callback=_names, help="Only jobs with these QOS."
+    "--qos",
+    metavar="NAMES",
+    multiple=True,
+    callback=_names,
+    help="List only jobs that have one of these QOS names.",
 )
 @click.option(
     "--name",
     "names",
     metavar="NAME",
     multiple=True,
-    help="Only jobs of this name. Give it again for another.",
+    help="List only jobs of this name. Repeat the option for more names.",
 )
 @click.option(
     "--since",
     type=option_type("time", parse_moment),
-    help="Jobs that ended at or after this date, such as 2026-07-01, or this long ago, "
-    "such as 12h or 30d.  [default: 7d]",
+    help="Count only jobs that ended at or after this time. Give a date, such as 2026-07-01, "
+    "or a time ago, such as 12h or 30d.  [default: 7d]",
 )
 @click.option(
-    "--until", type=option_type("time", parse_moment), help="Jobs that ended before this."
+    "--until",
+    type=option_type("time", parse_moment),
+    help="Count only jobs that ended before this time, written as for --since.",
 )
-@click.option("--running", is_flag=True, help="Only jobs that run now.")
+@click.option("--running", is_flag=True, help="List only jobs that are running now.")
 @click.option(
     "--idle",
     "idle_s",
     type=DURATION,
-    help="Only running jobs whose GPUs have all been idle this long, such as 30m, and still are.",
+    help="List only running jobs whose GPUs are all idle, and have been for at least this "
+    "long, such as 30m.",
 )
 @cluster_option
 @click.option(
@@ -112,18 +119,20 @@ class _Keys(click.Choice):  # type: ignore[type-arg]
     "keys",
     metavar="KEY[,KEY]",
     type=_Keys(KEYS),
-    help=f"One row of totals for each value of the keys: {', '.join(KEYS)}.",
+    help="Add the jobs up, with one row for each value of these keys. The keys are "
+    f"{', '.join(KEYS)}.",
 )
 @click.option(
     "--limit",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Only the first N rows. The total is still that of all.",
+    help="Print only the first N rows. The total still covers all rows.",
 )
 @click.option(
     "--sort",
     metavar="COLUMN",
-    help="A table heading or a JSON field. A minus puts the highest first: -unused.",
+    help="Sort by this table heading or JSON field. A minus sign puts the highest first, as in "
+    "-unused.",
 )
 @format_option
 def jobs(
@@ -145,9 +154,10 @@ def jobs(
 ) -> None:
     """List GPU jobs, or add them up.
 
-    A job counts in the period that it ended in, and one that still runs counts as of now. A job
-    that was requeued counts once for each time it ran. USERS and the like are lists with commas.
-    `gpu-metrics show JOB` prints one job's report.
+    A job counts in the period in which it ended, and a running job counts as if it ended now. A job
+    that was requeued counts once for each time it ran. Separate several users, accounts,
+    partitions, states or QOS names with commas. To print one job's report, use `gpu-metrics show
+    JOB`.
     """
     keys = keys or []
     running = running or idle_s is not None

@@ -23,12 +23,16 @@ def _length_s(text: str) -> float:
     "--for",
     "length_s",
     type=option_type("duration", _length_s),
-    help="How long from now, such as 90m or 2h.",
+    help="How long from now the job should be left alone, such as 90m or 2h.",
 )
-@click.option("--reason", metavar="TEXT", help="Why its GPUs will be idle. Others can read this.")
-@click.option("--end", "is_ending", is_flag=True, help="End the job's keep now.")
+@click.option(
+    "--reason",
+    metavar="TEXT",
+    help="Say why the job's GPUs will be idle. Other people can read this text.",
+)
+@click.option("--end", "is_ending", is_flag=True, help="Withdraw an earlier request for this job.")
 def keep(job: str, length_s: float | None, reason: str | None, is_ending: bool) -> None:
-    """Ask the site to leave an idle job alone for a while.
+    """Ask that an idle job not be cancelled for a while.
 
     A site may have a policy that warns about jobs whose GPUs stand idle, and then cancels them.
     This puts that off for one of your running jobs, or for each running task of an array. The site

@@ -13,7 +13,7 @@ format_option = click.option(
     type=click.Choice(TABLE_FORMATS),
     default="table",
     show_default=True,
-    help="JSON and CSV have more fields than the table.",
+    help="The format of the output. JSON and CSV have more fields than the table.",
 )
 
 

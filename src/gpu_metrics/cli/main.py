@@ -114,7 +114,8 @@ def _interval_s(text: str) -> float:
     type=click.Choice(_ENVIRONMENTS),
     default="auto",
     show_default=True,
-    help="Whose GPUs to show: this job's, this pod's or the whole machine's.",
+    help="Choose whose GPUs to show: those of this Slurm or Flux job, of this Kubernetes pod, "
+    "or of the whole machine (standalone).",
 )
 @click.option(
     "--format",
@@ -122,29 +123,36 @@ def _interval_s(text: str) -> float:
     type=click.Choice(["table", "json", "csv"]),
     default="table",
     show_default=True,
+    help="The format of the output.",
 )
 @click.option(
     "--interval",
     "interval_s",
     default="0",
     type=option_type("duration", _interval_s),
-    help="Print again this often, such as 5s, until stopped.",
+    help="Print the figures again at this interval, such as 5s, until you stop the command.",
 )
 @click.option(
     "--device",
     metavar="N",
     type=int,
     default=-1,
-    help="Only GPU N, as nvidia-smi numbers it, even if it is not the job's.",
+    help="Show only GPU N, as nvidia-smi numbers it, even if it does not belong to the job.",
 )
-@click.option("--quiet", is_flag=True, help="Keep remarks off standard error.")
-@click.option("--dry-run", is_flag=True, help="Say what would be read. It needs no driver.")
+@click.option("--quiet", is_flag=True, help="Print no remarks on standard error.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Say what would be read, without reading it. This needs no GPU driver.",
+)
 @click.version_option(__version__, message="gpu-metrics %(version)s")
 @click.pass_context
 def commands(context: click.Context, /, **options: Any) -> None:
-    """What each job did with its GPUs.
+    """Measure what each job does with its GPUs, and report on it.
 
-    Without a command: the GPUs of this job, pod or machine, right now.
+    Without a command, gpu-metrics prints the present figures of the GPUs of this job, pod or
+    machine. To read a job's report, use `gpu-metrics show JOB`. To see a report on simulated GPUs,
+    use `gpu-metrics demo`.
     """
     command = context.invoked_subcommand
     # What a sweep meets belongs in the log with what the finishers met.

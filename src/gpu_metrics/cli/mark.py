@@ -6,12 +6,15 @@ from gpu_metrics.marks.pipes import Pipes
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--end", "is_end", is_flag=True, help="End the phase, and begin no other.")
+@click.option(
+    "--end", "is_end", is_flag=True, help="End the present phase without beginning another."
+)
 def mark(name: str | None, is_end: bool) -> None:
-    """Begin the phase NAME, from a job's script.
+    """Begin a named phase of a job, from the job's script.
 
-    The job's report then gives that phase its own figures. It lasts until the next mark, or the
-    end of the job. Outside a measured job, this does nothing.
+    A phase is a part of a job, such as loading or training, that gets its own figures in the job's
+    report. The phase NAME lasts until the next mark, or until the job ends. Outside a measured job,
+    the command does nothing.
     """
     names = [wire.name_field(name)] if name else []
     if is_end == any(names):

@@ -23,27 +23,31 @@ DEFAULT_PERIOD_S = 30 * 86400
 @click.option(
     "--since",
     type=option_type("time", parse_moment),
-    help="Judge by jobs that ended at or after this date, such as 2026-07-01, or this long ago, "
-    "such as 7d.  [default: 30d]",
+    help="Count only jobs that ended at or after this time. Give a date, such as 2026-07-01, "
+    "or a time ago, such as 12h or 30d.  [default: 30d]",
 )
 @click.option(
-    "--until", type=option_type("time", parse_moment), help="And by those that ended before this."
+    "--until",
+    type=option_type("time", parse_moment),
+    help="Count only jobs that ended before this time, written as for --since.",
 )
 @click.option(
     "--by",
     type=click.Choice(["node", "gpu"]),
     default="node",
     show_default=True,
-    help="One row for each node, or for each GPU.",
+    help="Print one row for each node, or one for each GPU.",
 )
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N rows.")
+@click.option(
+    "--limit", type=click.IntRange(min=1), metavar="N", help="Print only the first N rows."
+)
 @cluster_option
 @format_option
 def nodes(since: float | None, until: float | None, by: str, limit: int | None, form: str) -> None:
-    """Find sick nodes and GPUs.
+    """Find nodes and GPUs that may be faulty.
 
-    The most suspect come first, with the evidence from everybody's jobs: hardware errors, heat,
-    low clock speeds, and holding up the other GPUs in jobs of different users.
+    The most suspect come first. The evidence comes from all users' jobs: hardware errors, heat, low
+    clock speeds, and a GPU that holds up the other GPUs in the jobs of several users.
     """
     since, until = period_of(since, until, DEFAULT_PERIOD_S)
     settings = load_settings()

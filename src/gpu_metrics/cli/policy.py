@@ -41,17 +41,21 @@ policy.add_command(replay)
 
 
 @policy.command()
-@click.option("--dry-run", is_flag=True, help="Only log what it would do, even with enforce: true.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Only log what would be done, even if policy.yaml says `enforce: true`.",
+)
 @click.option(
     "--scheduler",
     type=click.Choice([name for name in registry.PACKAGES if name != "standalone"]),
-    help="Only this one's jobs.  [default: those of each on this host]",
+    help="Check only this scheduler's jobs.  [default: every scheduler on this host]",
 )
 def run(dry_run: bool, scheduler: str | None) -> None:
-    """Make one pass over the running jobs.
+    """Check the running jobs once, and warn about or cancel idle ones.
 
-    It follows policy.yaml, which lies beside config.yaml. Unless that says `enforce: true`, it
-    only logs what it would do. It exits 1 if anything failed.
+    The settings are in policy.yaml, in the same folder as config.yaml. Unless that file says
+    `enforce: true`, the command only logs what it would do. It exits with 1 if anything failed.
     """
     settings = load_settings()
     site_policy = load_policy(settings)
@@ -100,16 +104,26 @@ def _print_event(case: Case, event: Event) -> None:
 @click.option(
     "--since",
     type=option_type("time", parse_moment),
-    help="From this date, such as 2026-07-01, or this long ago, such as 12h.  [default: 7d]",
+    help="List only events at or after this time. Give a date, such as 2026-07-01, or a time "
+    "ago, such as 12h.  [default: 7d]",
 )
-@click.option("--until", type=option_type("time", parse_moment), help="Up to this.")
-@click.option("--user", metavar="USER", help="Only this user's jobs.")
-@click.option("--job", "job_id", metavar="JOB", help="Only this job, or this array's tasks.")
+@click.option(
+    "--until",
+    type=option_type("time", parse_moment),
+    help="List only events before this time, written as for --since.",
+)
+@click.option("--user", metavar="USER", help="List only events of this user's jobs.")
+@click.option(
+    "--job", "job_id", metavar="JOB", help="List only events of this job, or of this array's tasks."
+)
 @format_option
 def log(
     since: float | None, until: float | None, user: str | None, job_id: str | None, form: str
 ) -> None:
-    """List each warning, keep and cancel, and the GPU-hours freed."""
+    """List what the policy has done, and the GPU-hours that it freed.
+
+    The list has each warning, each cancelled job, and each request made with `gpu-metrics keep`.
+    """
     settings = load_settings()
     if not settings.caller_reads_all_jobs():
         raise Failure("only root and the site's `readers` may read the policy's log")

@@ -36,40 +36,52 @@ def _durations_s(text: str) -> list[float]:
     type=option_type("time", parse_moment),
     default="30d",
     show_default=True,
-    help="Jobs that ended at or after this date, or this long ago.",
+    help="Count only jobs that ended at or after this time. Give a date, such as 2026-07-01, "
+    "or a time ago, such as 12h or 30d.",
 )
 @click.option(
-    "--until", type=option_type("time", parse_moment), help="Jobs that ended before this."
+    "--until",
+    type=option_type("time", parse_moment),
+    help="Count only jobs that ended before this time, written as for --since.",
 )
 @click.option(
     "--cancel-after",
     "windows_s",
     type=option_type("durations", _durations_s),
     required=True,
-    help="The lengths of idleness to try, such as 1h,2h,4h.",
+    help="How long a job may stay idle before it is cancelled. Give several values to compare "
+    "them, such as 1h,2h,4h.",
 )
 @click.option(
     "--warn-after",
     "warn_after_s",
     type=POSITIVE_DURATION,
-    help="When to warn.  [default: as in policy.yaml, or else half-way]",
+    help="How long a job may stay idle before its owner is warned.  [default: as in "
+    "policy.yaml, or else half of --cancel-after]",
 )
 @click.option(
     "--start-grace",
     "start_grace_s",
     type=DURATION,
-    help="The time at a job's start that does not count.  [default: as in policy.yaml, or 30m]",
+    help="Do not count idle time within this long of a job's start.  [default: as in "
+    "policy.yaml, or else 30m]",
 )
 @click.option(
     "--limit",
     type=click.IntRange(0),
     default=20,
     show_default=True,
-    help="How many jobs the table lists for each length. JSON and CSV have all.",
+    help="How many jobs the table lists for each value of --cancel-after. JSON and CSV list "
+    "all jobs.",
 )
 @cluster_option
 @click.option(
-    "--format", "form", type=click.Choice(TABLE_FORMATS), default="table", show_default=True
+    "--format",
+    "form",
+    type=click.Choice(TABLE_FORMATS),
+    default="table",
+    show_default=True,
+    help="The format of the output.",
 )
 def replay(
     since: float,
@@ -80,9 +92,10 @@ def replay(
     limit: int,
     form: str,
 ) -> None:
-    """Show what cancelling idle jobs would have done to past ones.
+    """Show what cancelling idle jobs would have done to past jobs.
 
-    It touches no job. Exemptions and all other settings come from policy.yaml, if there is one.
+    The command touches no job. Exemptions and all other settings come from policy.yaml, if that
+    file exists.
     """
     until = math.inf if until is None else until
     if since >= until:

@@ -13,7 +13,7 @@ from gpu_metrics.base.files import make_folder
 from gpu_metrics.base.options import option_type
 from gpu_metrics.base.text import readable
 from gpu_metrics.base.waiting import in_time
-from gpu_metrics.cli.common import absolute_path, tell
+from gpu_metrics.cli.common import absolute_path, complete_path, tell
 from gpu_metrics.config.duration import parse_interval_s
 from gpu_metrics.config.reader import load_settings
 from gpu_metrics.config.settings import Settings, personal_store
@@ -47,6 +47,7 @@ REPORT_TIMEOUT_S = 60
     "--output",
     metavar="DIR",
     callback=absolute_path,
+    shell_complete=complete_path,
     help="Write summary.json, report.txt and report.html in DIR.",
 )
 @click.option(
@@ -57,9 +58,10 @@ REPORT_TIMEOUT_S = 60
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(output: Path | None, interval_s: float | None, command: tuple[str, ...]) -> None:
-    """Measure the GPUs that COMMAND can see, while it runs.
+    """Run a command, and measure the GPUs that it can see.
 
-    The command keeps its streams, signals and exit status. The report goes to standard error.
+    This needs no scheduler and no root. COMMAND keeps its own input, output, signals and exit
+    status. When it ends, the report goes to standard error.
     """
     # As we were given it. Python adds LC_CTYPE to its own.
     environ = proc.environ_of("self")

@@ -35,23 +35,24 @@ RETENTION_EVERY_S = 86400
     "--timer",
     "is_timer",
     is_flag=True,
-    help="For frequent runs on many hosts: skip the store if another host has just done it, "
-    "and delete or pack old reports only once a day.",
+    help="Use this option for frequent runs on many hosts. It skips the store if another host "
+    "has just swept it, and deletes or packs old reports only once a day.",
 )
 def sweep(is_timer: bool) -> None:
     """Complete delayed reports, and delete old ones.
 
-    A crash or an outage can leave an ended job without its report. This makes and delivers those
-    that wait on this node or in the store, the shared folder of all jobs' figures. It also stops
-    the measuring of jobs that have gone. It never touches a job itself.
+    A crash or an outage can leave an ended job without its report. The command makes and delivers
+    the reports that wait on this node or in the store, which is the shared folder of all jobs'
+    figures. It also stops measuring jobs that no longer exist. It never touches a job itself.
 
-    It prints "finished job ID" for each whose report is now complete, and "job ID stays queued"
-    with the reason for each that the next sweep will try again. It exits 1 if any work remains.
+    It prints "finished job ID" for each job whose report is now complete. It prints "job ID stays
+    queued", with the reason, for each job that the next sweep will try again. It exits with 1 if
+    any work remains.
 
     Last, it applies three settings of config.yaml to the store: `retention`, the age at which a
     job's figures are deleted; `pack_after`, the age at which they are packed into fewer files; and
-    `readers`, who may read them. With the `fleet` extra it also brings the index up to date, which
-    makes `jobs`, `nodes` and `fleet` fast.
+    `readers`, who may read them. If DuckDB is installed, it also updates the index, which makes
+    `jobs`, `nodes` and `fleet` fast.
     """
     require_root("sweep")
     registry.use_installed()

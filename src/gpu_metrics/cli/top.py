@@ -8,7 +8,7 @@ import click
 
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
-from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path
+from gpu_metrics.cli.common import POSITIVE_DURATION, absolute_path, complete_path
 from gpu_metrics.cli.screen import has_screen, window_size
 from gpu_metrics.devices.meter import GpuNow
 from gpu_metrics.live import bridge, meanings
@@ -35,7 +35,8 @@ def _fields_help(title: str, by_field: dict[str, str]) -> str:
     "--fields",
     metavar="A,B",
     default="",
-    help="The columns to show, of those below. +A,-B adds A to the usual ones, and drops B.",
+    help="The columns to show, from the lists below. +A,-B adds column A to the usual columns, "
+    "and drops column B.",
 )
 @click.option(
     "-o",
@@ -43,7 +44,7 @@ def _fields_help(title: str, by_field: dict[str, str]) -> str:
     type=click.Choice(["columns", "json", "jsonpretty"]),
     default="columns",
     show_default=True,
-    help="A table, or JSON on one line or indented.",
+    help="Print a table, JSON on one line, or indented JSON.",
 )
 @click.option(
     "--interval",
@@ -64,7 +65,8 @@ def _fields_help(title: str, by_field: dict[str, str]) -> str:
     default=str(bridge.PIN_DIR),
     show_default=True,
     callback=absolute_path,
-    help="The folder in which that bridge keeps them.",
+    shell_complete=complete_path,
+    help="The folder in which the bridge keeps its figures.",
 )
 def top(
     once: bool,

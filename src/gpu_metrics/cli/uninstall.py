@@ -15,6 +15,7 @@ from gpu_metrics.admin.install.slurm.site import find_site
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.base.text import printable
 from gpu_metrics.cli.common import require_root, site_options
+from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.slurm.paths import PROLOG
 
 
@@ -26,13 +27,14 @@ from gpu_metrics.schedulers.slurm.paths import PROLOG
 def uninstall(
     scheduler: str | None, root: Path, slurm_prefix: Path | None, slurm_conf: Path | None
 ) -> None:
-    """Remove the hooks and the plugins: of one scheduler, or all. Stores and config.yaml stay.
+    """Remove what `gpu-metrics install` wrote on this host.
 
-    `uninstall policy` removes only the policy's timer, and `uninstall ondemand` only the app and
-    the widget in Open OnDemand. Removing all removes both.
+    Name slurm or flux to remove that scheduler's hooks and plugins, policy to remove the policy's
+    timer, or ondemand to remove the app and the widget in Open OnDemand. With no name, all of them
+    are removed. Jobs' stored figures and config.yaml always stay.
 
-    It refuses while the scheduler's config still names them, because that would drain nodes, or
-    lose Slurm's mail.
+    The command refuses while the scheduler's configuration still names a file that would go,
+    because nodes would then drain, or Slurm's mail would be lost.
     """
     if scheduler in ("policy", "ondemand") and root == Path("/"):
         require_root("uninstall")
@@ -60,6 +62,7 @@ def uninstall(
     if scheduler == "slurm" or (scheduler is None and (has_slurm or not (has_flux or has_portal))):
         if root == Path("/"):
             require_root("uninstall")
+            registry.use_installed()
         for line in slurm_setup.uninstall(find_site(root, slurm_prefix, slurm_conf), root):
             click.echo(printable(line))
 

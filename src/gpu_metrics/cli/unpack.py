@@ -15,14 +15,15 @@ from gpu_metrics.store.pack_hold import hold_file
 
 @click.command()
 def unpack() -> None:
-    """Turn the store's packs back into folders.
+    """Unpack the store's old jobs, for an older release to read.
 
-    With `pack_after` in config.yaml, `sweep` moves old runs into packs, which are ZIP files that
-    older releases cannot read. This puts each run back as it was, so that you can return to such a
-    release. A run then takes 5 inodes again.
+    If config.yaml sets `pack_after`, `gpu-metrics sweep` moves the figures of old jobs into ZIP
+    files, called packs, which older releases cannot read. This command turns the packs back into
+    folders, so that you can return to such a release. Each job then takes 5 inodes again.
 
-    It leaves a file in the store that stops every host's `sweep` from packing, and prints its name.
-    It is safe to interrupt and to repeat. It exits 1 if a pack had to be kept.
+    The command leaves a file in the store that stops every host's `sweep` from packing, and prints
+    that file's name. It is safe to interrupt and to repeat. It exits with 1 if a pack could not be
+    unpacked.
     """
     require_root("unpack")
     settings, problems = load_settings(), list[str]()

@@ -17,8 +17,9 @@ def port_option(command: Command) -> Command:
 def web(port: int) -> None:
     """Show your jobs in your browser.
 
-    It prints an address with a secret token, and the ssh command that reaches it from your own
-    computer. It listens on loopback only, and reads the store as you.
+    The command prints an address that contains a secret key, and the ssh command that lets your own
+    computer reach that address. It accepts connections only from this host, and shows only the jobs
+    that you may read.
     """
     with needing_extra("web"):
         from gpu_metrics.web import server
