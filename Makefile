@@ -10,9 +10,19 @@
 # make bench       what it costs, beside its peers; takes about an hour
 # make demo-slurm  a job on a throw-away Slurm cluster; needs root
 # make install     the package, in an environment of its own under PREFIX; EXTRAS=[exporter] adds one
+# make dist        a wheel, a deb and an RPM in dist/; `make wheel`, `make deb` and `make rpm` build one
+# make reference   docs/reference/commands.md, from the commands' help texts
 
 PREFIX ?= /opt/gpu-metrics
 BINDIR ?= /usr/local/bin
+DIST ?= dist
+# Raise it to package the same version again, as with newer libraries.
+DIST_RELEASE ?= 1
+DIST_GZIP_LEVEL ?= 6
+DIST_MAINTAINER ?= gpu-metrics maintainers <maintainers@gpu-metrics.invalid>
+# The compiled libraries in a package fit one minor version of Python. RHEL 8, 9 and 10 have 3.12.
+DEB_PYTHON ?= $(shell .venv-dist/bin/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+RPM_PYTHON ?= 3.12
 # The tests mostly wait for jobs, so this may exceed the number of cores.
 WORKERS ?= 5
 FAST_WORKERS ?= 2
@@ -29,14 +39,20 @@ FAST_TESTS = $(wildcard tests/finish tests/index tests/promises tests/query test
 SEPARATE_TESTS = tests/ansible tests/packages tests/site
 SHELL_SCRIPTS = .ci/run etc/ondemand/python hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
-	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh
+	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh packaging/build-* packaging/stage \
+	packaging/deb/p* packaging/installed/*activate
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/gpu_metrics/__init__.py)
+WHEEL = $(abspath $(DIST))/gpu_metrics-$(VERSION)-py3-none-any.whl
+PACKAGING = PATH="$(CURDIR)/.venv-dist/bin:$$PATH" DIST_GZIP_LEVEL=$(DIST_GZIP_LEVEL) \
+	DIST_MAINTAINER="$(DIST_MAINTAINER)" \
+	SOURCE_DATE_EPOCH=$${SOURCE_DATE_EPOCH:-$$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 PIP_OPTIONS ?= --quiet
 NEW_VENV = python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv
 
 .PHONY: demo test test-all test-slow test-fast test-oldest-python test-cluster test-slurm-releases \
 	test-site test-packages test-ansible soak lint lint-python lint-scripts bench demo-slurm \
-	install packages clean
+	install dist wheel deb rpm reference packages clean
 # Most targets need the packages first. .ci/run knows which can overlap.
 ifndef MAY_OVERLAP
 .NOTPARALLEL:
@@ -73,6 +89,7 @@ test-site: .venv/ready
 	.venv/bin/pytest tests/site --guest=$(GUEST) $(PYTEST_ARGS)
 
 test-packages: packages .venv/ready
+	@scripts/install-test-packages fish lintian man-db mandoc rpm rpmlint zsh
 	.venv/bin/pytest tests/packages $(PYTEST_ARGS)
 
 test-ansible: packages .venv/ready
@@ -106,6 +123,21 @@ install:
 	mkdir -p "$(BINDIR)"
 	ln -sf "$(PREFIX)/bin/gpu-metrics" "$(BINDIR)/gpu-metrics"
 
+dist: deb rpm
+
+wheel: .venv-dist/ready
+	@$(PACKAGING) uv build --quiet --wheel --no-create-gitignore --out-dir "$(DIST)"
+	@echo "Built $(WHEEL)"
+
+deb: wheel
+	@$(PACKAGING) packaging/build-deb "$(WHEEL)" $(VERSION) $(DIST_RELEASE) $(DEB_PYTHON)
+
+rpm: wheel
+	@$(PACKAGING) packaging/build-rpm "$(WHEEL)" $(VERSION) $(DIST_RELEASE) $(RPM_PYTHON)
+
+reference: .venv/ready
+	.venv/bin/python packaging/manual reference docs/reference/commands.md
+
 packages:
 	@scripts/install-test-packages
 
@@ -123,6 +155,12 @@ packages:
 	@$(@D)/bin/pip install $(PIP_OPTIONS) --editable ".[test]"
 	@touch $@
 
+.venv-dist/ready: pyproject.toml
+	@echo "Setting up $(@D)"
+	@$(NEW_VENV) --clear $(@D)
+	@$(@D)/bin/pip install $(PIP_OPTIONS) "uv>=0.9.6" --editable .
+	@touch $@
+
 .venv/ready: EXTRAS = [dev]
 .venv-bench/ready: EXTRAS = [dev,bench]
 .venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
@@ -132,5 +170,5 @@ packages:
 	@touch $@
 
 clean:
-	rm -rf .kubernetes .venv .venv-bench .venv-demo .venv-oldest \
+	rm -rf .kubernetes .venv .venv-bench .venv-demo .venv-dist .venv-oldest dist \
 		.import_linter_cache .mypy_cache .pytest_cache .ruff_cache

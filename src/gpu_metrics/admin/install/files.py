@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,16 @@ def staged(root: Path, path: Path) -> Path:
 def on_node(root: Path, path: Path) -> Path:
     """Where a node will see a file that may lie inside its image."""
     return "/" / path.relative_to(root) if path.is_relative_to(root) else path
+
+
+def lasting(path: Path) -> Path:
+    """A name for one of our files that outlasts an upgrade of the deb or the RPM.
+
+    Those run each release from a folder of its own, and keep a link to the newest.
+    """
+    link = Path(sys.prefix, "current")
+    release = link.resolve()
+    return link / path.relative_to(release) if path.is_relative_to(release) else path
 
 
 def filled(template: str, values: dict[str, str]) -> bytes:

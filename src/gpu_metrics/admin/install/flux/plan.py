@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from gpu_metrics.admin.install.compiler import compile_plugin, find_compiler
 from gpu_metrics.admin.install.config import planned_config
-from gpu_metrics.admin.install.files import Instruction, PlannedFile, filled, on_node, staged
+from gpu_metrics.admin.install.files import (
+    Instruction,
+    PlannedFile,
+    filled,
+    lasting,
+    on_node,
+    staged,
+)
 from gpu_metrics.admin.install.flux.site import (
     OLDEST_RELEASE,
     FluxSite,
@@ -121,7 +128,7 @@ def housekeeping_file(site: FluxSite, root: Path) -> PlannedFile:
 def _paths(site: FluxSite, root: Path) -> dict[str, str]:
     paths = {
         "PYTHON": Path(sys.executable),
-        "SUPERVISOR": SOURCE / "supervisor.sh",
+        "SUPERVISOR": lasting(SOURCE / "supervisor.sh"),
         "FLUX_BIN": site.program.parent,
     }
     return {name: str(on_node(root, path)) for name, path in paths.items()}

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpu_metrics.admin.install.config import CONFIG, planned_config
-from gpu_metrics.admin.install.files import Instruction, PlannedFile, filled, on_node, staged
+from gpu_metrics.admin.install.files import (
+    Instruction,
+    PlannedFile,
+    filled,
+    lasting,
+    on_node,
+    staged,
+)
 from gpu_metrics.admin.install.slurm.edits import needed_edits
 from gpu_metrics.admin.install.slurm.mail import MailChoice, access_warnings, plan_mail
 from gpu_metrics.admin.install.slurm.plugin import SOURCE, build_plugin
@@ -66,7 +73,7 @@ def make_plan(
         warnings.append(
             f"The SPANK plugin, which gives sbatch and srun the --gpu-metrics flag, was not built: "
             f"{error}. {effect}, and jobs are measured all the same. Run this again later, or "
-            f"build it elsewhere from {SOURCE}."
+            f"build it elsewhere from {lasting(SOURCE)}."
         )
     # A line for a plugin that is missing would make every Slurm command complain.
     values = {"PLUGIN": str(paths.PLUGIN), "CLOSING": str(paths.CLOSING)}
