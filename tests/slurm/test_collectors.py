@@ -256,23 +256,67 @@ def test_gpu_jobs_resumes_and_loses_nothing_to_an_outage(cluster):
     assert sent()[-1]["sacct"]["JobID"] == damaged
 
 
-def test_a_pending_job_has_the_gpus_that_it_asked_for_in_any_way(cluster):
-    asked = {"--gpus=3": 3, "-n2 --gpus-per-task=2": 4, "-N2 --gres=gpu:2": 2, "": 0}
-    asked["--gpus-per-socket=2 --sockets-per-node=1"] = 2
-    jobs = {cluster.submit(f"--hold {options}", "true"): count for options, count in asked.items()}
+def gpus_of_jobs(cluster):
+    names = ("GPUS_REQUESTED", "TRES_GPUS_ALLOCATED")
     records = collect(cluster, "slurm_job_monitor --once")
-    assert {row["JOBID"]: row["GPUS_REQUESTED"] for row in records if "JOBID" in row} == jobs
+    return {row["NAME"]: tuple(row[name] for name in names) for row in records if "JOBID" in row}
 
 
-def test_a_node_counts_as_powering_down_and_then_as_powered_down(cluster):
-    power_saving = ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true", "SuspendTime=99999")
+def test_a_job_has_the_gpus_that_it_asked_for_in_any_way(cluster):
+    # What each is said to request, and its GPUs in all.
+    pending = {
+        "--gpus=3": (3, 3),
+        "-n2 --gpus-per-task=2": (4, 4),
+        "-N2 --gres=gpu:2": (2, 4),
+        "-n20 --gpus-per-node=2": (2, 4),  # a node has 16 CPUs
+        "--gres=gpu:1,gpu:2": (2, 2),
+        "-N2 --gpus-per-socket=1 --sockets-per-node=2": (4, 4),
+        "-n4 --ntasks-per-gpu=2": (2, 2),
+        "-n1": (0, 0),
+    }
+    running = {"-w node1 -n6 --ntasks-per-gpu=2": (3, 3), "-p split --exclusive --gpus=1": (1, 2)}
+    for options in pending:
+        cluster.submit(f"--hold {options} -J '{options}'", "true")
+    jobs = [cluster.submit(f"{options} -J '{options}'", "until-told") for options in running]
+    cluster.wait_running(",".join(jobs))
+    assert gpus_of_jobs(cluster) == pending | running
 
-    def counted_as(shown):
+
+def test_gpus_of_several_types_that_slurm_does_not_account_for_and_each_state_of_a_node(cluster):
+    settings = ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true", "SuspendTime=99999")
+    settings += ("SuspendTimeout=8", "RebootProgram=/bin/true", "AccountingStorageTRES=cpu")
+    files = ["Name=gpu Type=a File=/dev/nvidia[0-1]", "Name=gpu Type=b File=/dev/nvidia[2-3]"]
+    asked = {
+        "-w node1 --gpus=a:1,b:2": (3, 3),
+        "-w node1 -n2 --gpus-per-task=a:1,b:1": (4, 4),
+        "-w node1 --gres=gpu:a,gpu:b:2": (3, 3),
+        "-w node2 --gpus-per-socket=1 --sockets-per-node=1": (None, None),
+    }
+
+    def load_at(shown):
         wait_until(lambda: cluster.run("sinfo -h -n node3 -p split -o %T").strip() == shown, shown)
-        load = collect(cluster, "slurm_monitor --once")[-1]
-        return load["nodes_powering_down"], load["nodes_powered_down"], load["total_gpus_down"]
+        return collect(cluster, "slurm_monitor --once")[-1]
 
-    with cluster.changed(*power_saving, "SuspendTimeout=8"):
+    with cluster.changed(*settings, gres={"node1": ("gpu:a:2,gpu:b:2", files)}):
+        jobs = [cluster.submit(f"{options} -J '{options}'", "until-told") for options in asked]
+        cluster.wait_running(f"{jobs[0]},{jobs[3]}")
+        states = ["RUNNING", "PENDING", "PENDING", "RUNNING"]
+        wait_until(lambda: cluster.sacct(",".join(jobs), "State") == states, "rows")
+        assert "gpu" not in cluster.run(f"sacct -nPX -j {jobs[0]} -o AllocTRES")
         cluster.run("scontrol update node=node3 state=power_down")
-        assert counted_as("idle%") == (1, 0, 2)
-        assert counted_as("idle~") == (0, 1, 2)
+        load = load_at("idle%")
+        names = ("nodes_powering_down", "nodes_powered_down", "total_gpus_down", "gpus_pending")
+        assert [load[name] for name in names] == [1, 0, 2, 7]
+
+        assert gpus_of_jobs(cluster) == asked
+        partitions = collect(cluster, "scontrol --once")
+        assert {row["Partition"]: row["TresGRESGPU"] for row in partitions}["gpu"] == 8
+
+        cluster.run("scontrol reboot amd")
+        try:
+            wait_until(lambda: "reboot^" in cluster.run("sinfo -h -n amd -o %T"), "the reboot")
+            load = load_at("idle~")
+        finally:
+            cluster.attempt("scontrol cancel_reboot amd; scontrol update node=amd state=resume")
+        names = (*names[:3], "nodes_reboot_issued", "nodes_unknown_state")
+        assert [load[name] for name in names] == [0, 1, 4, 1, 0]

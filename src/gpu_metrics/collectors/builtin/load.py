@@ -9,17 +9,11 @@ from typing import NamedTuple
 
 from gpu_metrics.collectors.api import SPREAD, Context, Payload, collector
 from gpu_metrics.collectors.builtin.accounting import SACCT_TIMEOUT_S
-from gpu_metrics.schedulers.slurm.client import cluster_state, commands, fields
+from gpu_metrics.schedulers.slurm.client import cluster_state, commands, fields, node_states
+from gpu_metrics.schedulers.slurm.client.gpu_counts import GPU_COUNT_FIELDS, gpus_in_all
 
 Printed = dict[str, str]
 
-_NODE_STATES = (
-    "allocated completing down drained draining fail failing future idle inval maint mixed "
-    "perfctrs planned power_down powered_down powering_down powering_up reboot_issued "
-    "reboot_requested reserved unknown"
-)
-_DOWN = "down drained fail future inval maint perfctrs powered_down powering_down powering_up"
-_POWER_MARKS = {"~": "powered_down", "%": "powering_down", "#": "powering_up", "!": "power_down"}
 _FAILED = "BOOT_FAIL CANCELLED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
 _CONTROLLER = (
     "server_thread_count agent_queue_size agent_count agent_thread_count dbd_agent_queue_size"
@@ -37,9 +31,8 @@ class AccountedJob(NamedTuple):
     state: str
     is_runaway: bool
     cpus: int
-    gpus: int
+    gpus: int  # that it holds, or else needs
     nodes: int
-    gpus_asked: int
     nodes_asked: int
     start_s: int | None
     end_s: int | None
@@ -126,23 +119,25 @@ def _jobs(since_s: float) -> list[AccountedJob]:
     period = commands.period(since_s, time.time() + 1)
     rows = commands.sacct(_JOB_FIELDS.split(), *options, *period, timeout_s=SACCT_TIMEOUT_S)
     # Asked second: the controller remembers a job for some minutes after its end.
-    known = {row["JobID"] for row in commands.squeue(["JobID"], "--states=all")}
-    return [_job(row, known) for row in cluster_state.as_text(rows)]
+    known = {
+        row["JobID"]: row for row in commands.squeue(["JobID", *GPU_COUNT_FIELDS], "--states=all")
+    }
+    return [_job(row, known.get(row["JobIDRaw"])) for row in cluster_state.as_text(rows)]
 
 
-def _job(row: Printed, known_ids: set[str]) -> AccountedJob:
+def _job(row: Printed, in_controller: Printed | None) -> AccountedJob:
     held, state = fields.tres(row["AllocTRES"]), fields.state(row["State"])
     submit_s, start_s = fields.epoch(row["Submit"]), fields.epoch(row["Start"])
+    accounted_gpus = fields.gpus(held or fields.tres(row["ReqTRES"]))
     return AccountedJob(
         user=row["User"],
         account=row["Account"],
         partitions=row["Partition"].split(","),
         state=state,
-        is_runaway=state in ("RUNNING", "SUSPENDED") and row["JobIDRaw"] not in known_ids,
+        is_runaway=state in ("RUNNING", "SUSPENDED") and not in_controller,
         cpus=fields.count(held.get("cpu", "")) or 0,
-        gpus=fields.gpus(held),
+        gpus=(gpus_in_all(in_controller) if in_controller else None) or accounted_gpus,
         nodes=fields.count(held.get("node", "")) or 0,
-        gpus_asked=fields.gpus(fields.tres(row["ReqTRES"])),
         nodes_asked=fields.count(row["ReqNodes"]) or 0,
         start_s=start_s,
         end_s=fields.epoch(row["End"]),
@@ -180,7 +175,7 @@ def _cluster_load(
     def gpus(rows: list[Printed], name: str = "Gres") -> int:
         return sum(fields.gres_gpus(row[name]) for row in rows)
 
-    down = [row for row in nodes if _state(row) in _DOWN.split()]
+    down = [row for row in nodes if node_states.state_of(row) in node_states.DOWN_STATES]
     running = [job for job in jobs if job.state == "RUNNING" and not job.is_runaway]
     pending = [job for job in jobs if job.state in ("PENDING", "SUSPENDED") and not job.is_runaway]
     weights_s = [max(time.time() - max(job.start_s or 0, since_s), 1) for job in running]
@@ -209,7 +204,7 @@ def _cluster_load(
         jobs_failed=sum(j.state in _FAILED.split() and (j.end_s or 0) >= since_s for j in jobs),
         jobs_without_user=sum(not job.user or job.user.isdecimal() for job in jobs),
         runaway_jobs=sum(job.is_runaway for job in jobs),
-        gpus_pending=sum(job.gpus_asked for job in pending),
+        gpus_pending=sum(job.gpus for job in pending),
         nodes_pending=sum(job.nodes_asked for job in pending),
         running_and_pending_users=len({job.user for job in running + pending}),
         avg_cpus_alloc_per_job=weighted(job.cpus for job in running),
@@ -225,20 +220,12 @@ def _cluster_load(
     )
 
 
-def _state(node: Printed) -> str:
-    state = node["StateLong"].rstrip("*~#!%$@^-+")
-    marks = node["StateLong"].removeprefix(state)
-    # A node that is down or has jobs is that, whatever its power.
-    by_power = [_POWER_MARKS[mark] for mark in marks if mark in _POWER_MARKS]
-    return by_power[0] if by_power and state == "idle" else state
-
-
 def _nodes_by_state(nodes: list[Printed]) -> dict[str, int]:
-    counts = Counter(map(_state, nodes))
-    known = {f"nodes_{state}": counts.pop(state, 0) for state in _NODE_STATES.split()}
+    counts = Counter(map(node_states.state_of, nodes))
+    known = {f"nodes_{state}": counts.pop(state, 0) for state in node_states.STATES}
     return known | {
         "nodes_unknown_state": counts.total(),
-        "nodes_not_responding": sum("*" in node["StateLong"] for node in nodes),
+        "nodes_not_responding": sum(not node_states.is_responding(node) for node in nodes),
         "nodes_total": len(nodes),
     }
 

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from gpu_metrics.collectors.api import Context, Payload, collector
 from gpu_metrics.collectors.times import with_offset
 from gpu_metrics.schedulers.slurm.client import cluster_state, commands, fields
+from gpu_metrics.schedulers.slurm.client.gpu_counts import (
+    GPU_COUNT_FIELDS,
+    gpus_in_all,
+    gpus_requested,
+)
 
 _JOB_FIELDS = (
-    "tres-per-node MinCpus JobArrayID JobID Name TimeLimit MinMemory Command Priority State "
-    "UserName NumCPUs NumNodes TimeLeft TimeUsed NodeList Dependency ExcNodes StartTime SubmitTime "
-    "EligibleTime AccrueTime PendingTime Comment Partition Account QOS Reason tres-alloc "
-    "Reservation Requeue Feature RestartCnt SchedNodes tres-per-job tres-per-task tres-per-socket "
-    "NumTasks"
+    "MinCpus JobArrayID JobID Name TimeLimit MinMemory Command Priority UserName NumCPUs TimeLeft "
+    "TimeUsed NodeList Dependency ExcNodes StartTime SubmitTime EligibleTime AccrueTime "
+    "PendingTime Comment Partition Account QOS Reason Reservation Requeue Feature RestartCnt "
+    "SchedNodes"
 )
 
 
@@ -74,7 +78,7 @@ class QueuedJob(Collected):
     NODELIST: list[str] | None
     EXC_NODES: list[str] | None
     SCHEDNODES: list[str] | None
-    TRES_GPUS_ALLOCATED: int
+    TRES_GPUS_ALLOCATED: int | None
     TRES_CPU_ALLOCATED: int | None
     TRES_MEM_ALLOCATED: int | None
     TRES_NODE_ALLOCATED: int | None
@@ -94,7 +98,7 @@ def slurm_job_monitor(context: Context) -> Iterator[NodeData | QueuedJob]:
     """Each node in each of its partitions, and each job in the queue."""
     # All first, so that a second try does not send the nodes twice.
     now_s, nodes = int(time.time()), cluster_state.nodes()
-    jobs = cluster_state.as_text(commands.squeue(_JOB_FIELDS.split()))
+    jobs = cluster_state.as_text(commands.squeue([*_JOB_FIELDS.split(), *GPU_COUNT_FIELDS]))
     reservations = cluster_state.reservations_by_node()
     for row in nodes:
         row["Reservation"] = reservations.get(row["NodeList"], "")
@@ -153,7 +157,7 @@ def queued_job(context: Context, now_s: int, row: dict[str, str]) -> QueuedJob:
         RESERVATION=row["Reservation"],
         REQUEUE=row["Requeue"],
         RESTARTCNT=fields.count(row["RestartCnt"]),
-        GPUS_REQUESTED=_gpus_requested(row),
+        GPUS_REQUESTED=gpus_requested(row),
         MIN_CPUS=fields.count(row["MinCpus"]),
         MIN_MEMORY=fields.whole_mib(row["MinMemory"]),
         CPUS=fields.count(row["NumCPUs"]),
@@ -161,7 +165,7 @@ def queued_job(context: Context, now_s: int, row: dict[str, str]) -> QueuedJob:
         NODELIST=fields.hosts(row["NodeList"]),
         EXC_NODES=fields.hosts(row["ExcNodes"]),
         SCHEDNODES=fields.hosts(row["SchedNodes"]),
-        TRES_GPUS_ALLOCATED=fields.gpus(tres),
+        TRES_GPUS_ALLOCATED=gpus_in_all(row),
         TRES_CPU_ALLOCATED=fields.count(tres.get("cpu", "")),
         TRES_MEM_ALLOCATED=fields.whole_mib(tres.get("mem", "")),
         TRES_NODE_ALLOCATED=fields.count(tres.get("node", "")),
@@ -175,15 +179,3 @@ def queued_job(context: Context, now_s: int, row: dict[str, str]) -> QueuedJob:
         START_TIME=with_offset(row["StartTime"]),
         PENDING_TIME=fields.count(row["PendingTime"]),
     )
-
-
-def _gpus_requested(row: dict[str, str]) -> int | None:
-    """For each node where the job asked so, and otherwise for the whole job."""
-    if count := fields.gres_gpus(row["tres-per-node"]) or fields.gres_gpus(row["tres-per-job"]):
-        return count
-    if per_task := fields.gres_gpus(row["tres-per-task"]):
-        tasks = fields.count(row["NumTasks"])
-        return tasks * per_task if tasks else None
-    if fields.gres_gpus(row["tres-per-socket"]):
-        return fields.gpus(fields.tres(row["tres-alloc"])) or None
-    return 0

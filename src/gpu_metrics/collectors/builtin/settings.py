@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -89,10 +90,15 @@ def sacctmgr_user(context: Context) -> Iterator[User]:
 @collector(interval_s=_DAY_S)
 def scontrol(context: Context) -> Iterator[Partition]:
     """Each partition's size, priority and billing."""
-    return (partition(context, row) for row in cluster_state.partitions())
+    rows = cluster_state.partitions()
+    # A partition's TRES has only the GPUs that AccountingStorageTRES lists.
+    gpu_counts: Counter[str] = Counter()
+    for node in cluster_state.nodes():
+        gpu_counts[node["PartitionName"]] += fields.gres_gpus(node["Gres"])
+    return (partition(context, row, gpu_counts[row["PartitionName"]]) for row in rows)
 
 
-def partition(context: Context, row: dict[str, str]) -> Partition:
+def partition(context: Context, row: dict[str, str], gpus_on_nodes: int) -> Partition:
     def count(name: str) -> int | None:
         return fields.count(row.get(name, ""))
 
@@ -115,7 +121,7 @@ def partition(context: Context, row: dict[str, str]) -> Partition:
         TresMEM=fields.whole_mib(tres.get("mem", "")),
         TresNODE=fields.count(tres.get("node", "")),
         TresBILLING=fields.count(tres.get("billing", "")),
-        TresGRESGPU=fields.gpus(tres) if tres else None,
+        TresGRESGPU=max(fields.gpus(tres), gpus_on_nodes) if tres else None,
         TresBillingWeightCPU=_weight(weights.get("cpu", "")),
         TresBillingWeightMEM=_weight(weights.get("mem", ""), of_mib=1000 * 1024),
         TresBillingWeightGRESGPU=_weight(weights.get("gres/gpu", "")),

@@ -10,7 +10,7 @@ Printed = dict[str, str]
 
 _NODE_FIELDS = (
     "NodeList PartitionName StateLong CPUsState FreeMem Memory Gres GresUsed UserLong Reason "
-    "TimeStamp Features_act"
+    "TimeStamp Features_act StateComplete"
 )
 _USER_FIELDS = ("User", "DefaultAccount", "Account", "DefaultQOS", "QOS")
 

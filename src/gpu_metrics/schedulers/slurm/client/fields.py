@@ -60,7 +60,8 @@ def count(text: str) -> int | None:
 def gres_gpus(text: str) -> int:
     """In `gpu:a100:2(S:0-1),shard:8`, `gres:gpu:2`, `gres/gpu=2` or `gres/gpu`."""
     items = [re.split("[:=]", item) for item in re.sub(r"gres[:/]|\([^)]*\)", "", text).split(",")]
-    return sum(int(item[-1]) if item[-1].isdecimal() else 1 for item in items if item[0] == "gpu")
+    counts = (amount(item[-1], 1024) for item in items if item[0] == "gpu")
+    return sum(1 if count is None else round(count) for count in counts)
 
 
 def hosts(text: str) -> list[str] | None:

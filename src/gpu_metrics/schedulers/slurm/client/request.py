@@ -31,9 +31,9 @@ _FLAGS = (
 
 def request_of(printed: dict[str, str]) -> Request:
     """The controller has --gpus-per-node as --gres."""
-    options = {"--gres": ",".join(_gres_items(printed["tres-per-node"]))}
+    options = {"--gres": ",".join(gres_items(printed["tres-per-node"]))}
     for field, option in _GPU_FIELDS.items():
-        gpus = (item for item in _gres_items(printed[field]) if item.startswith("gpu:"))
+        gpus = (item for item in gres_items(printed[field]) if item.startswith("gpu:"))
         options[option] = ",".join(item.removeprefix("gpu:") for item in gpus)
     for field, option in _COUNT_FIELDS.items():
         options[option] = str(fields.count(printed[field]) or "")
@@ -67,7 +67,7 @@ def with_submit_line(request: Request, submit_line: str) -> Request:
     return Request(options=options, is_script=is_script, on_command_line=typed)
 
 
-def _gres_items(text: str) -> list[str]:
+def gres_items(text: str) -> list[str]:
     """From `gres:gpu:a100:2` or `gres/gpu=2`. Of two for the same GPUs, the last holds."""
     counts = {}
     for item in re.findall(r"(?:^|,)gres[:/]([^,]+)", text):
