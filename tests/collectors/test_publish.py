@@ -1,6 +1,7 @@
 """sacct's text, as it really comes."""
 
 import fcntl
+import io
 import json
 import subprocess
 import termios
@@ -8,6 +9,7 @@ import termios
 import pytest
 
 from benchmarks.measuring import resident_mib
+from gpu_metrics.schedulers.slurm.client import parsable
 from tests.cluster import wait_until
 from tests.conftest import GPU_METRICS
 from tests.live.tools import PATIENCE_S
@@ -111,6 +113,46 @@ def test_unknown_times_and_the_hour_that_a_clock_change_repeats(publish):
 def test_bad_input_is_one_line(publish, text, words, status, cause):
     done = publish(text, *words)
     assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (status, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("cat /dev/zero", "line 1: it is over 8,000,000 characters long"),
+        ("echo 'JobID|State'; echo '1|'; cat /dev/zero", "on line 2: over 8,000,000 characters"),
+        ("echo 'JobID|State'; echo '1|'; cat /dev/urandom", "on line 2: over 10,000 lines"),
+    ],
+)
+def test_endless_text_without_rows_is_refused_in_one_line(environ, source, cause):
+    capped = f"prlimit --as={500 << 20} --cpu=20 {GPU_METRICS}"
+    command = f"({source}) 2>/dev/null | {capped} collect sacct_publish --cluster=c"
+    done = subprocess.run(command, shell=True, env=environ, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (1, 1, True)
+    assert done.stdout.count("\n") == source.count("1|")
+
+
+def rows_in(text):
+    return [row for _, row in parsable.Reader(io.StringIO(text), None).rows(print, print)]
+
+
+@pytest.mark.parametrize("line", ["\n", "more of the name\n", "JobID|JobName\n"])
+def test_no_kind_of_line_may_follow_a_row_for_ever(line):
+    with pytest.raises(parsable.PastLimit, match="10,000 lines"):
+        rows_in("JobID|JobName\n1|a\n" + line * 10_001)
+
+
+def test_the_search_for_a_row_is_limited_too(monkeypatch):
+    monkeypatch.setattr(parsable, "MAX_STRETCH_CPU_S", 0.02)
+    with pytest.raises(parsable.PastLimit, match="CPU time"):
+        rows_in("Comment|JobName|WorkDir|JobID\n" + "a|b\n" * 5000)
+
+
+def test_the_longest_submit_lines_that_slurm_keeps_are_within_the_limit():
+    line = "x" * (2 << 20)
+    assert (
+        rows_in("JobID|SubmitLine\n" + f"1|{line}\n" * 5)
+        == [{"JobID": "1", "SubmitLine": line}] * 5
+    )
 
 
 def is_drained(pipe):

@@ -1,6 +1,7 @@
 """A backfill's file of intervals, as people and spreadsheets save it."""
 
 import csv
+import io
 import re
 from typing import IO, NamedTuple
 
@@ -8,6 +9,7 @@ import click
 
 from gpu_metrics.collectors.times import moment_s
 
+MAX_CHARS = 8_000_000
 _TWO_WAY_DATE = re.compile(r"(?<![\d/])0?([1-9]|1[0-2])/(?!0?\1\b)0?([1-9]|1[0-2])\b(/\d+)?")
 
 
@@ -18,10 +20,13 @@ class Chunk(NamedTuple):
 
 def read_intervals(file: IO[str]) -> list[Chunk]:
     chunks = []
-    for number, line in enumerate(file, 1):
+    text = file.read(MAX_CHARS + 1)
+    if len(text) > MAX_CHARS:
+        raise click.UsageError(f"{file.name} is too long: over {MAX_CHARS:,} characters.")
+    for number, line in enumerate(io.StringIO(text), 1):
         try:
             chunks += _chunks_in(line)
-        except ValueError as error:
+        except (ValueError, csv.Error) as error:
             raise click.UsageError(f"{file.name}, line {number}: {error}.") from None
     if not chunks:
         raise click.UsageError(f"{file.name} has no intervals.")

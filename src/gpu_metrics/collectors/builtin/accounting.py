@@ -156,9 +156,7 @@ def sacct_publish(
     partitions, number = Partitions(), 1
     try:
         with _opened(sacct_output, sacct_output_io_errors, context.ticker) as lines:
-            if not (header := lines.readline()):
-                raise Fatal(f"{name} is empty: sacct prints at least a header")
-            for number, row in parsable.Reader(header, delimiter).rows(lines, complain, remark):
+            for number, row in parsable.Reader(lines, delimiter).rows(complain, remark):
                 if sacct_output_io_errors == "strict" and re.search(
                     "[\udc80-\udcff]", "".join(row.values())
                 ):
@@ -177,6 +175,11 @@ def sacct_publish(
                     complain(number, "it has a time that cannot be read")
                     continue
                 yield record
+    except EOFError:
+        raise Fatal(f"{name} is empty: sacct prints at least a header") from None
+    except parsable.PastLimit as limit:
+        last = f"the row on line {number}" if number > 1 else "its header"
+        raise Fatal(f"{name} is refused after {last}: {limit}") from None
     except _Stopped:
         raise Fatal(f"stopped after the row on line {number} of {name}") from None
     except OSError as error:

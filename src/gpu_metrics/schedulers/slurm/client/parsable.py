@@ -5,11 +5,17 @@ shows where the text ends.
 """
 
 import re
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import IO
 
 MAX_ROW_LINES = 2000
 MAX_EXTRA_DELIMITERS = 1000
+# From one row that can be read to the next. Slurm keeps at most 2 MB of a submit line.
+MAX_STRETCH_CHARS = 8_000_000
+MAX_STRETCH_LINES = 10_000
+MAX_STRETCH_CPU_S = 5
 
 _MANY_LINES = {"AdminComment", "Comment", "Extra", "JobName", "SubmitLine", "SystemComment"}
 _TEXTS = _MANY_LINES | {"Constraints", "Container", "Licenses", "WCKey", "WorkDir"}
@@ -38,13 +44,53 @@ class Ambiguous(Exception):
     pass
 
 
+class PastLimit(Exception):
+    """Its message says which limit."""
+
+
+class _Stretch:
+    """The text's lines, and the limits on how much of it may pass without a row."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self._text = text
+        self.restart(deque())
+
+    def restart(self, ahead: deque[tuple[int, str]]) -> None:
+        self._lines, self._chars = len(ahead), sum(len(line) for _, line in ahead)
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._until_s = time.thread_time() + MAX_STRETCH_CPU_S
+
+    def check_clock(self) -> None:
+        if time.thread_time() > self._until_s:
+            raise PastLimit(f"no row was found in {MAX_STRETCH_CPU_S} s of CPU time")
+
+    def readline(self) -> str:
+        line = self._text.readline(max(MAX_STRETCH_CHARS - self._chars, 0) + 1)
+        self._lines += bool(line)
+        self._chars += len(line)
+        if self._chars > MAX_STRETCH_CHARS:
+            raise PastLimit(f"over {MAX_STRETCH_CHARS:,} characters pass without a new row")
+        if self._lines > MAX_STRETCH_LINES:
+            raise PastLimit(f"over {MAX_STRETCH_LINES:,} lines pass without a new row")
+        return line
+
+
 class Reader:
-    def __init__(self, header: str, delimiter: str | None) -> None:
-        """ValueError if it is no header."""
+    def __init__(self, text: IO[str], delimiter: str | None) -> None:
+        """EOFError if the text is empty, and ValueError if it starts with no header."""
+        self._stretch = _Stretch(text)
+        try:
+            header = self._stretch.readline()
+        except PastLimit:
+            raise ValueError(f"it is over {MAX_STRETCH_CHARS:,} characters long") from None
+        if not header:
+            raise EOFError
         self._return = "\r" * header.endswith("\r\n")
         header = header.rstrip("\r\n")
         # A bare CR may be part of a job's name, so it cannot also end rows.
-        if "\r" in header:
+        if "\r" in header and header.replace("\r", "").isprintable():
             raise ValueError("its lines end in CR alone; save it with LF or CRLF")
         self._delimiter = delimiter or ("|#" if "|#" in header else "|")
         # With --parsable there is one more, which has no name.
@@ -54,17 +100,37 @@ class Reader:
                 f"it is not a header of `sacct --parsable2`, split by {self._delimiter}"
             )
 
-    def rows(
-        self, lines: Iterable[str], complain: Complain, remark: Complain
-    ) -> Iterator[tuple[int, Row]]:
-        """Each with the number of its first line. `lines` are those after the header."""
+    def rows(self, complain: Complain, remark: Complain) -> Iterator[tuple[int, Row]]:
+        """Each with the number of its first line."""
+        # Told only once a row or the end follows, so that endless rubbish gets a single line.
+        notes: list[tuple[Complain, int, str]] = []
+
+        def tell_notes() -> None:
+            for tell, number, text in notes:
+                tell(number, text)
+            notes.clear()
+
+        rows = self._rows(
+            lambda number, text: notes.append((complain, number, text)),
+            lambda number, text: notes.append((remark, number, text)),
+        )
+        for row in rows:
+            tell_notes()
+            yield row
+            self._stretch.restart_clock()
+        tell_notes()
+
+    def _rows(self, complain: Complain, remark: Complain) -> Iterator[tuple[int, Row]]:
+        lines = iter(self._stretch.readline, "")
         source = enumerate(
             (line.removesuffix("\n").removesuffix(self._return) for line in lines), 2
         )
         ahead: deque[tuple[int, str]] = deque()
+        self._stretch.restart(ahead)
         held: tuple[int, Row] | None = None
         gap, last = "", self._heads[-1]
         while first := (ahead.popleft() if ahead else next(source, None)):
+            self._stretch.check_clock()
             number, line = first
             if not line.strip():
                 gap += f"\n{line}"
@@ -86,6 +152,7 @@ class Reader:
                     yield held
                 held = None
                 if cells:
+                    self._stretch.restart(ahead)
                     held = (
                         number,
                         {h: cell for h, cell in zip(self._heads, cells, strict=True) if h},
@@ -109,6 +176,7 @@ class Reader:
         if is_fragment and self._heads[0] not in _MANY_LINES:
             return None
         for taken in range(MAX_ROW_LINES):
+            self._stretch.check_clock()
             if text.count(self._delimiter) > most_delimiters:
                 return None
             if cells := self._cells(text):
@@ -148,6 +216,7 @@ class Reader:
                 continue
             before, ways = ways, {}
             for used, (oddness, count, joins) in before.items():
+                self._stretch.check_clock()
                 for now in range(used, extra + 1):
                     # A text seldom starts or ends with the delimiter, and a path is one line.
                     ends = pieces[column + used], pieces[column + now]
