@@ -14,12 +14,14 @@ def attributes_of(message):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        status, headers, answer = self.server.answer_to(body)
         if status == 200:
             {"/v1/logs": self._logs, "/v1/metrics": self._metrics}[self.path](body)
         self.send_response(status)
-        self.send_header("Content-Length", "0")
+        for name, value in (headers | {"Content-Length": len(answer)}).items():
+            self.send_header(name, value)
         self.end_headers()
+        self.wfile.write(answer)
 
     def _logs(self, body):
         (batch,) = ExportLogsServiceRequest.FromString(body).resource_logs
@@ -34,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
                 (attributes_of(point), getattr(point, point.WhichOneof("value")))
                 for point in metric.gauge.data_points
             )
+            self.server.gauge_times_ns += (p.time_unix_nano for p in metric.gauge.data_points)
 
     def log_message(self, *_):
         pass
@@ -45,8 +48,13 @@ class Receiver(HTTPServer):
     def __init__(self, *statuses):
         super().__init__(("127.0.0.1", 0), Handler)
         self.statuses, self.logs, self.gauges, self.resources = list(statuses), [], {}, {}
-        self.options = ("--sink=otel", "-o", f"otel_endpoint=http://127.0.0.1:{self.server_port}")
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.gauge_times_ns, self.url = [], f"http://127.0.0.1:{self.server_port}"
+        self.options = ("--sink=otel", "-o", f"otel_endpoint={self.url}")
+        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
+
+    def answer_to(self, _request):
+        """The status, the headers and the body."""
+        return self.statuses.pop(0) if self.statuses else 200, {}, b""
 
     def __exit__(self, *_):
         self.shutdown()

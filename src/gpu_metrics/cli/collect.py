@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+from functools import partial
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,11 +13,14 @@ import click
 
 from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.limited_input import read_limited
 from gpu_metrics.base.text import printable
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.cli.sacct_tools import sacct_backfill_server, sacct_wrapper
-from gpu_metrics.collectors import loop, registry
+from gpu_metrics.collectors import loop, registry, set_aside
 from gpu_metrics.collectors.api import Collector, Context
+from gpu_metrics.collectors.api import log as collect_log
+from gpu_metrics.collectors.outbox import Outbox, Retries
 from gpu_metrics.collectors.times import DURATION, POSITIVE_DURATION
 from gpu_metrics.query.cluster import choose_cluster
 
@@ -27,6 +31,7 @@ else:
 
 _TOOLS = {"sacct_backfill_server": sacct_backfill_server, "sacct_wrapper": sacct_wrapper}
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+_MAX_CONFIG_BYTES = 1 << 20
 
 
 class Collectors(click.Group):
@@ -55,12 +60,13 @@ def collect(context: click.Context, config: str | None) -> None:
 
 
 def _defaults(file: Path, name: str, context: click.Context) -> dict[str, Any]:
+    content = read_limited(file, _MAX_CONFIG_BYTES, "a config")
     try:
         table: dict[str, Any] = (
-            tomllib.loads(file.read_text("utf-8-sig")).get("gcm", {}).get(name, {})
+            tomllib.loads(content.decode("utf-8-sig")).get("gcm", {}).get(name, {})
         )
         defaults = {key.replace("-", "_"): value for key, value in table.items()}
-    except (AttributeError, ValueError) as error:
+    except (AttributeError, RecursionError, ValueError) as error:
         raise Failure(f"{file} is not TOML with a table [gcm.{name}]: {error}") from None
     command = collect.get_command(context, name)
     if command and (unknown := defaults.keys() - {option.name for option in command.params}):
@@ -107,6 +113,18 @@ def _shared_options(interval_s: float | None) -> list[click.Parameter]:
         option("--retries", type=click.IntRange(0), default=2, text="Of Slurm, and of the sink."),
         option("--retry-wait", type=DURATION, default="10s", text="It doubles with each retry."),
         option(
+            "--set-aside-file",
+            metavar="FILE",
+            text="Where to keep the records that the receiver refuses.  "
+            "[default: under ~/.local/state/gpu-metrics.collect]",
+        ),
+        option(
+            "--ignore-refusals",
+            is_flag=True,
+            envvar=set_aside.IGNORE_VARIABLE,
+            text="Exit with 0 although records were set aside.",
+        ),
+        option(
             "--log-level",
             type=click.Choice(_LEVELS, case_sensitive=False),
             default="INFO",
@@ -141,8 +159,11 @@ def _command(name: str, collector: Collector) -> click.Command:
             given_cluster=given["cluster"],
             by_partition=given["heterogeneous_cluster_v1"],
         )
-        retries = loop.Retries(given["retries"], given["retry_wait"])
-        outbox = loop.Outbox(sink, given["chunk_size"], retries, context.ticker)
+        retries = Retries(given["retries"], given["retry_wait"])
+        file = Path(given["set_aside_file"] or set_aside.default_file(name, context.destination))
+        tell = collect_log.warning if given["ignore_refusals"] else context.report
+        keep = partial(set_aside.set_aside, file, tell)
+        outbox = Outbox(sink, given["chunk_size"], retries, context.ticker, keep)
         sys.exit(not loop.run(lambda: collector.collect(context, **own), context, outbox))
 
     options = [*collector.options, *shared]

@@ -13,7 +13,17 @@ from gpu_metrics.base.log import logger
 from gpu_metrics.base.ticker import Ticker
 from gpu_metrics.schedulers.slurm.client import commands
 
-__all__ = ["Context", "Failure", "Payload", "ResumePoint", "Sink", "collector", "label", "log"]
+__all__ = [
+    "Context",
+    "Failure",
+    "Payload",
+    "Refused",
+    "ResumePoint",
+    "Sink",
+    "collector",
+    "label",
+    "log",
+]
 
 log = logger.getChild("collect")
 
@@ -23,6 +33,14 @@ SPREAD = {"spread": True}
 
 class Fatal(Failure):
     """Trying again would not help, or would lose input."""
+
+
+class Refused(Failure):
+    """The receiver took none of the records, because of their content or their size."""
+
+
+class PartlyRefused(Failure):
+    """The receiver took only some of the records, and does not say which."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -43,6 +61,13 @@ class Payload:
 
     def as_json(self) -> bytes:
         return json.dumps(self.as_dict(), separators=(",", ":"), allow_nan=False).encode()
+
+    def label_names(self) -> list[str]:
+        return [field.name for field in dataclasses.fields(self) if field.metadata.get("label")]
+
+    def first_tried_s(self) -> float | None:
+        """None, unless it was set aside and is being sent again."""
+        return None
 
 
 def label() -> Any:

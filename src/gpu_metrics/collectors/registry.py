@@ -12,6 +12,7 @@ from gpu_metrics.collectors.api import Collector, Sink
 _COLLECTOR_MODULES = {
     "gpu_jobs": "gpu_jobs",
     "nvml_monitor": "gpus",
+    "resend": "resend",
     "sacct_backfill": "backfill",
     "sacct_publish": "accounting",
     "sacct_running": "accounting",

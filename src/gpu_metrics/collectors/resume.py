@@ -55,13 +55,16 @@ class Cursor:
         return ResumePoint(lambda: write_atomically(self.file, content, 0o600))
 
 
+def state_folder() -> Path:
+    return Path(f"{personal_store()['root']}.collect")
+
+
 @contextmanager
 def cursor_of(context: Context, name: str, file: Path | None, *task: object) -> Iterator[Cursor]:
     """Each cluster, destination and task has its own, which one process at a time may hold."""
     if file is None:
         digest = hashlib.sha256(to_json([context.destination, *task])).hexdigest()[:12]
-        folder = Path(f"{personal_store()['root']}.collect")
-        file = folder / f"{name}.{file_name(context.cluster)}.{digest}.json"
+        file = state_folder() / f"{name}.{file_name(context.cluster)}.{digest}.json"
     if context.is_dry_run:
         yield Cursor(file)
         return

@@ -19,6 +19,7 @@ from gpu_metrics.collectors.builtin.accounting import EVERYTHING, Partitions, sa
 from gpu_metrics.collectors.intervals import Chunk, read_intervals
 from gpu_metrics.collectors.resume import STATE_FILE_OPTION, Cursor, cursor_of
 from gpu_metrics.collectors.sacct_text import DELIMITER, as_lines
+from gpu_metrics.collectors.set_aside import IGNORE_VARIABLE
 from gpu_metrics.collectors.times import DURATION, MOMENT, POSITIVE_DURATION, moment_s, with_offset
 from gpu_metrics.config.duration import parse_duration_s
 from gpu_metrics.schedulers.slurm.client.cluster_state import accounted_clusters
@@ -176,8 +177,12 @@ def _publish(
 ) -> None:
     if not rows:
         return
+    # Or a sacct_publish that has set a row aside would be given its chunk again for ever.
+    environ = os.environ | {IGNORE_VARIABLE: "1"}
     try:
-        done = subprocess.run(command, input=as_lines(heads, rows, DELIMITER), timeout=timeout_s)
+        done = subprocess.run(
+            command, input=as_lines(heads, rows, DELIMITER), env=environ, timeout=timeout_s
+        )
     except subprocess.TimeoutExpired:
         raise Failure(f"{command[0]} was killed after {timeout_s:g} s") from None
     if done.returncode:

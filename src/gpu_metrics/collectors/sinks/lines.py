@@ -45,12 +45,12 @@ class FileSink:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         with open(path, "a+b", buffering=0) as file:
             try:
-                _append(file.fileno(), _lines(records))
+                append_whole(file.fileno(), _lines(records))
             except OSError as error:
                 raise OSError(error.errno, error.strerror, path) from None
 
 
-def _append(descriptor: int, content: bytes) -> None:
+def append_whole(descriptor: int, content: bytes) -> None:
     """Whole or not at all."""
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         _write_all(descriptor, content)
