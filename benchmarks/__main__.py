@@ -1,6 +1,6 @@
 """Every benchmark, or those named: .venv-bench/bin/python -m benchmarks [NAME...]
 
-It prints the table of docs/reference/performance.md, and exits 1 if a target is missed.
+It prints the results for docs/reference/performance.md, and exits 1 if a target is missed.
 """
 
 import os

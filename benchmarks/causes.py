@@ -1,7 +1,7 @@
 """How often the cause, the advice and the verdict are right, on made-up jobs of known character.
 
-It prints the table of docs/reference/advice.md on standard error. SEED=1 is the one that the
-thresholds were set on.
+It prints the table of docs/reference/advice-accuracy.md on standard error. SEED=1 is the one that
+the thresholds were set on.
 """
 
 import os

@@ -1,4 +1,5 @@
-# The advice that gpu-metrics gives. docs/reference/advice.md describes the format and the figures.
+# The advice that gpu-metrics gives.
+# docs/administrators/advice-rules.md describes the format, and docs/reference/advice.md the figures.
 # To change it, put only what differs in /etc/gpu-metrics/advice.yaml.
 schema: 1
 

@@ -1,7 +1,7 @@
 """The one procedure that finishes a run, under any scheduler.
 
 The run is merged into a revision of its summary. Then each duty that has not delivered that
-revision is tried, whatever became of the others. docs/contributors/architecture.md has the states.
+revision is tried, whatever became of the others. docs/contributors/finishing.md has the states.
 """
 
 from collections.abc import Callable, Sequence

@@ -13,7 +13,10 @@ class Thread(TypedDict):
 
 
 class HostFigures(TypedDict):
-    """docs/reference/metrics.md gives the meanings. Each null has its reason in `unavailable`."""
+    """docs/reference/processes-and-steps.md gives the meanings.
+
+    Each null has its reason in `unavailable`.
+    """
 
     measured_s: float
     cpus: int | None
