@@ -6,7 +6,7 @@ SLURM_PREFIX ?= /usr
 LIBDIR ?= /usr/local/lib/gpu-metrics
 CFLAGS ?= -O2 -Wall -Wextra
 
-SOURCES = plugin.c spec.c closing.c
+SOURCES = plugin.c spec.c closing.c hint.c
 
 # Phony, because the same sources are built against one Slurm after another.
 .PHONY: spank_gpu_metrics.so install clean

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "closing.h"
+#include "hint.h"
 #include "spec.h"
 
 SPANK_PLUGIN(gpu_metrics, 1)
@@ -153,6 +154,12 @@ int slurm_spank_local_user_init(spank_t spank, int argc, char **argv)
 
 int slurm_spank_exit(spank_t spank, int argc, char **argv)
 {
+    char job_id[ID_SIZE] = "";
+
+    if (spank_context() == S_CTX_REMOTE)
+        read_job_id(spank, job_id);
+    if (*job_id)
+        hint_at_untold_gpus(spank, job_id);
     if (wants_report && is_client())
         close_client_job(argc, argv);
     else if (wants_report && spank_context() == S_CTX_REMOTE)

@@ -83,6 +83,17 @@ def test_an_untold_job_that_hides_its_variables_is_stored_with_the_reason(cluste
     assert cluster.token(job)["cov"] == "0"
 
 
+def test_a_job_of_which_neither_hook_is_told_is_stored_on_the_plugins_hint(cluster, site):
+    marks = "/run/untold-prolog /run/untold-epilog /run/pause-after-prolog"
+    site.do(f"touch {marks}", f"rm {marks}")
+    job = cluster.submit(ONE_GPU, "true")
+    pretender = cluster.submit("-w node1 --export=ALL,SLURM_STEP_GPUS=0", "true")
+    cluster.settle(f"{job},{pretender}")
+    assert "Slurm did not tell the Prolog that it had GPUs" in shown(cluster, job)
+    assert [cluster.token(job)[key] for key in ("gpus", "cov")] == ["1", "0"]
+    assert cluster.sacct(pretender, "AdminComment") == [""]
+
+
 def test_a_job_without_gpus_starts_no_python_and_asks_nobody(cluster, site, accounting):
     python = "/opt/gpu-metrics/bin/python3"
     site.do(f"mv {python} /tmp/python", f"mv /tmp/python {python}")

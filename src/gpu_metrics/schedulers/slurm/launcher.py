@@ -32,7 +32,7 @@ def launch(hook: HookFolder, environ: Mapping[str, str]) -> None:
         gres = job_gres(job_id)
         if not (gres and gres.by_node.get(node, gres.whole_job).has_gpus):
             with suppress(FileNotFoundError):
-                hook.gpuless_mark.touch()
+                hook.gpuless_mark.write_text("by the controller's word" if gres else "")
             return
 
     spec, notes = read_flag(environ)

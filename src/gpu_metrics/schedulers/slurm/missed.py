@@ -20,7 +20,7 @@ from gpu_metrics.model.allocation import HeldGpu, JobRun
 from gpu_metrics.sampler.unmeasured import unmeasured_part
 from gpu_metrics.schedulers.slurm.binding import bind, is_told_of_gpus
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
-from gpu_metrics.schedulers.slurm.client.gres import job_gres
+from gpu_metrics.schedulers.slurm.client.gres import JobGres, job_gres
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow, controller_rows
 from gpu_metrics.schedulers.slurm.hook_run import read_flag, unbound_allocation
 from gpu_metrics.schedulers.slurm.node_state import (
@@ -68,12 +68,15 @@ def _queue(environ: Mapping[str, str], ended_at: float, settings: Settings) -> N
     if settings.why_unmeasured_by_site(environ.get("SLURM_JOB_PARTITION")):
         return
     allocation = unbound_allocation(environ, settings, spec, ended_at)
-    job = allocation["job"]
+    job, node = allocation["job"], allocation["node"]
+    gres = None if is_told_of_gpus(environ) else job_gres(job["id"])
+    if gres and not gres.by_node.get(node, gres.whole_job).has_gpus:
+        return  # Only the job's own variables had named a GPU.
     if choice := settings.why_unmeasured_by_owner(spec):
         note_declined(job, settings.store_spec(), ended_at, choice)
         return
 
-    allocation["gpus"] = _gpus(job, allocation["node"], environ)
+    allocation["gpus"] = _gpus(job, node, environ, gres)
     row = _settled_row(job)
     if row and row.facts.start and row.facts.start <= ended_at:
         if row.facts.state in ("RUNNING", "SUSPENDED"):
@@ -86,7 +89,7 @@ def _queue(environ: Mapping[str, str], ended_at: float, settings: Settings) -> N
     part = unmeasured_part(allocation, reason)
     part["final"] = True
     part["notes"] = [*notes, f"The job was not measured: {reason}."]
-    run = RunFolder(RUNS_IN_MEMORY / run_name(job["id"], allocation["node"], ended_at))
+    run = RunFolder(RUNS_IN_MEMORY / run_name(job["id"], node, ended_at))
     draft = RunFolder(run.path.with_name(f".draft-{run.path.name}"))
     make_folder(draft.path, 0o700)
     draft.write_allocation(allocation)
@@ -96,11 +99,12 @@ def _queue(environ: Mapping[str, str], ended_at: float, settings: Settings) -> N
         draft.path.rename(run.path)
 
 
-def _gpus(job: JobRun, node: str, environ: Mapping[str, str]) -> list[HeldGpu]:
+def _gpus(
+    job: JobRun, node: str, environ: Mapping[str, str], gres: JobGres | None
+) -> list[HeldGpu]:
     """In a child, since the driver may be what hung the launcher."""
 
     def bound() -> list[HeldGpu]:
-        gres = None if is_told_of_gpus(environ) else job_gres(job["id"])
         return bind(job, node, environ, gres).gpus
 
     with suppress(Failure):

@@ -35,7 +35,8 @@ class HookFolder:
         self.state_link = path / "state"
         self.declined_file = path / "declined"  # why the job gets no sampler
         self.broken_mark = path / "broken"  # that is for a fault of ours
-        self.gpuless_mark = path / "gpuless"  # nothing has shown that the job has GPUs
+        # Nothing has shown that the job has GPUs. It is empty while that is still in doubt.
+        self.gpuless_mark = path / "gpuless"
         self.marks_pipe = Path(SLURM_FOLDER, self.job_id)  # where its owner can reach it
 
     def run(self) -> "RunFolder | None":
