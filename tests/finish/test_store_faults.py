@@ -45,6 +45,20 @@ def test_a_one_node_jobs_owner_gets_her_files_without_the_store(site):
     assert site.report(job) == site.summary(job)
 
 
+def test_a_report_made_without_the_store_is_replaced_though_a_full_one_came_before(site):
+    site.finish_job()
+    job = site.end_job()
+    in_the_way = site.user_folder(job) / job.id / f"0-{job.parts['node1']['started_at']}"
+    in_the_way.parent.mkdir(parents=True)
+    in_the_way.touch()
+    site.run_finisher(job)
+    in_the_way.unlink()
+    with site.store_unmounted():
+        site.sweep()
+    site.sweep()
+    assert site.report(job) == site.summary(job)
+
+
 def test_a_run_that_the_store_refuses_still_gets_its_files_and_token(site):
     job = site.end_job()
     in_the_way = site.user_folder(job) / job.id / f"0-{job.parts['node1']['started_at']}"

@@ -35,6 +35,7 @@ class Owner(NamedTuple):
 
     job: JobRun
     login: Login | None = None  # if its sampler saw a task
+    has_stopgap_report: bool = False  # one that was written without the store, and so in no ledger
 
     def report_folder(self) -> Path:
         chosen = self.job["report_dir"] or ""

@@ -19,7 +19,7 @@ from gpu_metrics.model import hostlist
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.sampler.login import read_login
 from gpu_metrics.schedulers.slurm.client.client import SlurmClient
-from gpu_metrics.schedulers.slurm.last_part import last_part
+from gpu_metrics.schedulers.slurm.last_part import last_part, log_survived_restart
 from gpu_metrics.schedulers.slurm.lookup import controller_facts, settled_facts
 from gpu_metrics.schedulers.slurm.node_state import DISK_TIMEOUT_S, RunFolder
 from gpu_metrics.store.archive import archived_run_of
@@ -66,7 +66,9 @@ class QueuedRun:
         part = None
         if not folder.stored_mark.exists():
             part = last_part(folder, allocation, log.warn if is_first_try else lambda _: None)
-        self._owner = Owner(allocation["job"], read_login(folder))
+            if is_first_try:
+                log_survived_restart(part, allocation)
+        self._owner = Owner(allocation["job"], read_login(folder), folder.reported_mark.exists())
         # As the config is now, which may have been mended since the Prolog.
         self._finisher = self._finisher_for(allocation["job"]["cluster"])
         self._open_run = OpenRun.of(allocation["job"], self._finisher.settings.store_spec())

@@ -171,6 +171,8 @@ class SiteFinisher:
         duties: list[Duty] = [store]
         if (own.job if own else outcome.parts[0]["job"])["report_dir"] is not None:
             owner = own or _confirmed_owner(open_run, outcome.parts[0], answer.gid)
+            if own and own.has_stopgap_report:
+                ledger.delivered.pop(FILES, None)
             is_correction_from_afar = own is None and FILES in ledger.delivered
             duties.append(OwnersFilesDuty(owner, settings, store, is_correction_from_afar))
         duties.append(RecordDuty(answer, settings))

@@ -25,9 +25,13 @@ def last_part(run: RunFolder, allocation: Allocation, warn: Callable[[str], None
         warn(f"{job}: no Epilog came to stop its sampler; the figures are cut at the job's end")
     elif not part["final"]:
         warn(f"{job}: {_cause(run, allocation)}; its last checkpoint is used")
-    elif _slurmd_was_restarted(allocation):
-        log.inform(f"{job}: slurmd was restarted while it ran; no figures were lost")
     return part
+
+
+def log_survived_restart(part: NodePart, allocation: Allocation) -> None:
+    if part["final"] and not part["outlived_job"] and _slurmd_was_restarted(allocation):
+        job = f"job {part['job']['id']}"
+        log.inform(f"{job}: slurmd was restarted while it ran; no figures were lost")
 
 
 def _best_checkpoint(run: RunFolder, allocation: Allocation) -> NodePart | None:
