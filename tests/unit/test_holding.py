@@ -24,6 +24,14 @@ def shrunk(first_count=4, last_count=2):
     ]
 
 
+@pytest.mark.parametrize(("late_s", "is_noted"), [(4, False), (30, False), (60, True)])
+def test_gpus_that_are_released_long_after_the_jobs_end_are_noted(late_s, is_noted):
+    parts, facts = run_of([STAYS])
+    summary = merge(parts, facts._replace(end=facts.end - late_s), final=True)
+    assert summary["totals"]["gpu_hours"] == 1
+    assert any(f"released {late_s} s after" in note for note in summary["notes"]) == is_noted
+
+
 def summary_of(leaving, settings=Settings(), **facts):  # noqa: B008
     parts, facts = run_of([STAYS] * 2, [leaving] * 2, **facts)
     parts[1] |= {"updated_at": JULY_1 + leaving[1], "final": leaving is LEAVES}

@@ -4,6 +4,7 @@ from typing import cast
 
 from gpu_metrics.config.duration import MAX_INTERVAL_S
 from gpu_metrics.finish.replay import replayed
+from gpu_metrics.model.holding import EPILOG_LAG_S, NEGLIGIBLE_SHARE
 from gpu_metrics.model.idle_spells import IdleSpells
 from gpu_metrics.model.metrics import METRICS, Highest, IdleTime, WholeCard
 from gpu_metrics.model.part import GpuPart, NodePart, Timeline
@@ -17,10 +18,6 @@ METHOD = "read off the timeline, while the GPU was the job's"
 LOST = "the sampler ran on past the job's end, and the job's own part is not known"
 NOTE = "No Epilog came to stop the sampler, so its figures were cut at the job's end."
 NOTE_ON_LEAVING = "Its sampler ran on after it had left the job, so its figures were cut there."
-# No other job has begun its work on the GPUs by then.
-EPILOG_LAG_S = 5
-# A cut costs the figures that have no timeline, which is not worth it for less.
-NEGLIGIBLE_SHARE = 0.01
 
 
 def within_job(part: NodePart, job_end: float | None, left_at: float | None = None) -> NodePart:

@@ -11,6 +11,11 @@ from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.summary import JobFacts
 from gpu_metrics.model.timeline import TICK_S
 
+# No other job has begun its work on the GPUs by then.
+EPILOG_LAG_S = 5
+# A cut costs the figures that have no timeline, and a note its reader's time.
+NEGLIGIBLE_SHARE = 0.01
+
 
 class Interval(NamedTuple):
     """In epoch seconds. Schedulers tell for how long a job was suspended, but not when."""
@@ -76,6 +81,15 @@ class Holding:
         if self._facts.stretches:
             return self._facts.stretches[0]["gpu_count"]
         return None if self.left_at else self._facts.gpu_count
+
+    @property
+    def overtime_s(self) -> float:
+        """By how much the job's time exceeds its scheduler's, if that is worth a word."""
+        facts = self._facts
+        if not (facts.start and facts.end) or any(part["clock_step_s"] for part in self._parts):
+            return 0
+        over_s = self.job_s - (facts.end - facts.start)
+        return over_s if over_s > max(EPILOG_LAG_S, NEGLIGIBLE_SHARE * self.job_s) else 0
 
     def intervals_of(self, node: str) -> list[Interval]:
         if node in self._by_node:

@@ -70,6 +70,11 @@ def merge(parts: Iterable[NodePart], facts: JobFacts, *, final: bool) -> JobSumm
             f"The job was suspended for {facts.suspended_s:.0f} s, which count as neither held "
             "nor idle. The figures include whatever other jobs did on its GPUs meanwhile."
         )
+    if holding.overtime_s:
+        notes.append(
+            f"The GPUs were released {holding.overtime_s:.0f} s after the end that the scheduler "
+            "gives for the job. The GPU-hours and the figures include that time."
+        )
     job = _job(parts, facts, holding.job_s, final)
     steps = step_figures(facts.steps or [], parts, job)
     if (facts.step_count or 0) > len(steps):
