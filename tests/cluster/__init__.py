@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.cluster.cgroups import Cgroups
+from tests.cluster.conf_files import ConfFiles
 from tests.cluster.image import HERE, PATH, build_once
 from tests.cluster.image import REPOSITORY as REPOSITORY
 from tests.cluster.slurm_user import OUR_PROCESSES, SlurmUser, wait_until
@@ -197,29 +198,19 @@ class Cluster(SlurmUser):
     @contextmanager
     def changed(self, *settings, gres=None):
         """With other lines in slurm.conf, and for some nodes another Gres= and gres.conf."""
-        files = [self.path(f"/etc/slurm/{name}.conf") for name in ("slurm", "nodes", "gres")]
-        before = [file.read_text() for file in files]
-        slurm, nodes, gres_conf = before
-        for setting in settings:
-            slurm = re.sub(rf"(?m)^{setting.partition('=')[0]}=.*\n", "", slurm)
-        for node, (count, lines) in (gres or {}).items():
-            name = re.escape(node)
-            nodes = re.sub(rf"(?m)^(NodeName={name} .*)Gres=\S+", rf"\1Gres={count}", nodes)
-            gres_conf = re.sub(rf"(?m)^NodeName={name} .*\n", "", gres_conf)
-            gres_conf += "".join(f"NodeName={node} {line}\n" for line in lines)
-        slurm += "".join(f"{setting}\n" for setting in settings)
+        conf = ConfFiles(self.path("/etc/slurm"))
+        before = conf.read()
 
-        def restart_with(*texts):
+        def restart_with(texts):
             self.reset()
-            for file, text in zip(files, texts, strict=True):
-                file.write_text(text)
+            conf.write(texts)
             self.restart_slurm()
 
         try:
-            restart_with(slurm, nodes, gres_conf)
+            restart_with(conf.changed(settings, gres or {}))
             yield self
         finally:
-            restart_with(*before)
+            restart_with(before)
 
     def path(self, path, host="login"):
         """Where a host's file is seen from outside."""
@@ -243,7 +234,7 @@ class Cluster(SlurmUser):
         stdout, stderr = process.communicate(timeout=240)
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
-    def _command_lines(self):
+    def command_lines(self):
         """By the cluster's own pids. Read from outside, which costs far less than a command."""
         processes = self.path("/proc")
         for pid in filter(str.isdecimal, os.listdir(processes)):
@@ -251,22 +242,22 @@ class Cluster(SlurmUser):
                 yield pid, file.read().replace("\0", " ").strip()
 
     def our_processes(self):
-        lines = self._command_lines()
+        lines = self.command_lines()
         return "".join(f"{pid} {line}\n" for pid, line in lines if re.search(OUR_PROCESSES, line))
 
     def wait_ended(self, job, timeout_s=None):
         # While it has a step there is no need to ask the controller.
         step = re.compile(rf"slurmstepd: \[({job.replace(',', '|')})[.]")
         wait_until(
-            lambda: not any(step.match(line) for _, line in self._command_lines()),
+            lambda: not any(step.match(line) for _, line in self.command_lines()),
             f"job {job}'s steps to end",
             timeout_s or self.patience_s,
         )
         super().wait_ended(job, timeout_s)
 
-    def install(self):
+    def install(self, options=f"--store {STORE}"):
         """Do as an administrator does: run `install`, and make the edits that it prints."""
-        printed = self.run(f"gpu-metrics install slurm --store {STORE}")
+        printed = self.run(f"gpu-metrics install slurm {options}")
         for file, lines in re.findall(r"In (/\S+), add[^:]*:\n((?: {6,}\S.*\n)+)", printed):
             with self.path(file).open("a") as edited:
                 edited.writelines(f"{line.strip()}\n" for line in lines.splitlines())
