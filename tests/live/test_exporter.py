@@ -247,6 +247,7 @@ def test_routes_and_headers_for_ipv4_clients_of_an_ipv6_socket(busy, exporter):
     assert [ask("GET", path)[0] for path in ("/", "/metrics/", "/favicon.ico")] == [404] * 3
     assert [ask(method, "/metrics")[0] for method in ("POST", "HEAD")] == [501] * 2
     assert ask("GET", "/metrics", **{"Content-Length": "1000000"})[0] == 413
+    assert ask("GET", "/metrics", Cookie="x" * (64 << 10))[0] == 431
 
 
 def test_the_config_is_followed_and_a_bad_one_keeps_the_last_good(busy, exporter, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpu_metrics.base.errors import Failure
-from gpu_metrics.query.saved import MAX_SUMMARY_BYTES
+from gpu_metrics.query.saved_limits import MAX_SUMMARY_BYTES
 from gpu_metrics.query.show import find_job_or_array, find_one
 from gpu_metrics.report.render import as_json
 from gpu_metrics.schedulers import registry

@@ -20,6 +20,9 @@ from gpu_metrics.model.stalls import BUILT_IN_LIMITS, StallLimits
 from gpu_metrics.model.summary import Severity
 
 BUILT_IN = DEPLOYABLES / "etc/advice.yaml"
+RULES_LIMIT = yaml_tree.YamlLimit("a file of rules", max_bytes=256 << 10, max_items=20_000)
+# Each case holds a copy of its rule.
+MAX_CASES = 64
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 _XID_KEYS = ("serious_xids", "link_xids")
@@ -51,10 +54,10 @@ def _built_in_rules() -> RuleBook:
 
 
 def read_rules(site_file: Path | None) -> RuleBook:
-    top = yaml_tree.read(BUILT_IN.read_bytes(), BUILT_IN)
+    top = yaml_tree.read(BUILT_IN.read_bytes(), BUILT_IN, RULES_LIMIT)
     schedulers = _schedulers_in(_mapping(top, "rules"))
     if site_file:
-        site = yaml_tree.read(site_file.read_bytes(), site_file)
+        site = yaml_tree.read(RULES_LIMIT.content_of(site_file), site_file, RULES_LIMIT)
         _let_site_wording_win(top, site)
         top = _merged(top, site)
     _allow_only(top, _TOP_KEYS, "key")
@@ -140,6 +143,8 @@ def _rule(name: Word, rules: Mapping, site_link: str, schedulers: list[str]) -> 
         if other not in rules and other != ANY_WARNING:
             raise _bad(rule, "unless", "a list of other rules' names")
     cases = _mapping(rule, "cases")
+    if len(cases) > MAX_CASES:
+        raise Failure(f"{name.where}: {name} may have {MAX_CASES} cases at most")
     for case in cases:
         _allow_only(_mapping(cases, case), _CASE_KEYS, "key")
     whole_cases = {

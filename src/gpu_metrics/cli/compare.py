@@ -9,8 +9,8 @@ from gpu_metrics.config.settings import Settings
 from gpu_metrics.live.recording import SnapshotGroup, SnapshotGroups, add_file
 from gpu_metrics.model.comparable import Comparable
 from gpu_metrics.model.conform import conformed
-from gpu_metrics.model.older_summary import read_summary
 from gpu_metrics.query.names import resolve
+from gpu_metrics.query.saved_limits import NO_SUMMARY, read_saved_summary
 from gpu_metrics.query.show import find_job_or_array
 from gpu_metrics.report.columns import terminal_is_ascii
 from gpu_metrics.report.comparison import compared, comparison_csv, with_same_fields
@@ -58,9 +58,9 @@ def _summary(name: str, settings: Settings) -> Comparable:
         outcome = found.array or found.job
         return conformed(outcome and outcome.summary, Comparable, Path(name))
     # Unlike `show`, this takes a file that has only some of a summary's fields.
-    record = read_summary(named, fault="is not a job's summary")
+    record = read_saved_summary(named)
     if not {"job", "array"} & record.keys():
-        raise Failure(f"{named} is not a job's summary")
+        raise Failure(f"{named} {NO_SUMMARY}")
     return conformed(record.get("array", record), Comparable, named)
 
 

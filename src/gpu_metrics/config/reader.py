@@ -25,6 +25,7 @@ from gpu_metrics.config.mail import MAIL_KEYS, MailSettings
 from gpu_metrics.config.settings import EVERYONE, Settings
 
 CONFIG_VARIABLE = "GPU_METRICS_CONFIG"
+CONFIG_LIMIT = yaml_tree.YamlLimit("a config", max_bytes=64 << 10, max_items=5000)
 _LIST_JOINERS: dict[str, Callable[[list[str]], str]] = {
     "partitions": ",".join,
     "on_summary": shlex.join,
@@ -184,7 +185,7 @@ def load_settings() -> Settings:
 
 
 def read_settings(file: Path) -> Settings:
-    settings = parse_settings(file.read_bytes(), file)
+    settings = parse_settings(CONFIG_LIMIT.content_of(file), file)
     for fault in settings.faults:
         log.warn_once(fault)
     return settings
@@ -229,11 +230,11 @@ def _tree(
     """An address such as `"GPU help" <help@example.org>` is not valid YAML, and costs only mail."""
     repeated: list[yaml_tree.Word] = []
     try:
-        tree = yaml_tree.read(content, file, repeated.append)
+        tree = yaml_tree.read(content, file, CONFIG_LIMIT, repeated.append)
     except Failure as fault:
         repeated.clear()
         without_mail = _MAIL_LINES.sub(lambda lines: b"\n" * lines[0].count(b"\n"), content)
-        tree = yaml_tree.read(without_mail, file, repeated.append)
+        tree = yaml_tree.read(without_mail, file, CONFIG_LIMIT, repeated.append)
         note(fault, MAIL_KEYS)
     for key in repeated:
         note(yaml_tree.repeated(key), [key])
@@ -242,7 +243,9 @@ def _tree(
 
 def _parsed(key: yaml_tree.Word, value: yaml_tree.Tree) -> Any:
     if key not in _KEYS:
-        raise Failure(f"{key.where}: unknown key '{key}'; the keys are {', '.join(_KEYS)}")
+        raise Failure(
+            f"{key.where}: unknown key {yaml_tree.quoted(key)}; the keys are {', '.join(_KEYS)}"
+        )
     _, allowed, parse = _KEYS[key]
     try:
         return parse(_as_text(key, value))

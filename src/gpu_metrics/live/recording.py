@@ -1,19 +1,28 @@
 """Files of snapshots, added up for `compare` by environment and node."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import Any, TextIO
 
 from gpu_metrics.base.errors import Failure
+from gpu_metrics.base.json_stream import JsonTokens, ValueTooLong
+from gpu_metrics.base.limited_input import check_bytes, size_text
 from gpu_metrics.model import formats
 from gpu_metrics.model.summary import to_rfc3339
 from gpu_metrics.report.tables import Record
 
+# A snapshot of 8 GPUs has about 4 KiB, so this is over a week of one each second.
+MAX_RECORDING_BYTES = 4 << 30
+MAX_SNAPSHOT_CHARS = 1 << 20
+MAX_GROUPS = 5000
+MAX_GPUS = 100_000
+MAX_NAME_CHARS = 256
 _HEAD_BYTES = 16 << 10
+# Files that were joined may each bring a byte order mark.
 _SPACE = re.compile(r"[\s\ufeff]*")
 _MEANS = {
     "util_mean_pct": "GPUUtilization",
@@ -26,39 +35,63 @@ _MEANS = {
 _PEAKS = {"mem_peak_mib": "MemoryUsedMiB", "temp_max_c": "TemperatureCelsius"}
 
 
+class _Figure:
+    """Running totals, so that memory does not grow with a recording's length."""
+
+    def __init__(self) -> None:
+        self._count, self._sum, self._peak = 0, 0.0, 0.0
+
+    def add(self, value: Any) -> None:
+        if not 0 <= value < 1e18:
+            raise ValueError
+        self._count += 1
+        self._sum += value
+        if value > self._peak:
+            self._peak = float(value)
+
+    def mean(self) -> float | None:
+        return round(self._sum / self._count, 2) if self._count else None
+
+    def peak(self) -> float | None:
+        return round(self._peak, 2) if self._count else None
+
+
 class SnapshotGroup:
     """The snapshots of one node in one environment."""
 
     def __init__(self, environment: str, node: str | None) -> None:
         self._environment, self._node = environment, node
-        self._times: list[float] = []
+        self._count, self._first_s, self._last_s = 0, float("inf"), float("-inf")
         self._names: dict[str, str | None] = {}
-        self._values: dict[str, list[float]] = {key: [] for key in (_MEANS | _PEAKS).values()}
+        self._figures = {key: _Figure() for key in (_MEANS | _PEAKS).values()}
 
     def add(self, snapshot: Any) -> None:
         # Python before 3.11 reads only 3 or 6 decimals.
         moment = re.sub(r"\.\d+", "", snapshot["collected_at"]).replace("Z", "+00:00")
-        self._times.append(datetime.fromisoformat(moment).timestamp())
+        at_s = datetime.fromisoformat(moment).timestamp()
+        self._count += 1
+        self._first_s, self._last_s = min(self._first_s, at_s), max(self._last_s, at_s)
         for gpu in snapshot["devices"] or ():
-            self._names[str(gpu["UUID"] or gpu["Index"])] = gpu["Name"] and str(gpu["Name"])
-            for key, values in self._values.items():
+            self._names[_name(gpu["UUID"] or gpu["Index"])] = gpu["Name"] and _name(gpu["Name"])
+            for key, figure in self._figures.items():
                 if gpu.get(key) is not None:
-                    values.append(_figure(gpu[key]))
+                    figure.add(gpu[key])
+
+    @property
+    def gpu_count(self) -> int:
+        return len(self._names)
 
     def record(self) -> Record:
-        def over(add_up: Callable[[list[float]], float], key: str) -> float | None:
-            return round(add_up(self._values[key]), 2) if self._values[key] else None
-
         return {
             "environment": self._environment,
             "node": self._node,
-            "samples": len(self._times),
-            "start": to_rfc3339(min(self._times)),
-            "held_s": max(self._times) - min(self._times),
+            "samples": self._count,
+            "start": to_rfc3339(self._first_s),
+            "held_s": self._last_s - self._first_s,
             "models": sorted(set(filter(None, self._names.values()))),
             "gpus": len(self._names),
-            **{field: over(fmean, key) for field, key in _MEANS.items()},
-            **{field: over(max, key) for field, key in _PEAKS.items()},
+            **{field: self._figures[key].mean() for field, key in _MEANS.items()},
+            **{field: self._figures[key].peak() for field, key in _PEAKS.items()},
         }
 
 
@@ -77,39 +110,58 @@ def add_file(
             raise Failure(f"{file} is empty")
         if not re.search(r'"(environment|collected_at)"\s*:', start[:4096]):
             return None
-        text = (head + stream.read()).decode(encoding, "replace")
-    before = len(groups)
-    for position, snapshot in _documents(text, file, tell):
-        try:
-            formats.SNAPSHOT.refuse_newer(snapshot.get("schema", 1), file)
-            where = snapshot["environment"]
-            key = str(where["orchestrator"]), where.get("node") and str(where["node"])
-            groups.setdefault(key, SnapshotGroup(*key)).add(snapshot)
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-            line = text.count("\n", 0, position) + 1
-            raise Failure(f"{file}, line {line}: this is not a snapshot") from None
+        check_bytes(file, file.stat().st_size, MAX_RECORDING_BYTES, "a recording")
+        stream.seek(0)
+        before = len(groups)
+        _add_all(
+            _documents(io.TextIOWrapper(stream, encoding, "replace"), file, tell), file, groups
+        )
     return list(groups.values())[before:]
 
 
-def _documents(text: str, file: Path, tell: Callable[[str], None]) -> Iterator[tuple[int, Any]]:
-    """One after another, whether indented or one a line, or the members of an array."""
-    decoder, end = json.JSONDecoder(), 0
-    while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
+def _add_all(snapshots: Iterator[tuple[int, Any]], file: Path, groups: SnapshotGroups) -> None:
+    gpu_count = sum(group.gpu_count for group in groups.values())
+    for line, snapshot in snapshots:
         try:
-            document, end = decoder.raw_decode(text, start)
+            formats.SNAPSHOT.refuse_newer(snapshot.get("schema", 1), file)
+            where = snapshot["environment"]
+            key = _name(where["orchestrator"]), where.get("node") and _name(where["node"])
+            if key not in groups:
+                groups[key] = SnapshotGroup(*key)
+            known_count = groups[key].gpu_count
+            groups[key].add(snapshot)
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            raise Failure(f"{file}, line {line}: this is not a snapshot") from None
+        gpu_count += groups[key].gpu_count - known_count
+        if len(groups) > MAX_GROUPS or gpu_count > MAX_GPUS:
+            excess = f"{MAX_GROUPS:,} nodes or {MAX_GPUS:,} GPUs"
+            raise Failure(f"{file}, line {line}: too much to compare: over {excess}")
+
+
+def _documents(text: TextIO, file: Path, tell: Callable[[str], None]) -> Iterator[tuple[int, Any]]:
+    """Each with its line. They may be indented, one a line, or the members of an array."""
+    tokens, is_first = JsonTokens(text, MAX_SNAPSHOT_CHARS, _SPACE), True
+    while opening := tokens.next_char():
+        try:
+            for _ in tokens.members("[", "]") if opening == "[" else [None]:
+                yield tokens.line(), tokens.value()
         except RecursionError:
             raise Failure(f"{file} is nested too deeply for a snapshot") from None
+        except ValueTooLong:
+            excess = f"too large for a snapshot: over {size_text(MAX_SNAPSHOT_CHARS)}"
+            raise Failure(f"{file}, line {tokens.line()}: this is {excess}") from None
         except json.JSONDecodeError as error:
             # A recorder that was killed leaves its last document unfinished.
-            if not end or text[start] != "{" or "}" in text[error.pos :]:
-                raise Failure(f"{file}, line {error.lineno}: this is not JSON") from None
+            if is_first or opening != "{" or "}" in error.doc[error.pos :] or text.read(1):
+                raise Failure(f"{file}, line {tokens.line_of(error)}: this is not JSON") from None
             tell(f"{file}: the last snapshot is cut short, and is left out")
             return
-        for snapshot in document if isinstance(document, list) else [document]:
-            yield start, snapshot
+        except ValueError:
+            raise Failure(f"{file}, line {tokens.line()}: this is not JSON") from None
+        is_first = False
 
 
-def _figure(value: Any) -> float:
-    if not 0 <= value < 1e18:
+def _name(value: object) -> str:
+    if len(text := str(value)) > MAX_NAME_CHARS:
         raise ValueError
-    return float(value)
+    return text

@@ -26,8 +26,8 @@ class Format(NamedTuple):
     version: int
     upgrade: Callable[[Any], None] | None = None  # changes an older record in place
 
-    def read(self, file: Path, fault: str = "is damaged") -> Any:
-        return self.parse(despite_stale_handle(file, Path.read_bytes), file, fault)
+    def read(self, file: Path) -> Any:
+        return self.parse(despite_stale_handle(file, Path.read_bytes), file)
 
     def parse(self, content: bytes, origin: Path, fault: str = "is damaged", **options: Any) -> Any:
         try:

@@ -9,9 +9,12 @@ from gpu_metrics.model.unused import unused_hours, unused_s
 from gpu_metrics.model.verdict import BUILT_IN_GOOD_PCT, failure_of, verdict_of
 
 
-def read_summary(file: Path, fault: str = "is damaged") -> Any:
+def read_summary(file: Path) -> Any:
     """It is not yet checked against its type."""
-    record = formats.SUMMARY.read(file, fault)
+    return completed(formats.SUMMARY.read(file))
+
+
+def completed(record: Any) -> Any:
     # What is damaged is left for `conform` to name.
     with suppress(TypeError, LookupError, AttributeError, ArithmeticError, ValueError):
         if "unused_gpu_hours" not in record["totals"]:

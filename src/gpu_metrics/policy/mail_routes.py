@@ -23,6 +23,7 @@ from gpu_metrics.config.settings import Settings
 
 TIMEOUT_S = 30.0  # for one mail, from start to end
 _MAX_QUOTED_BYTES = 300
+_MAX_PASSWORD_BYTES = 16 << 10
 
 
 class NotSent(Failure):
@@ -192,6 +193,8 @@ def _password(file: Path) -> str:
         raise NotSent(f"{file} must be a plain file with the password in it")
     if mode & stat.S_IRWXO:
         raise NotSent(f"{file} is open to every user, so it is not used; run chmod o= {file}")
+    if file.stat().st_size > _MAX_PASSWORD_BYTES:
+        raise NotSent(f"{file} is too large for a password: over {_MAX_PASSWORD_BYTES >> 10} KiB")
     password = file.read_bytes().rstrip(b"\r\n")
     if not re.fullmatch(rb"[ -~]+", password):
         raise NotSent(f"{file} must hold only the password, on one line and in ASCII")

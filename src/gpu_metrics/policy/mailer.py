@@ -38,6 +38,7 @@ from gpu_metrics.policy.mail_routes import NotSent as NotSent
 from gpu_metrics.policy.mail_routes import Sendmail, Smtp
 from gpu_metrics.store.layout import file_name
 
+ADDRESSES_LIMIT = yaml_tree.YamlLimit("a list of addresses", max_bytes=8 << 20, max_items=400_000)
 _MAX_SUBJECT_CHARS = 200
 _MAX_JOB_ADDRESSES = 5
 # So that a dead server costs a few time limits, and not one for each mail.
@@ -153,7 +154,7 @@ class Mailer:
         if not self._mail.mail_addresses:
             return {}
         file = self._settings.file.parent / self._mail.mail_addresses
-        tree = yaml_tree.read(file.read_bytes(), file)
+        tree = yaml_tree.read(ADDRESSES_LIMIT.content_of(file), file, ADDRESSES_LIMIT)
         return {user: _listed(user, value) for user, value in tree.items()}
 
 

@@ -16,7 +16,8 @@ from gpu_metrics.policy.decision import Rules
 SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "URG", "XCPU")
 _DAY_S = 86400.0
 _MAX_DURATION_S = 36500 * _DAY_S
-_MAX_FILE_BYTES = 1 << 20
+POLICY_LIMIT = yaml_tree.YamlLimit("a policy", max_bytes=1 << 20, max_items=100_000)
+MAX_PARTITIONS = 1000
 
 
 class Exempt(NamedTuple):
@@ -129,16 +130,13 @@ def load_policy(settings: Settings) -> Policy | None:
     """None if the site has none."""
     file = policy_file(settings)
     try:
-        with file.open("rb") as opened:
-            return parse_policy(opened.read(_MAX_FILE_BYTES + 1), file)
+        return parse_policy(POLICY_LIMIT.content_of(file), file)
     except FileNotFoundError:
         return None
 
 
 def parse_policy(content: bytes, file: Path) -> Policy:
-    if len(content) > _MAX_FILE_BYTES:
-        raise Failure(f"{file}: too large for a policy: over {_MAX_FILE_BYTES >> 20} MiB")
-    top = yaml_tree.read(content, file)
+    top = yaml_tree.read(content, file, POLICY_LIMIT)
     _refuse_others(top, [*_SITE_KEYS, *_RULE_KEYS, "exempt", "interactive", "partitions"])
     interactive = _section(top, "interactive", _RULE_KEYS)
     rules: dict[tuple[str | None, bool], Rules] = {
@@ -146,6 +144,8 @@ def parse_policy(content: bytes, file: Path) -> Policy:
         (None, True): _rules([top, interactive], " for interactive jobs"),
     }
     partitions = _section(top, "partitions")
+    if len(partitions) > MAX_PARTITIONS:
+        raise Failure(f"{file} is too large for a policy: over {MAX_PARTITIONS:,} partitions")
     for name in partitions:
         own = _section(partitions, name, [*_RULE_KEYS, "interactive"])
         layers = [top, own, interactive, _section(own, "interactive", _RULE_KEYS)]

@@ -12,7 +12,6 @@ from gpu_metrics.base import log
 from gpu_metrics.base.errors import Failure
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.query.last import last_job, run_folders
-from gpu_metrics.query.saved import check_size
 from gpu_metrics.schedulers import registry
 from gpu_metrics.schedulers.api import JobName, Scheduler
 from gpu_metrics.store.layout import OPEN
@@ -45,16 +44,9 @@ Named = NamedJob | Path
 
 
 def resolve(settings: Settings, text: str | Path, *, or_pending: bool = False) -> Named:
-    """With `or_pending`, `last` may be a job that has not started."""
-    named = _named(settings, text, or_pending)
-    if isinstance(named, Path):
-        check_size(named)
-    return named
+    """With `or_pending`, `last` may be a job that has not started.
 
-
-def _named(settings: Settings, text: str | Path, or_pending: bool) -> Named:
-    """Users name folders after jobs, so 1838 is the job and ./1838 the folder.
-
+    Users name folders after jobs, so 1838 is the job and ./1838 the folder.
     Words such as `fp16` have the form of Flux's ids, so for those a summary here comes first.
     """
     if isinstance(text, Path):

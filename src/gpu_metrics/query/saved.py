@@ -12,24 +12,20 @@ from gpu_metrics.model.array import ArraySummary
 from gpu_metrics.model.conform import conformed, conformed_summary
 from gpu_metrics.model.identity import RunKey, same_run
 from gpu_metrics.model.merge import newest_per_node
-from gpu_metrics.model.older_summary import read_summary
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.recovery import parts_from
 from gpu_metrics.model.summary import JobSummary
+from gpu_metrics.query.saved_limits import NO_SUMMARY, check_bundle, read_saved_summary
 from gpu_metrics.query.stored import runs_of_job
 from gpu_metrics.report.footprint import footprint_of
 from gpu_metrics.store.bundle import read_bundle
 from gpu_metrics.store.layout import UserFolder
 
-# That of a job of 32,768 GPUs has about 100 MiB.
-MAX_SUMMARY_BYTES = 256 << 20
-_FAULT = "is not a job's summary"
-
 
 def read_saved(file: Path, settings: Settings) -> tuple[Outcome | None, ArrayOutcome | None]:
     """What `show --format json` prints may be a job's summary, an array's, or both."""
     _check_plain(file)
-    record = read_summary(file, fault=_FAULT)
+    record = read_saved_summary(file)
     array_record = record if "task_count" in record else record.pop("array", None)
     job = array = None
     if array_record is not None:
@@ -40,7 +36,7 @@ def read_saved(file: Path, settings: Settings) -> tuple[Outcome | None, ArrayOut
         parts = _parts_beside(file, summary) or stored_parts(summary, settings)
         job = Outcome(summary, parts or parts_from(summary))
     if not (job or array):
-        raise Failure(f"{file} {_FAULT}")
+        raise Failure(f"{file} {NO_SUMMARY}")
     return job, array
 
 
@@ -70,6 +66,7 @@ def _parts_beside(file: Path, summary: JobSummary) -> list[NodePart]:
     if bundle.exists():
         with failure_told(log.warn):
             _check_plain(bundle)
+            check_bundle(bundle, len(summary["gpus"]))
             parts, _ = read_bundle(bundle)
             if _are_its_parts(parts, summary):
                 return parts
@@ -85,13 +82,7 @@ def _are_its_parts(parts: list[NodePart], summary: JobSummary) -> bool:
     )
 
 
-def check_size(file: Path) -> None:
-    if file.stat().st_size > MAX_SUMMARY_BYTES:
-        raise Failure(f"{file} is too large for a summary: over {MAX_SUMMARY_BYTES >> 20} MiB")
-
-
 def _check_plain(file: Path) -> None:
     """A pipe or a device may never end."""
     if not file.is_file():
         raise Failure(f"{file} is not a plain file: save the summary in one first")
-    check_size(file)

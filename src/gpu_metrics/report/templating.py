@@ -3,22 +3,28 @@
 import traceback
 from collections.abc import Callable
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.loaders import split_template_path
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from gpu_metrics.base import log, units
 from gpu_metrics.base.deployables import DEPLOYABLES
-from gpu_metrics.base.errors import describe
+from gpu_metrics.base.errors import Failure, describe
+from gpu_metrics.base.limited_input import check_bytes
 from gpu_metrics.model import unused
 from gpu_metrics.model.metrics import CSV_FIELDS
 from gpu_metrics.report import columns, escapes, grid, shown_phases
 from gpu_metrics.report.time_split import is_phase
 
 BUILT_IN = DEPLOYABLES / "templates"
+# Room for a logo and a font. Such text is one token, and it is tokens that are slow to compile.
+MAX_TEMPLATE_BYTES = 4 << 20
+MAX_TEMPLATE_TOKENS = 100_000
 _FILTERS: tuple[Callable[..., Any], ...] = (
     *(units.celsius, units.count, units.duration, units.energy, units.gpu_time, units.grams),
     *(units.memory, units.hundredths, units.number, units.percent, units.short_uuid, units.some_of),
@@ -43,6 +49,8 @@ def fill(name: str, context: dict[str, Any], site_folder: Path) -> str:
 
 
 def _fault(error: Exception, site_folder: Path) -> str:
+    if isinstance(error, Failure):
+        return str(error)
     frames = traceback.extract_tb(error.__traceback__)
     places = [
         f"{frame.filename}, line {frame.lineno}"
@@ -62,10 +70,18 @@ class _SiteLoader(jinja2.FileSystemLoader):
     def get_source(
         self, environment: jinja2.Environment, template: str
     ) -> tuple[str, str, Callable[[], bool]]:
+        file = Path(self.searchpath[0], *split_template_path(template))
+        if file.is_file():
+            check_bytes(file, file.stat().st_size, MAX_TEMPLATE_BYTES, "a template")
         try:
-            return super().get_source(environment, template)
+            source, filename, is_current = super().get_source(environment, template)
         except UnicodeDecodeError:
             raise jinja2.TemplateError(f"{template} is not UTF-8 text") from None
+        if any(islice(environment.lex(source, template, filename), MAX_TEMPLATE_TOKENS, None)):
+            raise Failure(
+                f"{file} is too large for a template: over {MAX_TEMPLATE_TOKENS:,} tokens"
+            )
+        return source, filename, is_current
 
 
 @jinja2.pass_context
