@@ -6,6 +6,7 @@ import os
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from gpu_metrics.store.claim import STALE_AFTER_S
 from tests.cluster import wait_until
@@ -60,14 +61,19 @@ class _Feeder:
             if listed.returncode == 0:
                 if listed.stdout != queued:
                     queued, changed_at = listed.stdout, time.monotonic()
-                # A few at a time, since these nodes have no cores of their own.
-                room = min(self._at_once - queued.count("\n"), 4)
+                room = self._room(queued.count("\n"))
                 while waiting and room > 0:
                     submission = waiting.pop(0)
                     self._start(submission.command, submission.user)
                     room -= submission.kind.jobs
             if time.monotonic() > changed_at + STUCK_AFTER_S:
                 return
+
+    def _room(self, queued_count):
+        """These nodes have no cores of their own. On crowded ones, jobs would end unmeasured."""
+        runnable = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+        is_crowded = runnable > 4 * os.cpu_count()
+        return min((self._at_once // 3 if is_crowded else self._at_once) - queued_count, 3)
 
     def _start(self, command, user="root", host="login"):
         logged = f"exec >>typed.log 2>&1; {command}"
