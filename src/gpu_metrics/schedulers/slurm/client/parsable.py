@@ -175,6 +175,9 @@ class Reader:
         is_fragment = self._delimiter not in text and len(self._heads) > 1
         if is_fragment and self._heads[0] not in _MANY_LINES:
             return None
+        # No further line can mend a first field that is wrong.
+        if not _fits(self._heads[0], text.partition(self._delimiter)[0]):
+            return None
         for taken in range(MAX_ROW_LINES):
             self._stretch.check_clock()
             if text.count(self._delimiter) > most_delimiters:
