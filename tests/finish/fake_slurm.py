@@ -50,6 +50,7 @@ class Run:
     state: str = "COMPLETED"
     accounted_at: float = 0  # when accounting hears of its end
     submit_line: str = "sbatch train.sh"
+    lacks_start: bool = False  # in accounting, as after a requeue while slurmdbd was down
 
 
 class FakeSlurm:
@@ -138,6 +139,8 @@ class FakeSlurm:
         row |= {field: self._comment(run, field) for field in ("AdminComment", "SystemComment")}
         if has_ended:
             row |= {"State": run.state, "End": run.end, "Elapsed": _elapsed(run)}
+        if run.lacks_start:
+            row |= {"Start": "None", "Elapsed": "00:00:00"}
         if self.accounting == "catching up":
             row["End"] = "Unknown"
         return row

@@ -126,6 +126,19 @@ def test_a_requeued_runs_token_lands_on_no_row(site, clock):
     assert (site.token(second)["util"], len(site.slurm.calls("sacctmgr"))) == (10, 1)
 
 
+def test_a_requeued_run_whose_start_accounting_lost_is_not_taken_for_the_next(site, clock):
+    first = site.end_job(state="REQUEUED", lacks_start=True)
+    clock.sleep(HELD_S)
+    second = site.end_job(job_id=first.id, restart=1)
+    site.run_finisher(first)
+    jobs = [site.summary(run)["job"] for run in (first, second)]
+    assert [(job["state"], job["held_s"]) for job in jobs] == [
+        ("REQUEUED", HELD_S),
+        ("COMPLETED", HELD_S),
+    ]
+    assert (jobs[0]["end"], site.queued()) == (jobs[1]["start"], [])
+
+
 def test_a_job_with_an_earlier_jobs_id_is_a_run_of_its_own(site, clock):
     first = site.finish_job(util_pct=90)
     clock.sleep(HELD_S + 10)

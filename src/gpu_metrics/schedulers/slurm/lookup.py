@@ -1,5 +1,6 @@
 """Which of Slurm's rows is the run that a node measured."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gpu_metrics.base import clock
@@ -11,7 +12,7 @@ from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.schedulers.slurm.client.client import SlurmClient
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import JobRow
-from gpu_metrics.schedulers.slurm.client.resizes import RESIZING, as_one_row, runs_of
+from gpu_metrics.schedulers.slurm.client.resizes import RESIZING, RunRows, as_one_row, runs_of
 
 _COMPLETING_PAUSES_S = (0.3, 1, 2, 4)
 
@@ -33,11 +34,33 @@ def accounting_row(client: SlurmClient, part: NodePart, submit: float | None) ->
     """One for the whole run, however often it was resized."""
     job_id = part["job"]["id"]
     runs = runs_of(row for row in client.accounting_rows(job_id) if row.raw_id == job_id)
-    candidates = [(row.key(), run) for run in runs for row in run]
+    candidates = [
+        (_key_of(row), run) for run in _up_to(part["job"]["restart"], runs) for row in run
+    ]
     picked = pick_same_run(RunKey.of_part(part, submit), candidates, lambda candidate: candidate[0])
     if picked is None or picked[1][-1].facts.state == RESIZING:
         return None
     return as_one_row(picked[1])
+
+
+def _up_to(restart: int, runs: list[RunRows]) -> Iterator[RunRows]:
+    """Without those that came after more requeues than that. Accounting does not count them."""
+    requeues, requeued_at = 0, None
+    for run in runs:
+        # Much later, it is another job with the same id.
+        is_restart = requeued_at and (run[0].facts.submit or 0) < requeued_at + MAX_CLOCK_SKEW_S
+        requeues = requeues + 1 if is_restart else 0
+        requeued_at = run[-1].facts.end if run[-1].facts.state == "REQUEUED" else None
+        if requeues <= restart:
+            yield run
+
+
+def _key_of(row: JobRow) -> RunKey:
+    """A run that began and was requeued while slurmdbd was down can lack its start for good."""
+    key = row.key()
+    if key.start is None and row.facts.state == "REQUEUED":
+        return key._replace(start=key.submit)
+    return key
 
 
 def has_shrunk(live: JobRow, part: NodePart) -> bool:
