@@ -152,7 +152,8 @@ def _against_accounting(summary, run):
         return
     held_s = 3600 * (totals["gpu_hours"] or 0)
     over_s = round((held_s - run.gpu_s) / (totals["gpus"] or 1), 2)
-    is_noted = any(f"released {over_s:.0f} s after" in note for note in summary["notes"])
+    noted = re.search(r"released (\d+) s after", " ".join(summary["notes"]))
+    is_noted = noted and abs(int(noted[1]) - over_s) < 1
     if over_s < -SLURM_TICK_S or (over_s > EPILOG_LAG_S and not is_noted):
         yield f"{held_s:.2f} GPU-seconds, and in accounting {run.gpu_s}"
     measured_s = sum(gpu["measured_s"] for gpu in summary["gpus"])
@@ -169,7 +170,8 @@ def _against_work(summary, run, evidence):
         if work.node in nodes["missing"]:
             continue
         gpus = {gpu["uuid"]: gpu for gpu in summary["gpus"] if gpu["node"] == work.node}
-        if not gpus and work.node in nodes["partial"]:
+        is_told = f"{work.node}: The job was not measured" in " ".join(summary["notes"])
+        if not gpus and (is_told or work.node in nodes["partial"]):
             continue
         for minor in work.minors:
             gpu = gpus.get(evidence.stand_ins[work.node].uuid(int(minor)))

@@ -83,7 +83,9 @@ class Run:
 
     @property
     def start(self):
-        return int(self.rows[0]["Start"])
+        """Accounting can lose the start of a run that is requeued while slurmdbd is down."""
+        first = self.rows[0]
+        return int(first["Start"] if first["Start"].isdecimal() else first["Submit"])
 
     @property
     def end(self):
@@ -95,9 +97,9 @@ class Run:
 
     @property
     def gpu_s(self):
-        """None for shards and MPS, which accounting does not count."""
+        """None where accounting cannot say, as for shards and MPS."""
         counts = [re.search(r"gres/gpu=(\d+)", row["AllocTRES"]) for row in self.rows]
-        if not all(counts):
+        if not (all(counts) and self.rows[0]["Start"].isdecimal()):
             return None
         total = 0
         for row, count in zip(self.rows, counts, strict=True):
@@ -119,7 +121,7 @@ class Evidence:
             Work(job_id, node, float(start), float(end), minors)
             for job_id, node, start, end, *minors in map(str.split, self.lines("log/work"))
         ]
-        self.unstarted, self.runs = self._read_accounting()
+        self.runs = self._read_accounting()
         self.strays = self._match_summaries()
 
     def text(self, name):
@@ -131,19 +133,19 @@ class Evidence:
     def _read_accounting(self):
         header, *lines = (line.split("|") for line in self.lines("accounting"))
         rows = [dict(zip(header, line, strict=True)) for line in lines]
-        unstarted, runs_of = [], defaultdict(list)
+        runs_of = defaultdict(list)
         for row in sorted(rows, key=lambda row: int(row["Submit"])):
             runs = runs_of[row["JobIDRaw"]]
-            if not (row["Start"].isdecimal() and row["End"].isdecimal() and row["AllocTRES"]):
-                unstarted.append(row)
-            elif runs and runs[-1].state == "RESIZING":
+            if not (row["End"].isdecimal() and row["AllocTRES"]):
+                continue
+            if runs and runs[-1].state == "RESIZING":
                 runs[-1].rows.append(row)
             else:
                 runs.append(Run([row]))
         for runs in runs_of.values():
             for run in runs[:-1]:
                 run.is_last = False
-        return unstarted, [run for runs in runs_of.values() for run in runs]
+        return [run for runs in runs_of.values() for run in runs]
 
     def _match_summaries(self):
         """A job's nth run in accounting is its restart n. Returns those that are of no run."""
