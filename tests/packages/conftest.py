@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 
@@ -29,12 +30,10 @@ def dist(checkout):
 @pytest.fixture(scope="session")
 def newer_dist(checkout, dist):
     """A release in which a module has another name, so that no mixture of the two can run."""
-    old_name, new_name = ONLY_IN_OLDER.rpartition(".")[2], "renamed"
     (module,) = checkout.glob(f"src/{ONLY_IN_OLDER.replace('.', '/')}.py")
-    module.rename(module.with_stem(new_name))
+    module.rename(module.with_stem("renamed"))
     for file in checkout.glob("src/**/*.py"):
-        text = file.read_text().replace(ONLY_IN_OLDER, ONLY_IN_OLDER.replace(old_name, new_name))
-        file.write_text(text)
+        file.write_text(re.sub(rf"\b{module.stem}\b", "renamed", file.read_text()))
     version = f's/^__version__ = .*/__version__ = "{NEWER}"/'
     subprocess.run(["sed", "-i", version, checkout / "src/gpu_metrics/__init__.py"], check=True)
     return _make_dist(checkout, checkout.with_name("newer"))

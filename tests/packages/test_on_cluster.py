@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import zipfile
 
 import pytest
 
@@ -251,3 +252,18 @@ def test_a_site_moves_from_make_install_to_the_package_under_a_job(cluster, site
     cluster.run("rm -r /opt/gpu-metrics")
     assert_measured(site, earlier)
     cluster.run("gpu-metrics doctor --job", host="node1")
+
+
+def test_apt_needs_no_network_and_what_pip_adds_outlasts_an_upgrade(cluster, dist, newer_dist):
+    manager, added = Deb(cluster), cluster.path("/srv/addition-1-py3-none-any.whl")
+    cluster.run(f"apt-get install -y {manager.copy_in(dist)}")
+    with zipfile.ZipFile(added, "w") as wheel:
+        wheel.writestr("addition.py", "print('added')")
+        wheel.writestr("addition-1.dist-info/METADATA", "Name: addition\nVersion: 1\n")
+        wheel.writestr("addition-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+        wheel.writestr("addition-1.dist-info/RECORD", "")
+    cluster.run(f"/opt/gpu-metrics/bin/pip --python {PYTHON} install --no-deps /srv/{added.name}")
+    cluster.run(f"apt-get install -y {manager.copy_in(newer_dist)}")
+    assert cluster.run(f"{PYTHON} -I -c 'import addition'", "alice") == "added\n"
+    cluster.run("apt-get remove -y gpu-metrics")
+    assert not cluster.path("/usr/bin/gpu-metrics").exists()
