@@ -14,9 +14,8 @@ from gpu_metrics.base.files import Damaged, make_folder
 from gpu_metrics.collectors.api import SPREAD, Payload
 from gpu_metrics.collectors.resume import state_folder
 from gpu_metrics.collectors.sinks.lines import append_whole
-from gpu_metrics.model.formats import Format
+from gpu_metrics.model.formats import SET_ASIDE_RECORD
 
-SET_ASIDE_RECORD = Format(1)
 MAX_FILE_BYTES = 1 << 30
 IGNORE_VARIABLE = "GPU_METRICS_IGNORE_REFUSALS"
 _MOST_NAMED = 5

@@ -8,7 +8,7 @@ from gpu_metrics.admin.install.files import PlannedFile, staged
 from gpu_metrics.advice.rule_reader import checked_site_rules
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.base.errors import Failure, failure_told
-from gpu_metrics.config.reader import parse_settings
+from gpu_metrics.config.reader import CONFIG_LIMIT, parse_settings
 from gpu_metrics.config.settings import Settings
 
 CONFIG = Settings().file
@@ -19,7 +19,7 @@ def planned_config(
 ) -> tuple[PlannedFile, Settings]:
     """`chosen` holds the keys that the administrator gave as options."""
     file = staged(root, CONFIG)
-    content = file.read_bytes() if file.exists() else _with_choices(chosen)
+    content = CONFIG_LIMIT.content_of(file) if file.exists() else _with_choices(chosen)
     settings = parse_settings(content, file)
     if settings.faults:
         raise Failure(settings.faults[0])

@@ -12,7 +12,7 @@ from gpu_metrics.admin.install.slurm.site import SlurmSite
 from gpu_metrics.admin.install.trust import is_beyond_users
 from gpu_metrics.base.deployables import DEPLOYABLES
 from gpu_metrics.config.settings import Settings
-from gpu_metrics.policy.settings import parse_policy, policy_file
+from gpu_metrics.policy.settings import POLICY_LIMIT, parse_policy, policy_file
 
 POLICY = policy_file(Settings())
 SERVICE = timer.SERVICE.with_name("gpu-metrics-policy.service")
@@ -23,7 +23,7 @@ ENABLING_LINK = timer.ENABLING_LINK.with_name(TIMER.name)
 def policy_files(site: SlurmSite, root: Path) -> list[PlannedFile]:
     """The site's own policy.yaml is kept, unless it has a fault, which is raised."""
     file = staged(root, POLICY)
-    content = (file if file.exists() else DEPLOYABLES / "etc/policy.yaml").read_bytes()
+    content = POLICY_LIMIT.content_of(file if file.exists() else DEPLOYABLES / "etc/policy.yaml")
     parse_policy(content, file)
     folders = [slurm_path_of(on_node(root, site.prefix))]
     if (flux := shutil.which("flux")) and is_beyond_users(Path(flux)):
