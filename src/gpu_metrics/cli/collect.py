@@ -50,7 +50,11 @@ class Collectors(click.Group):
 
 
 @click.group(cls=Collectors, subcommand_metavar="NAME [OPTIONS]")
-@click.option("--config", metavar="FILE", help="Defaults, in TOML tables such as [gcm.scontrol].")
+@click.option(
+    "--config",
+    metavar="FILE",
+    help="A TOML file of defaults, with a table for each collector, such as [gcm.scontrol].",
+)
 @click.pass_context
 def collect(context: click.Context, config: str | None) -> None:
     """Send job summaries, or Slurm's state, to a site's own systems."""
@@ -86,32 +90,61 @@ def _shared_options(interval_s: float | None) -> list[click.Parameter]:
         return click.Option(names, help=text, show_default=True, **details)
 
     return [
-        option("--cluster", metavar="NAME", text="[default: Slurm's ClusterName]"),
-        option("--sink", metavar="NAME", default="stdout", text="stdout, file, otel, or your own."),
+        option(
+            "--cluster",
+            metavar="NAME",
+            text="The cluster's name in the records.  [default: Slurm's ClusterName]",
+        ),
+        option(
+            "--sink",
+            metavar="NAME",
+            default="stdout",
+            text="Where the records go: stdout, file, otel, or a sink that you have added.",
+        ),
         option(
             *("-o", "--sink-opts", "--sink-opt", "sink_opts"),
             metavar="KEY=VALUE",
             multiple=True,
-            text="An option of the sink's. Repeat it for more.",
+            text="An option for the sink. Repeat this flag to give several.",
         ),
         option(
             "--interval",
             type=POSITIVE_DURATION,
             default=f"{interval_s or 1:g}s",
             hidden=not interval_s,
-            text="From the start of one pass to the next.",
+            text="The time from the start of one collection to the start of the next.",
         ),
-        option("--once", is_flag=True, hidden=not interval_s, text="One pass; exit 1 if it fails."),
-        option("-n", "--dry-run", is_flag=True, text="Print the records; move no resume point."),
+        option(
+            "--once",
+            is_flag=True,
+            hidden=not interval_s,
+            text="Collect once, and exit with 1 if that fails.",
+        ),
+        option(
+            "-n",
+            "--dry-run",
+            is_flag=True,
+            text="Print the records instead of sending them, and note no progress.",
+        ),
         option(
             "--chunk-size",
             metavar="BYTES",
             default="1M",
             callback=_chunk_bytes,
-            text="Of JSON, for one write to the sink.",
+            text="The most JSON to give the sink in one write.",
         ),
-        option("--retries", type=click.IntRange(0), default=2, text="Of Slurm, and of the sink."),
-        option("--retry-wait", type=DURATION, default="10s", text="It doubles with each retry."),
+        option(
+            "--retries",
+            type=click.IntRange(0),
+            default=2,
+            text="How often to repeat a failed call to Slurm or to the sink.",
+        ),
+        option(
+            "--retry-wait",
+            type=DURATION,
+            default="10s",
+            text="The wait before the first retry. The wait doubles with each retry.",
+        ),
         option(
             "--set-aside-file",
             metavar="FILE",
@@ -128,12 +161,14 @@ def _shared_options(interval_s: float | None) -> list[click.Parameter]:
             "--log-level",
             type=click.Choice(_LEVELS, case_sensitive=False),
             default="INFO",
-            text="The log goes to standard error.",
+            text="The least severity to log. The log goes to standard error.",
         ),
         option("--log-folder", metavar="DIR", text="Keep the log in DIR/NAME.log too."),
         option("--stdout", is_flag=True, text="Log to standard output."),
         option(
-            "--heterogeneous-cluster-v1", is_flag=True, text="derived_cluster is CLUSTER.PARTITION."
+            "--heterogeneous-cluster-v1",
+            is_flag=True,
+            text="Set each record's derived_cluster to CLUSTER.PARTITION.",
         ),
     ]
 

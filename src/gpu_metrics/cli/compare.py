@@ -24,13 +24,19 @@ from gpu_metrics.schedulers import registry
 @click.argument("names", metavar="JOB_OR_FILE...", nargs=-1, required=True)
 @cluster_option
 @click.option(
-    "--format", "form", type=click.Choice(TABLE_FORMATS), default="table", show_default=True
+    "--format",
+    "form",
+    type=click.Choice(TABLE_FORMATS),
+    default="table",
+    show_default=True,
+    help="The format of the table.",
 )
 def compare(names: tuple[str, ...], form: str) -> None:
     """Set jobs, or recordings of snapshots, side by side.
 
     Name each job as for `show`: by its id, as `last`, or by its summary's file or folder.
-    What `gpu-metrics --format json` printed makes a column for each environment and node.
+    A recording is a file of what `gpu-metrics --format json` printed. It gets a column for each
+    environment and node.
     """
     settings = load_settings()
     groups: SnapshotGroups = {}

@@ -12,8 +12,18 @@ _RELOAD_EVERY_S = 1
 
 
 @click.command()
-@click.option("--bind", metavar="ADDRESS", default="127.0.0.1", show_default=True)
-@click.option("--port", type=click.IntRange(1, 65535), help="[default: the config's, or 5000]")
+@click.option(
+    "--bind",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Give 0.0.0.0 to let other hosts connect.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    help="The port to listen on.  [default: the port in the --config file, or 5000]",
+)
 @click.option(
     "--config",
     "--amd-metrics-config",
@@ -33,7 +43,8 @@ _RELOAD_EVERY_S = 1
     "--kubelet-socket",
     metavar="FILE",
     callback=absolute_path,
-    help=f"For pod labels.  [default: {KUBELET_SOCKET}, if its folder exists]",
+    help="The socket at which Kubernetes tells which pod has each GPU.  "
+    f"[default: {KUBELET_SOCKET}, if its folder exists]",
 )
 def exporter(
     bind: str, port: int | None, file: Path | None, names: str, kubelet_socket: Path | None

@@ -36,21 +36,24 @@ class _KeepingWords(click.Command):
     "sacct_wrapper", cls=_KeepingWords, context_settings={"ignore_unknown_options": True}
 )
 @click.option("-S", "--starttime", type=MOMENT, help="The range's first second.")
-@click.option("-E", "--endtime", type=MOMENT, help="Its last.  [default: now]")
-@click.option("-s", "--state", multiple=True, help="[default: every state that a job ends in]")
+@click.option("-E", "--endtime", type=MOMENT, help="The range's last second.  [default: now]")
+@click.option(
+    "-s", "--state", multiple=True, help="As for sacct.  [default: every state that a job ends in]"
+)
 @click.option("-o", "--format", "--fields", "columns", multiple=True, help="As for sacct.")
 @click.option("-P", "--parsable2", is_flag=True, help="As for sacct.")
 @click.option("-p", "--parsable", is_flag=True, help="As for sacct.")
 @click.option("-n", "--noheader", is_flag=True, help="As for sacct.")
-@click.option("--delimiter", default=DELIMITER, show_default=True)
+@click.option("--delimiter", default=DELIMITER, show_default=True, help="As for sacct.")
 @click.option("--wrapper-batch-size", hidden=True, expose_value=False)
 @_with_saccts_options
 @click.argument("rest", metavar="[SACCT_OPTIONS]", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
 def sacct_wrapper(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> None:
-    """sacct, with strictly the jobs that ended from -S to -E.
+    """Run sacct, listing only the jobs that ended in a range of time.
 
-    That needs -P or -p, and only states that a job ends in. Otherwise it is plain sacct.
+    A strict range needs -P or -p, and -s may name only states that a job ends in. Otherwise this
+    command runs plain sacct.
     """
     states = ",".join(given["state"])
     has_range = given["starttime"] or given["endtime"]
@@ -81,15 +84,27 @@ def sacct_wrapper(context: click.Context, /, rest: tuple[str, ...], **given: Any
 
 
 @click.command("sacct_backfill_server")
-@click.option("--nprocs", type=click.IntRange(1), required=True, help="How many backfills.")
-@click.option("--bind", metavar="ADDRESS", default="127.0.0.1", show_default=True)
+@click.option("--nprocs", type=click.IntRange(1), required=True, help="How many backfills join.")
 @click.option(
-    "-p", "--port", type=click.IntRange(0, 65535), default=rendezvous.PORT, show_default=True
+    "--bind",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on.",
+)
+@click.option(
+    "-p",
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=rendezvous.PORT,
+    show_default=True,
+    help="The port to listen on.",
 )
 @click.option(
     "--authkey",
     envvar=rendezvous.KEY_VARIABLE,
-    help=f"Or ${rendezvous.KEY_VARIABLE}.  [default: a new one, which is printed]",
+    help=f"The key that each backfill must give. ${rendezvous.KEY_VARIABLE} also sets it.  "
+    "[default: a new one, which is printed]",
 )
 def sacct_backfill_server(nprocs: int, bind: str, port: int, authkey: str | None) -> None:
     """Keep several clusters' backfills in step."""

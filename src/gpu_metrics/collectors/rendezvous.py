@@ -28,11 +28,20 @@ _TIMEOUT_S = 5
 _POLL_EVERY_S = 0.25
 
 CLIENT_OPTIONS = (
-    click.Option(["--rendezvous-host"], help="Keep in step through sacct_backfill_server there."),
     click.Option(
-        ["--rendezvous-port"], type=click.IntRange(1, 65535), default=PORT, show_default=True
+        ["--rendezvous-host"],
+        help="The host of a sacct_backfill_server, to keep in step with other backfills.",
     ),
-    click.Option(["--authkey"], envvar=KEY_VARIABLE, help=f"The server's key; or ${KEY_VARIABLE}."),
+    click.Option(
+        ["--rendezvous-port"],
+        type=click.IntRange(1, 65535),
+        default=PORT,
+        show_default=True,
+        help="That server's port.",
+    ),
+    click.Option(
+        ["--authkey"], envvar=KEY_VARIABLE, help=f"That server's key. ${KEY_VARIABLE} also sets it."
+    ),
     click.Option(
         ["--rendezvous-timeout"],
         type=POSITIVE_DURATION,

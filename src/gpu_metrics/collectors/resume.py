@@ -19,7 +19,8 @@ from gpu_metrics.store.layout import file_name
 STATE_FILE_OPTION = click.Option(
     ["--state-file"],
     type=click.Path(path_type=Path),
-    help="Where to keep the resume point.  [default: under ~/.local/state/gpu-metrics.collect]",
+    help="Where to note how far the collector has got.  "
+    "[default: under ~/.local/state/gpu-metrics.collect]",
 )
 
 

@@ -80,7 +80,7 @@ class Partitions:
     interval_s=3600, options=[click.Option(["--delimiter"], hidden=True, expose_value=False)]
 )
 def sacct_running(context: Context) -> Iterator[RunningRow]:
-    """Every column of the running jobs and their steps."""
+    """Send every column of the running jobs and their steps."""
     heads, rows = commands.sacct_table("--state=running", *EVERYTHING, timeout_s=SACCT_TIMEOUT_S)
     partitions = Partitions()
     for cells in rows:
@@ -114,12 +114,15 @@ def _zone(_context: click.Context, _option: click.Parameter, name: str | None) -
     interval_s=None,
     options=[
         click.Argument(["sacct_output"], metavar="[FILE]", default="-"),
-        click.Option(["--delimiter"], help="[default: |# if the header has it, or else |]"),
+        click.Option(
+            ["--delimiter"],
+            help="The text between columns.  [default: |# if the header has it, or else |]",
+        ),
         click.Option(
             ["--sacct-timezone"],
             metavar="ZONE",
             callback=_zone,
-            help="That of the times in FILE.  [default: this host's]",
+            help="The time zone of the times in FILE.  [default: this host's]",
         ),
         click.Option(
             ["--ignore-line-errors"], is_flag=True, help="Exit with 0 although rows were left out."
@@ -141,7 +144,7 @@ def sacct_publish(
     ignore_line_errors: bool,
     sacct_output_io_errors: str,
 ) -> Iterator[SacctRow]:
-    """What `sacct --parsable2` printed, from FILE or standard input."""
+    """Send what `sacct --parsable2` printed, from FILE or standard input."""
     name = "standard input" if sacct_output == "-" else sacct_output
     # Before any input is used up, while it can still be tried again.
     log.debug(f"reading {name} for the cluster {context.cluster}")

@@ -59,9 +59,16 @@ def _option(*names: str, text: str, **details: Any) -> click.Option:
         click.Argument(
             ["command"], metavar="[new|from_file] [-- COMMAND]", nargs=-1, callback=_words
         ),
-        _option("-s", "--start", type=MOMENT, default="3 hours ago", text="Of the range."),
-        _option("-e", "--end", type=MOMENT, default="now", text="Of the range, and part of it."),
-        _option("--step", default="1", callback=_step_s, text="A chunk's hours, or a duration."),
+        _option(
+            "-s", "--start", type=MOMENT, default="3 hours ago", text="The start of the range."
+        ),
+        _option("-e", "--end", type=MOMENT, default="now", text="The last second of the range."),
+        _option(
+            "--step",
+            default="1",
+            callback=_step_s,
+            text="The length of each chunk of the range, as hours or as a duration.",
+        ),
         _option(
             "--intervals",
             type=click.File(encoding="utf-8-sig", errors="replace"),
@@ -69,15 +76,25 @@ def _option(*names: str, text: str, **details: Any) -> click.Option:
             text="In place of a range: a file with START,END on each line.",
         ),
         _option("--late", type=DURATION, default="3h", text="How late a job may reach accounting."),
-        _option("--sleep", type=DURATION, default="10s", text="Between chunks."),
+        _option("--sleep", type=DURATION, default="10s", text="The pause between chunks."),
         _option(
             "--concurrently",
             type=click.IntRange(0),
             default=1,
             text=f"Chunks to ask sacct for at once; 0 means {_MOST_AT_ONCE}.",
         ),
-        _option("--sacct-timeout", type=POSITIVE_DURATION, default="2m", text="For one chunk."),
-        _option("--publish-timeout", type=POSITIVE_DURATION, default="2m", text="For COMMAND."),
+        _option(
+            "--sacct-timeout",
+            type=POSITIVE_DURATION,
+            default="2m",
+            text="How long sacct may take for one chunk.",
+        ),
+        _option(
+            "--publish-timeout",
+            type=POSITIVE_DURATION,
+            default="2m",
+            text="How long COMMAND may take.",
+        ),
         STATE_FILE_OPTION,
         *rendezvous.CLIENT_OPTIONS,
     ],
@@ -97,9 +114,9 @@ def sacct_backfill(
     state_file: Path | None,
     **meeting: Any,
 ) -> Iterator[Payload | ResumePoint]:
-    """The jobs that ended in a range, once each. Run again, it goes on where it stopped.
+    """Send each job that ended in a range of time. A second run goes on where the first stopped.
 
-    They go to the sink or, as `sacct --parsable2` prints them, to COMMAND.
+    The jobs go to the sink or, as `sacct --parsable2` prints them, to COMMAND.
     """
     meta = click.get_current_context().meta
     if meta["from_file"] and not intervals:

@@ -50,14 +50,18 @@ class GpuJob(Payload):
 @collector(
     interval_s=300,
     options=[
-        click.Option(["--since"], type=MOMENT, help="The first time, leave out older summaries."),
+        click.Option(
+            ["--since"],
+            type=MOMENT,
+            help="On the first run, leave out summaries that are older than this.",
+        ),
         STATE_FILE_OPTION,
     ],
 )
 def gpu_jobs(
     context: Context, since: str | None, state_file: Path | None
 ) -> Iterator[GpuJob | ResumePoint]:
-    """Each finished job's summary with its sacct row, from where it left off."""
+    """Send each newly finished job's summary, with its row from sacct."""
     settings = load_settings()
     if not settings.caller_reads_all_jobs():
         raise Fatal("only root, store_user and the site's `readers` may read every job")

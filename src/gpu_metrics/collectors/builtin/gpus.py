@@ -78,7 +78,7 @@ class HostMetrics(Payload):
             type=POSITIVE_DURATION,
             default="10s",
             show_default=True,
-            help="Between readings.",
+            help="The time between readings.",
         ),
         click.Option(
             ["--push-interval"],
@@ -92,7 +92,7 @@ class HostMetrics(Payload):
 def nvml_monitor(
     context: Context, collect_interval: float, push_interval: float
 ) -> Iterator[Payload]:
-    """The figures of each GPU and of this host, with the job on each GPU."""
+    """Send the figures of this host and its GPUs, with the job on each GPU."""
     poller, faults = _poller()
     of_gpu: dict[int, Peaks] = {}
     # So that a job is not credited with the peak of the one before.

@@ -94,7 +94,7 @@ class ClusterLoad(Load):
 
 @collector(interval_s=300)
 def slurm_monitor(context: Context) -> Iterator[Load]:
-    """Metrics of the nodes, the jobs of the last interval, and the controller."""
+    """Send metrics of the nodes, the jobs of the last interval, and the controller."""
     since_s = time.time() - context.interval_s
     nodes, counts, jobs = cluster_state.nodes(), cluster_state.controller_counts(), _jobs(since_s)
     controller = {name: counts.get(name) for name in _CONTROLLER.split()}

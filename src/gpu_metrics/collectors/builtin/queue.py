@@ -95,7 +95,7 @@ class QueuedJob(Collected):
 
 @collector(interval_s=60)
 def slurm_job_monitor(context: Context) -> Iterator[NodeData | QueuedJob]:
-    """Each node in each of its partitions, and each job in the queue."""
+    """Send each node in each of its partitions, and each job in the queue."""
     # All first, so that a second try does not send the nodes twice.
     now_s, nodes = int(time.time()), cluster_state.nodes()
     jobs = cluster_state.as_text(commands.squeue([*_JOB_FIELDS.split(), *GPU_COUNT_FIELDS]))

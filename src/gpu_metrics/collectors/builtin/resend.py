@@ -19,7 +19,7 @@ _MAX_LINE_BYTES = 256 << 20
     options=[click.Argument(["file"], type=click.Path(exists=True, path_type=Path))],
 )
 def resend(context: Context, file: Path) -> Iterator[Payload]:
-    """The records that a collector set aside in FILE, which is left as it is."""
+    """Send the records that a collector set aside in FILE, and leave FILE as it is."""
     try:
         if not file.is_file():
             raise Failure(f"{file} is not a plain file")

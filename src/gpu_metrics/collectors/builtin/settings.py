@@ -64,7 +64,7 @@ class Configuration(OfCluster):
 
 @collector(interval_s=_DAY_S)
 def sacctmgr_qos(context: Context) -> Iterator[Qos]:
-    """Each QOS and its limits."""
+    """Send each QOS and its limits."""
     for row in cluster_state.qos():
         yield Qos(
             cluster=context.cluster,
@@ -77,7 +77,7 @@ def sacctmgr_qos(context: Context) -> Iterator[Qos]:
 
 @collector(interval_s=_DAY_S)
 def sacctmgr_user(context: Context) -> Iterator[User]:
-    """Each user's accounts and QOS."""
+    """Send each user's accounts and QOS."""
     for row in cluster_state.users():
         yield User(
             cluster=context.cluster,
@@ -89,7 +89,7 @@ def sacctmgr_user(context: Context) -> Iterator[User]:
 
 @collector(interval_s=_DAY_S)
 def scontrol(context: Context) -> Iterator[Partition]:
-    """Each partition's size, priority and billing."""
+    """Send each partition's size, priority and billing."""
     rows = cluster_state.partitions()
     # A partition's TRES has only the GPUs that AccountingStorageTRES lists.
     gpu_counts: Counter[str] = Counter()
@@ -140,7 +140,7 @@ def _weight(text: str, of_mib: int | None = None) -> float | None:
 
 @collector(interval_s=_DAY_S)
 def scontrol_config(context: Context) -> Iterator[Configuration]:
-    """The running configuration, as one record."""
+    """Send Slurm's running configuration, as one record."""
     settings: dict[str, str | int | None] = {}
     for name, text in commands.running_config():
         value = with_offset(text) if name == "BOOT_TIME" else readable(text)
