@@ -50,7 +50,7 @@ class Run:
     state: str = "COMPLETED"
     accounted_at: float = 0  # when accounting hears of its end
     submit_line: str = "sbatch train.sh"
-    lacks_start: bool = False  # in accounting, as after a requeue while slurmdbd was down
+    lacks_start: bool = False  # in accounting, as after a requeue within seconds
 
 
 class FakeSlurm:

@@ -83,7 +83,7 @@ class Run:
 
     @property
     def start(self):
-        """Accounting can lose the start of a run that is requeued while slurmdbd is down."""
+        """Accounting can lose the start of a run that is soon requeued."""
         first = self.rows[0]
         return int(first["Start"] if first["Start"].isdecimal() else first["Submit"])
 

@@ -56,7 +56,7 @@ def _up_to(restart: int, runs: list[RunRows]) -> Iterator[RunRows]:
 
 
 def _key_of(row: JobRow) -> RunKey:
-    """A run that began and was requeued while slurmdbd was down can lack its start for good."""
+    """A run that is requeued before accounting has heard of its start can lack that for good."""
     key = row.key()
     if key.start is None and row.facts.state == "REQUEUED":
         return key._replace(start=key.submit)
