@@ -39,8 +39,8 @@ FAST_TESTS = $(wildcard tests/finish tests/index tests/promises tests/query test
 SEPARATE_TESTS = tests/ansible tests/packages tests/site
 SHELL_SCRIPTS = .ci/run etc/ondemand/python hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
-	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh packaging/build-* packaging/stage \
-	packaging/deb/p* packaging/installed/*activate
+	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh tests/soak/work \
+	packaging/build-* packaging/stage packaging/deb/p* packaging/installed/*activate
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/gpu_metrics/__init__.py)
 WHEEL = $(abspath $(DIST))/gpu_metrics-$(VERSION)-py3-none-any.whl
