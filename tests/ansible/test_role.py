@@ -91,11 +91,10 @@ def test_changed_settings_take_effect_and_bad_ones_replace_nothing(cluster, play
     assert all(f"not '{value}'" in refused.printed for value in ("fast", "dire", "soon"))
     assert everything(cluster) == before
 
-    # As Ansible reads an unquoted `mode: off`.
-    off = config | {"mode": False}
-    assert "+mode: 'off'" in playbook.run("--check", "--diff", config=off).printed
-    assert everything(cluster) == before
-    playbook.run(config=off)
+
+def test_an_unquoted_mode_off_turns_measuring_off(cluster, playbook):
+    # YAML gives Ansible false for it.
+    assert "mode is off" in playbook.run(config={"store": STORE, "mode": False}).printed
     job = cluster.finish("-w node1 --gres=gpu:1", "true")
     assert cluster.sacct(job, "State,AdminComment") == ["COMPLETED|"]
 
@@ -131,7 +130,7 @@ def test_a_reinstalled_node_is_set_up_alone(cluster, playbook):
     assert cluster.path(SLURM_CONF, "node1").read_text() == cluster.path(SLURM_CONF).read_text()
 
 
-@pytest.mark.parametrize("pattern", ["{}", "{}.d/*"])
+@pytest.mark.parametrize("pattern", ["{}", "{}.d/*"], ids=["script", "glob"])
 def test_a_sites_own_prolog_epilog_and_flags_keep_working(cluster, playbook, pattern):
     for hook in ("prolog", "epilog"):
         path = f"/etc/slurm/{pattern.format(hook)}"
@@ -187,7 +186,10 @@ def test_a_site_with_its_own_repository_and_slurm_conf_is_shown_the_edits(cluste
     assert all(cluster.path(CONFIG, host).exists() for host in HOSTS)
 
     before = everything(cluster)
-    assert all(playbook.run("--check", package_file="").changed.values())
+    changed = {"store": STORE, "interval": "2s"}
+    printed = playbook.run("--check", "--diff", package_file="", config=changed).printed
+    assert "+interval: 2s" in printed
+    assert "+Prolog=/etc/gpu-metrics/prolog" in printed
     assert everything(cluster) == before
 
 

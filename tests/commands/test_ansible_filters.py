@@ -78,13 +78,18 @@ def test_an_edit_that_the_running_slurm_lacks_waits_for_every_node(kind, line, m
     assert FILTERS["need_every_node"]([{"kind": kind, "line": line}], running) == must_wait
 
 
-def test_a_fault_in_the_advice_rules_is_refused(environ):
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("advice.yaml", "rules: {low-utilization: {severity: dire}}"), ("config.yaml", "mode: dire")],
+)
+def test_a_fault_in_a_settings_file_is_refused(environ, name, content):
     done = subprocess.run(
-        [ROLE / "files/check-settings.sh", GPU_METRICS, "advice.yaml"],
-        input="rules: {low-utilization: {severity: dire}}",
+        [ROLE / "files/check-settings.sh", GPU_METRICS, name],
+        input=content,
         env=environ,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 1
+    assert f" /etc/gpu-metrics/{name}, line 1: " in done.stderr
     assert "not 'dire'" in done.stderr

@@ -24,6 +24,8 @@
     - name: Say what to run without systemd
       ansible.builtin.debug:
         msg: >-
-          This host has no systemd. Have cron run `gpu-metrics sweep`
-          {{- ' and `gpu-metrics policy run`' if 'policy' in duties else '' }} as root every few minutes.
+          This host has no systemd. Every few minutes, have cron run as root:
+          {{ duties | map('extract', commands) | join(', and ') }}
+      vars:
+        commands: {sweep: gpu-metrics sweep, policy: gpu-metrics policy run}
       when: not __gpu_metrics_systemd.stat.exists and duties | length > 0
