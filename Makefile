@@ -40,7 +40,8 @@ SEPARATE_TESTS = tests/ansible tests/packages tests/site
 SHELL_SCRIPTS = .ci/run etc/ondemand/python hooks/* flux_plugin/*.sh scripts/* tests/cluster/*.sh tests/cluster/gpu-* \
 	tests/cluster/site-hook tests/cluster/spy tests/cluster/until-told tests/amd/mount.sh \
 	tests/flux/gpu-load tests/flux/this-node tests/site/files/init.sh tests/soak/work \
-	packaging/build-* packaging/stage packaging/deb/p* packaging/installed/*activate
+	packaging/build-* packaging/stage packaging/deb/p* packaging/installed/*activate \
+	ansible/roles/*/files/*.sh
 LUA_FILES = flux_plugin/*.lua tests/flux/*.lua
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/gpu_metrics/__init__.py)
 WHEEL = $(abspath $(DIST))/gpu_metrics-$(VERSION)-py3-none-any.whl
@@ -92,7 +93,9 @@ test-packages: packages .venv/ready
 	@scripts/install-test-packages fish lintian man-db mandoc rpm rpmlint zsh
 	.venv/bin/pytest tests/packages $(PYTEST_ARGS)
 
-test-ansible: packages .venv/ready
+test-ansible: packages .venv/ready deb
+	@scripts/install-test-packages dpkg-dev
+	@.venv/bin/pip install $(PIP_OPTIONS) ansible-core
 	.venv/bin/pytest tests/ansible $(PYTEST_ARGS)
 
 soak: packages .venv/ready
