@@ -133,13 +133,14 @@ def _wrong_figures(evidence):
             work_on[work.node, minor].append(work)
     for run in evidence.runs:
         for summary in run.summaries:
-            lines = [*_against_accounting(summary, run), *_against_work(summary, run, evidence)]
+            lines = [*_against_accounting(summary, run, evidence)]
+            lines += _against_work(summary, run, evidence)
             for gpu in summary["gpus"]:
                 lines += _against_load(gpu, summary, evidence, work_on)
             yield from (f"{_named(run)}: {line}" for line in lines)
 
 
-def _against_accounting(summary, run):
+def _against_accounting(summary, run, evidence):
     job, totals = summary["job"], summary["totals"]
     told = {"state": run.state, "name": run["JobName"], "uid": int(run["UID"])}
     for field, value in told.items():
@@ -151,7 +152,9 @@ def _against_accounting(summary, run):
     if not is_whole:
         return
     held_s = 3600 * (totals["gpu_hours"] or 0)
-    over_s = round((held_s - run.gpu_s) / (totals["gpus"] or 1), 2)
+    over_s = round(
+        (held_s - run.gpu_s - _unaccounted_gpu_s(run, evidence)) / (totals["gpus"] or 1), 2
+    )
     noted = re.search(r"released (\d+) s after", " ".join(summary["notes"]))
     is_noted = noted and abs(int(noted[1]) - over_s) < 1
     if over_s < -SLURM_TICK_S or (over_s > EPILOG_LAG_S and not is_noted):
@@ -159,6 +162,15 @@ def _against_accounting(summary, run):
     measured_s = sum(gpu["measured_s"] for gpu in summary["gpus"])
     if held_s and totals["coverage_pct"] > 100 * measured_s / held_s + 0.2:
         yield f"coverage is {totals['coverage_pct']}%, with {measured_s} of {held_s} s measured"
+
+
+def _unaccounted_gpu_s(run, evidence):
+    """If accounting hears of a start only after a resize, it never has the node that left."""
+    if len(run.rows) == 1:
+        return 0
+    works = (work for work in evidence.work if work.job_id == run["JobIDRaw"])
+    gpu_count = sum(len(work.minors) for work in works if work.node not in _nodes_of(run))
+    return gpu_count * (int(run.rows[0]["End"]) - run.start)
 
 
 def _against_work(summary, run, evidence):
@@ -212,7 +224,8 @@ def _against_load(gpu, summary, evidence, work_on):
         true_j = IDLE_W * (end - start) + (BUSY_W - IDLE_W) * busy_s
         if abs(gpu["energy_j"] - true_j) > 0.01 * true_j + BUSY_W * SAMPLE_S:
             yield f"GPU {minor} drew {true_j:.0f} J, not {gpu['energy_j']:.0f}"
-    if gpu["mem_peak_mib"] is not None:
+    has_outsiders = f"{gpu['uuid']}: processes outside the job" in " ".join(summary["notes"])
+    if gpu["mem_peak_mib"] is not None and not has_outsiders:
         yield from _against_memory(gpu, minor, stand_in)
 
 

@@ -40,8 +40,18 @@ def summary_of(leaving, settings=Settings(), **facts):  # noqa: B008
 
 @pytest.mark.parametrize(
     "facts",
-    [{"stretches": shrunk()}, {"stretches": shrunk(None, None)}, {"nodes": "n0", "gpu_count": 2}],
-    ids=["by accounting", "which does not count GPUs", "by the controller alone"],
+    [
+        {"stretches": shrunk()},
+        {"stretches": shrunk(None, None)},
+        {"stretches": [stretch | {"nodes": "n0", "gpu_count": 2} for stretch in shrunk()]},
+        {"nodes": "n0", "gpu_count": 2},
+    ],
+    ids=[
+        "by accounting",
+        "which does not count GPUs",
+        "which heard of the start only after the resize",
+        "by the controller alone",
+    ],
 )
 def test_a_node_counts_until_it_left(facts):
     parts, known = run_of([STAYS] * 2, [LEAVES] * 2)

@@ -41,7 +41,10 @@ def departures(parts: list[NodePart], facts: JobFacts) -> dict[str, float]:
     """The nodes that left before the job's end, and when."""
     if facts.stretches:
         *earlier, last = facts.stretches
-        left_at = {
+        # If accounting heard of the start only after a resize, its first row lacks nodes too.
+        first_end = facts.stretches[0]["end"] or last["start"]
+        left_at = {part["node"]: min(part["updated_at"], first_end) for part in parts}
+        left_at |= {
             node: stretch["end"] or last["start"]
             for stretch in earlier
             for node in hostlist.expand(stretch["nodes"])
