@@ -23,7 +23,7 @@ License: Apache-2.0 AND BSD-2-Clause AND BSD-3-Clause AND MIT AND MPL-2.0 AND PS
 Group: Applications/System
 Packager: %{maintainer}
 Requires: /usr/bin/python%{our_python} coreutils findutils grep sed util-linux
-Requires(post): /usr/bin/python%{our_python} coreutils findutils grep
+Requires(posttrans): /usr/bin/python%{our_python} coreutils findutils grep
 Requires(preun): /usr/bin/python%{our_python} coreutils grep
 Suggests: gcc slurm-devel
 
@@ -33,7 +33,8 @@ Suggests: gcc slurm-devel
 %install
 cp -a "%{staged}/usr" "%{buildroot}"
 
-%post -p /usr/lib/gpu-metrics/libexec/activate
+# Not %%post, which runs while the files that only the older release had are still there.
+%posttrans -p /usr/lib/gpu-metrics/libexec/activate
 
 %preun
 # The number of versions that will be left, which is 1 in an upgrade.
