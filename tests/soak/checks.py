@@ -15,6 +15,8 @@ from tests.truth import SAMPLE_S, window
 SLURM_TICK_S = 1
 # A GPU counts until the Epilog. The manual promises a note where that is later than this.
 EPILOG_LAG_S = 5
+# A slurmctld that has just started has yet to hear from its nodes.
+REGISTERING_S = 10
 
 
 def breaches(evidence):
@@ -33,12 +35,26 @@ def _named(run):
 def _harmed_jobs(evidence):
     last_rows = [run.rows[-1] for run in evidence.runs if run.is_last]
     counts = Counter(row["JobName"] for row in last_rows)
+    refused = refused_submissions(evidence)
     for name, submission in evidence.submissions.items():
-        if counts[name] != submission.kind.jobs:
+        if counts[name] != submission.kind.jobs and name not in refused:
             yield f"{name} has {counts[name]} jobs in accounting, not {submission.kind.jobs}"
     for run in evidence.runs:
         if not has_ended_as_meant(run) and not _met_a_restart(run, evidence):
             yield f"{_named(run)} was not meant to end so, with {run['ExitCode']}"
+
+
+def refused_submissions(evidence):
+    """The names of those that slurmctld, just after a restart, took to fit no node."""
+    job_ids = re.findall(r"JobId=(\d+) never runnable", evidence.text("log/slurmctld"))
+    starts = [fault["to"] for fault in evidence.faults if fault["fault"] == "slurmctld"]
+    return {
+        row["JobName"]
+        for row in evidence.accounting_rows()
+        if row["JobIDRaw"] in job_ids
+        and not row["AllocTRES"]
+        and any(-SLURM_TICK_S <= int(row["Submit"]) - start <= REGISTERING_S for start in starts)
+    }
 
 
 def has_ended_as_meant(run):

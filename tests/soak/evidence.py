@@ -130,11 +130,13 @@ class Evidence:
     def lines(self, name):
         return self.text(name).splitlines()
 
-    def _read_accounting(self):
+    def accounting_rows(self):
         header, *lines = (line.split("|") for line in self.lines("accounting"))
-        rows = [dict(zip(header, line, strict=True)) for line in lines]
+        return [dict(zip(header, line, strict=True)) for line in lines]
+
+    def _read_accounting(self):
         runs_of = defaultdict(list)
-        for row in sorted(rows, key=lambda row: int(row["Submit"])):
+        for row in sorted(self.accounting_rows(), key=lambda row: int(row["Submit"])):
             runs = runs_of[row["JobIDRaw"]]
             if not (row["End"].isdecimal() and row["AllocTRES"]):
                 continue

@@ -19,6 +19,9 @@ def result_of(evidence):
         "Runs that Slurm failed while a slurmd was down": sum(
             not checks.has_ended_as_meant(run) for run in evidence.runs
         ),
+        "Jobs that slurmctld refused just after a restart": len(
+            checks.refused_submissions(evidence)
+        ),
         "Claims aged by 15 minutes": evidence.aged_claims,
     }
     faults = Counter(fault["fault"] for fault in evidence.faults)
