@@ -61,6 +61,22 @@ def test_a_resized_job_is_one_run_with_the_hours_of_its_pieces(stores, accountin
     assert listed(stores, "source", "state", "gpu_hours") == [("parts", "COMPLETED", 4 * 1 + 1 * 2)]
 
 
+@pytest.mark.parametrize("state", ["COMPLETED", "RUNNING"])
+def test_a_resized_job_whose_first_row_never_ended_is_one_run(stores, accounting, state):
+    stores.finished("slurm", "c", "4", start=at(-0.5))
+    accounting.append(row("5", 0, gpus=2, state=state))
+    accounting.append(row("5", 2, 3, gpus=1))
+    assert listed(stores, "state", "gpu_hours")[1:] == [("COMPLETED", 2 * 2 + 1 * 1)]
+
+
+@pytest.mark.parametrize("facts", [{"submit": at(1.5)}, {"name": "other"}], ids=["requeue", "id"])
+def test_a_row_that_never_ended_is_not_joined_to_another_run(stores, accounting, facts):
+    stores.finished("slurm", "c", "4", start=at(-0.5))
+    accounting.append(row("5", 0, state="RUNNING"))
+    accounting.append(row("5", 2, 3, **facts))
+    assert sorted(listed(stores, "state")[1:]) == [("COMPLETED",), ("RUNNING",)]
+
+
 def test_a_run_that_only_its_token_tells_of_has_the_tokens_figures(stores, accounting):
     stores.finished("slurm", "c", "4", start=at(-0.5))
     accounting.append(row("5", 0, 1, token=format_token(outcome_of([gpu((HOUR, 37))]).summary)))

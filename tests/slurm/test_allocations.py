@@ -75,6 +75,36 @@ def test_a_job_that_shrinks(cluster):
     assert "node2 left the job after" in cluster.run(f"gpu-metrics show {job}")
 
 
+@pytest.mark.scales
+def test_a_job_that_shrinks_and_ends_while_slurmdbd_is_down(cluster, is_thorough):
+    if not is_thorough:
+        pytest.skip("it runs with --thorough")
+    cluster.stop("slurmdbd")
+    try:
+        job = cluster.submit("-N2 --gres=gpu:2", SHRINK_SH)
+        cluster.wait_for_loads(60, 4)
+        cluster.run("touch shrink", "alice")
+        cluster.wait_for_loads(30, 2)
+        cluster.run(f"touch end.{job}", "alice")
+        cluster.wait_ended(job)
+        cluster.wait_for_our_processes()
+    finally:
+        cluster.start_slurmdbd()
+    wait_until(lambda: "DBD Agent queue size: 0" in cluster.run("sdiag"), "accounting")
+    for node in ("node1", "node2"):
+        wait_until(lambda n=node: not cluster.attempt("gpu-metrics sweep", host=n).returncode, node)
+
+    summary = cluster.summary(job)
+    assert (summary["job"]["state"], summary["nodes"]["left"]) == ("COMPLETED", ["node2"])
+    assert "after" in [step["name"] for step in summary["steps"]]
+    times = cluster.run(f"SLURM_TIME_FORMAT=%s sacct -nPXD -j {job} -o Submit,Start,End")
+    (_, start, _), (resize, _, end) = (line.split("|") for line in times.splitlines())
+    assert_all_agree(cluster, job, 4 * (int(resize) - int(start)) + 2 * (int(end) - int(resize)))
+    sent = map(json.loads, cluster.run("gpu-metrics collect gpu_jobs --once").splitlines())
+    rows = [record["sacct"] for record in sent if record["summary"]["job"]["id"] == job]
+    assert [row["State"] for row in rows] == ["COMPLETED"]
+
+
 @pytest.mark.parametrize("is_resumed", [True, False])
 def test_a_job_that_loses_a_node_under_no_kill(cluster, is_resumed):
     site = Site(cluster)

@@ -136,8 +136,13 @@ class Evidence:
 
     def _read_accounting(self):
         runs_of = defaultdict(list)
-        for row in sorted(self.accounting_rows(), key=lambda row: int(row["Submit"])):
-            runs = runs_of[row["JobIDRaw"]]
+        rows = sorted(self.accounting_rows(), key=lambda row: int(row["Submit"]))
+        last_rows = {row["JobIDRaw"]: row for row in rows}
+        for row in rows:
+            runs, last = runs_of[row["JobIDRaw"]], last_rows[row["JobIDRaw"]]
+            # Accounting may never end the first row of a job that shrank during an outage.
+            if row["JobName"].startswith("shrunk.") and row is not last and row["End"] == "Unknown":
+                row |= {"State": "RESIZING", "End": last["Submit"]}
             if not (row["End"].isdecimal() and row["AllocTRES"]):
                 continue
             if runs and runs[-1].state == "RESIZING":

@@ -134,5 +134,6 @@ def _age_claims(cluster):
 
 
 def _unaccounted(cluster):
-    ends = cluster.run("sacct -anPX -S now-1days -o End")
-    return "Unknown" in ends or "DBD Agent queue size: 0" not in cluster.run("sdiag")
+    rows = cluster.run("sacct -anPX -S now-1days -o JobIDRaw,End").splitlines()
+    last_ends = dict(row.split("|") for row in rows).values()
+    return "Unknown" in last_ends or "DBD Agent queue size: 0" not in cluster.run("sdiag")

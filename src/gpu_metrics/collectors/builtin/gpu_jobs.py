@@ -24,6 +24,7 @@ from gpu_metrics.model.summary import Job, JobSummary, from_rfc3339
 from gpu_metrics.schedulers.slurm.client import commands, fields
 from gpu_metrics.schedulers.slurm.client.commands import SlurmError
 from gpu_metrics.schedulers.slurm.client.job_rows import NOT_ENDED
+from gpu_metrics.schedulers.slurm.client.resizes import RESIZING, is_unmarked_resize
 from gpu_metrics.store.access import as_store_owner
 from gpu_metrics.store.archive import ArchiveEntry, read_run, runs_stored_since
 from gpu_metrics.store.layout import check_mounted, clusters_in, user_folders
@@ -138,10 +139,15 @@ def _row_of(job: Job, rows: list[Printed]) -> Printed | None:
     own = [row for row in rows if row["JobIDRaw"] == job["id"]]
     own.sort(key=lambda row: fields.epoch(row["Submit"]) or 0)
     picked = pick_same_run(RunKey.of_job(job), own, _key_of_row)
-    from_picked = own[own.index(picked) :] if picked else []
-    row = next((row for row in from_picked if row["State"] != "RESIZING"), None)
-    has_ended = row and fields.state(row["State"]) not in NOT_ENDED and fields.epoch(row["End"])
-    return row if has_ended else None
+    if picked is None:
+        return None
+    row = picked
+    for later in own[own.index(picked) + 1 :]:
+        if row["State"] != RESIZING and not is_unmarked_resize(*map(_key_of_row, (row, later))):
+            break
+        row = later
+    has_ended = fields.state(row["State"]) not in (*NOT_ENDED, RESIZING)
+    return row if has_ended and fields.epoch(row["End"]) else None
 
 
 def _key_of_row(row: Printed) -> RunKey:

@@ -170,7 +170,9 @@ def _hides_running_jobs() -> bool:
 
 def _is_piece(row: JobRow) -> bool:
     facts = row.facts
-    return facts.state == RESIZING or bool(facts.start and (facts.submit or 0) > facts.start)
+    if facts.state == RESIZING or (row.has_ended and not facts.end):
+        return True
+    return bool(facts.start and (facts.submit or 0) > facts.start)
 
 
 def _sacctmgr(*words: str) -> str:

@@ -52,7 +52,8 @@ def write_token(
     after = with_token(before, token)
     if after == before:
         return
-    if len(amended) > 1 or not _wrote_through_pyslurm(client, row, field, token):
+    has_several_rows = len(amended) > 1 or row.facts.stretches
+    if has_several_rows or not _wrote_through_pyslurm(client, row, field, token):
         _write_through_sacctmgr(client, row, field, before, after)
     amended = _amended_rows(client, row)
     if amended and token not in amended[-1].comments[field].split():

@@ -43,12 +43,16 @@ def ask_usage(row: JobRow) -> Usage:
     job_id = row.facts.display_id or row.raw_id
     job: Printed = {}
     steps, is_this_run = [], False
+    resized_at = [stretch["end"] for stretch in (row.facts.stretches or [])[:-1]]
     # Each run's steps follow its own rows.
     for printed in commands.sacct(_FIELDS.split(), "--duplicates", f"--jobs={job_id}"):
         raw_id, _, step_id = printed["JobIDRaw"].partition(".")
         if not step_id:
-            is_resized = is_this_run and fields.state(job["State"]) == RESIZING
-            is_first = fields.epoch(printed["Submit"]) == row.facts.submit
+            submit = fields.epoch(printed["Submit"])
+            is_resized = is_this_run and (
+                fields.state(job["State"]) == RESIZING or submit in resized_at
+            )
+            is_first = submit == row.facts.submit
             is_this_run = raw_id == row.raw_id and (is_first or is_resized)
             job = printed if is_this_run else job
         elif is_this_run:
