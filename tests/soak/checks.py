@@ -97,8 +97,14 @@ def _missing_summaries(evidence):
         yield f"job {summary['job']['id']} has a summary of a run that accounting lacks"
     for run in evidence.runs:
         wanted = int(kind_of(run["JobName"]).is_measured)
-        if len(run.summaries) != wanted:
+        if len(run.summaries) != wanted and not is_unseen_launch(run, evidence):
             yield f"{_named(run)} has {len(run.summaries)} summaries, not {wanted}"
+
+
+def is_unseen_launch(run, evidence):
+    """A run of no length, whose launch failed as its slurmd stopped. No hook need hear of it."""
+    has_failed_at_once = run.state == "NODE_FAIL" and run.start == run.end
+    return has_failed_at_once and not run.summaries and _met_a_restart(run, evidence)
 
 
 def _wrong_tokens(evidence):

@@ -19,6 +19,9 @@ def result_of(evidence):
         "Runs that Slurm failed while a slurmd was down": sum(
             not checks.has_ended_as_meant(run) for run in evidence.runs
         ),
+        "Of those, runs of 0 s with no summary": sum(
+            checks.is_unseen_launch(run, evidence) for run in runs
+        ),
         "Jobs that slurmctld refused just after a restart": len(
             checks.refused_submissions(evidence)
         ),
