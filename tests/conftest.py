@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,13 @@ def pytest_addoption(parser):
         default=os.environ.get("GPU_METRICS_RECORDINGS"),
         help="recordings of real GPUs; by default $GPU_METRICS_RECORDINGS",
     )
+
+
+def pytest_configure():
+    # Under nohup or `&` our children would ignore these too. They do not inherit a handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -47,13 +47,7 @@ def test_the_command_keeps_a_variable_that_the_sampler_must_drop(gpu_metrics, gp
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_a_signal_is_passed_on_and_so_is_death_by_it(gpus, environ, number):
     command = [GPU_METRICS, "run", "sh", "-c", "echo ready; exec sleep 30"]
-    process = subprocess.Popen(
-        command,
-        env=environ,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
-    )
+    process = subprocess.Popen(command, env=environ, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     process.stdout.readline()
     process.send_signal(number)
     _, report = process.communicate(timeout=10)

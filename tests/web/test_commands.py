@@ -20,6 +20,7 @@ from werkzeug.test import Client
 from gpu_metrics.web import ondemand
 from tests.conftest import GPU_METRICS
 from tests.live import stalling
+from tests.live.tools import PATIENCE_S
 
 APP = "var/www/ood/apps/sys/gpu-metrics"
 WIDGET = "etc/ood/config/apps/dashboard/views/widgets/_gpu_metrics.html.erb"
@@ -73,7 +74,7 @@ def test_web_serves_her_job_on_loopback_and_tells_its_token_once(stores, environ
         for name in ("cmdline", "environ"):
             assert server.token not in Path(f"/proc/{server.process.pid}/{name}").read_text()
         server.process.terminate()
-        assert (server.process.stdout.read(), server.process.wait()) == ("", 0)
+        assert (server.process.stdout.read(), server.process.wait(PATIENCE_S)) == ("", 0)
 
 
 def test_a_port_in_use_is_one_line(gpu_metrics):
@@ -131,7 +132,7 @@ def test_the_demo_shows_simulated_jobs_alone_and_leaves_nothing(stores, environ,
         paths = [warned, "/fleet", "/nodes", "/compare?run=1001&run=1002", "/jobs/local-1"]
         answers += map(server.get, paths)
         server.process.send_signal(signal.SIGHUP)
-        assert server.process.wait() == 0
+        assert server.process.wait(PATIENCE_S) == 0
     assert [status for status, _ in answers] == [403, 200, 200, 200, 200, 200, 404]
     assert all('class="simulated"' in text for _, text in answers)
     assert "may cancel it in" in answers[2][1]
