@@ -18,6 +18,13 @@ def quick_updates(monkeypatch):
     monkeypatch.setattr(job_page, "UPDATE_EVERY_S", 0.1)
 
 
+def plot_top_px(page):
+    """In one call: an update can replace the plot between a locator's finding and measuring it."""
+    return page.evaluate(
+        "document.querySelector('[data-series=util_pct]').getBoundingClientRect().top"
+    )
+
+
 def test_links_lead_to_a_task_its_earlier_run_its_array_and_a_download(visit, stores):
     task = {"display_id": "20_1", "array_id": "20"}
     finish(stores, "21", util_pct=20, start=START - 2 * HOUR, state="REQUEUED", **task)
@@ -46,7 +53,7 @@ def test_a_running_jobs_page_follows_it_and_leaves_the_reader_in_place(visit, st
     choice.press("Enter")
     page.locator("#uuids").check()
     plot.press("End")
-    top = plot.bounding_box()["y"]
+    top_px = plot_top_px(page)
 
     publish(stores, "7", util_pct=70)
     warn(stores, "7")
@@ -54,7 +61,7 @@ def test_a_running_jobs_page_follows_it_and_leaves_the_reader_in_place(visit, st
     expect(page.locator("#tip")).to_contain_text("▸ n0 GPU 1: 80%")
     expect(plot).to_be_focused()
     expect(page.locator("#uuids")).to_be_checked()
-    assert plot.bounding_box()["y"] == pytest.approx(top, abs=2)
+    assert plot_top_px(page) == pytest.approx(top_px, abs=2)
     # The earlier page's script would answer this click too, and undo it.
     choice.click()
     expect(page.locator("#picked")).to_be_hidden()
