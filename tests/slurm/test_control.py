@@ -84,6 +84,7 @@ def test_only_that_very_run_is_cancelled_and_only_while_it_runs(cluster, control
     assert running(cluster) == {name}
 
 
+@pytest.mark.scales
 def test_a_requeued_jobs_later_run_is_spared(cluster, control, is_thorough):
     if not is_thorough:
         pytest.skip("it runs with --thorough")

@@ -9,6 +9,7 @@ from tests.mail_hosts import body, parsed
 SENDMAIL = '#!/bin/sh\nfor to; do :; done\ncat > "/srv/digests/$to.$$"\n'
 
 
+@pytest.mark.scales
 def test_the_owner_of_an_unused_gpu_is_mailed_once(cluster, is_thorough):
     if not is_thorough:
         pytest.skip("it runs with --thorough")

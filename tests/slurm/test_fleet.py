@@ -5,6 +5,7 @@ import csv
 import pytest
 
 
+@pytest.mark.scales
 def test_a_reader_sees_everybody_and_others_only_themselves(cluster, is_thorough):
     if not is_thorough:
         pytest.skip("it runs with --thorough")

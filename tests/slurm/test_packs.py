@@ -14,6 +14,7 @@ PACK_ALL = (
 )
 
 
+@pytest.mark.scales
 def test_its_owner_alone_reads_a_packed_job_as_before(cluster, is_thorough):
     if not is_thorough:
         pytest.skip("it runs with --thorough")
