@@ -122,6 +122,25 @@ def test_a_run_whose_prolog_never_ran_is_stored_with_that_reason(cluster, site):
     assert "did not run for it" in " ".join(cluster.run(f"cat *-{job}.txt", "alice").split())
 
 
+def test_a_run_with_no_prolog_and_an_untold_epilog_is_stored_if_it_had_gpus(cluster, site):
+    marks = "/run/skip-prolog /run/untold-epilog"
+    site.do(f"touch {marks}", f"rm {marks}")
+    job, gpuless = (cluster.submit(options, "true") for options in (ONE_GPU, "-w node1"))
+    cluster.settle(f"{job},{gpuless}")
+    assert "the Prolog of gpu-metrics did not run for it" in shown(cluster, job)
+    assert [cluster.token(job)[key] for key in ("gpus", "cov")] == ["1", "0"]
+    assert cluster.sacct(gpuless, "AdminComment") == [""]
+
+
+def test_a_job_with_no_prolog_and_no_sign_of_gpus_is_not_stored(cluster, site):
+    """Not even when the controller cannot be asked."""
+    site.do("touch /run/skip-prolog", "rm /run/skip-prolog")
+    site.do("mount --bind /bin/false /usr/bin/scontrol", "umount /usr/bin/scontrol")
+    job = cluster.finish("-w node1", "true")
+    assert not list(cluster.path(STORE).glob(f"*/*/**/{job}*"))
+    assert (cluster.sacct(job, "AdminComment"), cluster.syslog()) == ([""], [])
+
+
 @pytest.mark.parametrize("missed", [0, 1])
 def test_either_run_of_a_requeued_job_can_miss_its_prolog(cluster, site, missed):
     def skip_prolog_if(restart):

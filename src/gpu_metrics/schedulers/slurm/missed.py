@@ -69,9 +69,13 @@ def _queue(environ: Mapping[str, str], ended_at: float, settings: Settings) -> N
         return
     allocation = unbound_allocation(environ, settings, spec, ended_at)
     job, node = allocation["job"], allocation["node"]
-    gres = None if is_told_of_gpus(environ) else job_gres(job["id"])
-    if gres and not gres.by_node.get(node, gres.whole_job).has_gpus:
-        return  # Only the job's own variables had named a GPU.
+    gres = None
+    if not is_told_of_gpus(environ):
+        gres = job_gres(job["id"])
+        if gres and not gres.by_node.get(node, gres.whole_job).has_gpus:
+            return
+        if not gres and environ["cause"] == "no-prolog":
+            return  # Nothing at all has named a GPU.
     if choice := settings.why_unmeasured_by_owner(spec):
         note_declined(job, settings.store_spec(), ended_at, choice)
         return
