@@ -66,10 +66,16 @@ def has_ended_as_meant(run):
 
 
 def _met_a_restart(run, evidence):
-    """Slurm itself fails a launch or a step on a node whose slurmd is down."""
+    """Slurm itself fails a launch or a step on a node whose slurmd is down.
+
+    The components of a heterogeneous job fail together.
+    """
+    leader = run["JobID"].partition("+")[0]
+    components = [each for each in evidence.runs if each["JobID"].startswith(f"{leader}+")]
+    nodes = {node for each in (run, *components) for node in _nodes_of(each)}
     return any(
         fault["fault"] == "slurmd"
-        and fault["hosts"][0] in _nodes_of(run)
+        and fault["hosts"][0] in nodes
         and fault["from"] - SLURM_TICK_S <= run.end
         and run.start <= fault["to"] + SLURM_TICK_S
         for fault in evidence.faults
@@ -260,16 +266,21 @@ def _against_shared_load(gpu):
 def _against_memory(gpu, minor, stand_in):
     """Memory is read at each wake, so only what is held for longer than that must be seen."""
     start, end = window(gpu)
-    changes = [line.split() for line in (stand_in.folder / f"load.{minor}").open()]
-    times = [start, *(min(max(float(change[0]), start), end) for change in changes), end]
-    held_mib = [0, *(float(change[3]) for change in changes)]
-    spells = [
-        (mib, until - since) for mib, since, until in zip(held_mib, times, times[1:], strict=False)
-    ]
+    spells = [spell for file in stand_in.load_files(minor) for spell in _spells(file, start, end)]
     most_mib = max((mib for mib, length_s in spells if length_s > 0), default=0)
     lasting_mib = max((mib for mib, length_s in spells if length_s > 10), default=0)
     if not lasting_mib <= gpu["mem_peak_mib"] <= most_mib:
         yield f"GPU {minor} held up to {most_mib} MiB, not {gpu['mem_peak_mib']}"
+
+
+def _spells(load_file, start, end):
+    """Each amount of memory that the load held, with how long it did between those times."""
+    changes = [line.split() for line in load_file.read_text().splitlines()]
+    times = [start, *(min(max(float(change[0]), start), end) for change in changes), end]
+    held_mib = [0, *(float(change[3]) for change in changes)]
+    return [
+        (mib, until - since) for mib, since, until in zip(held_mib, times, times[1:], strict=False)
+    ]
 
 
 CHECKS = {

@@ -131,9 +131,12 @@ class StandIn:
     def calls(self, function, minor):
         return (self.folder / "calls").read_text().splitlines().count(f"{function} {minor}")
 
+    def load_files(self, minor):
+        """The card's own, and one for each process."""
+        return [self.folder / f"load.{minor}", *self.folder.glob(f"load.{minor}.*")]
+
     def true_busy_s(self, minor, start, end, pid=None):
-        files = [self.folder / f"load.{minor}", *self.folder.glob(f"load.{minor}.*")]
-        files = [self.folder / f"load.{minor}.{pid}"] if pid else files
+        files = [self.folder / f"load.{minor}.{pid}"] if pid else self.load_files(minor)
         return sum(self._busy_s(file, start, end) for file in files)
 
     def _busy_s(self, file, start, end):
