@@ -1,5 +1,7 @@
 """Runs that end with nothing broken: alone, on several nodes, requeued, or under a reused id."""
 
+import json
+
 import pytest
 
 from tests.finish.nodes import HELD_S
@@ -124,6 +126,38 @@ def test_a_requeued_runs_token_lands_on_no_row(site, clock):
     site.run_finisher(first)
     assert [site.summary(run)["totals"]["util_mean_pct"] for run in (first, second)] == [90, 10]
     assert (site.token(second)["util"], len(site.slurm.calls("sacctmgr"))) == (10, 1)
+
+
+def states_in_files(site):
+    files = site.home.glob("gpu-metrics-*.json")
+    return {file.name: json.loads(file.read_text())["job"]["state"] for file in files}
+
+
+@pytest.mark.parametrize("state", ["REQUEUED", "NODE_FAIL", "PREEMPTED"])
+def test_a_run_that_is_followed_by_another_has_files_of_its_own(site, clock, state):
+    first = site.end_job(state=state)
+    clock.sleep(HELD_S + 10)
+    now = int(clock.time())
+    site.slurm.add_run(first.id, first.uid, 1, now, now + HELD_S, "node2", state="RUNNING")
+    site.run_finisher(first)
+    assert states_in_files(site) == {f"gpu-metrics-{first.id}.restart0.json": state}
+
+
+def test_a_failed_node_that_returns_late_leaves_the_last_runs_files(site, clock):
+    first = site.end_job("node2", state="NODE_FAIL")
+    clock.sleep(HELD_S + 10)
+    site.finish_job(job_id=first.id, restart=1)
+    site.slurm.controller = "forgetful"
+    site.run_finisher(first, "node2")
+    assert states_in_files(site) == {
+        f"gpu-metrics-{first.id}.restart0.json": "NODE_FAIL",
+        f"gpu-metrics-{first.id}.json": "COMPLETED",
+    }
+
+
+def test_a_failed_run_that_is_the_last_has_the_plain_name(site):
+    job = site.finish_job(state="NODE_FAIL")
+    assert states_in_files(site) == {f"gpu-metrics-{job.id}.json": "NODE_FAIL"}
 
 
 def test_a_requeued_run_whose_start_accounting_lost_is_not_taken_for_the_next(site, clock):

@@ -101,9 +101,16 @@ def test_a_run_that_nobody_will_finish_ends_the_watch(watch, stores, clock):
     assert watching.wait(120).is_over
 
 
-def test_a_requeued_job_is_followed_into_its_next_run(watch, stores, accounting):
-    stores.finished("slurm", "c", "5", state="REQUEUED")
-    accounting += [row("5", 0, 1, state="REQUEUED"), row("5", 1, state="PENDING", start=None)]
+def test_a_failed_node_ends_the_watch_of_a_job_that_is_not_requeued(watch, stores, accounting):
+    stores.finished("slurm", "c", "5", state="NODE_FAIL")
+    accounting.append(row("5", 0, 1, state="NODE_FAIL"))
+    assert watch().wait(60).is_over
+
+
+@pytest.mark.parametrize("state", ["REQUEUED", "NODE_FAIL", "PREEMPTED"])
+def test_a_requeued_job_is_followed_into_its_next_run(watch, stores, accounting, state):
+    stores.finished("slurm", "c", "5", state=state)
+    accounting += [row("5", 0, 1, state=state), row("5", 1, state="PENDING", start=None)]
     watching = watch()
     assert not watching.wait(60).is_over
     accounting[1] = row("5", 1, 2, state="CANCELLED", start=None)

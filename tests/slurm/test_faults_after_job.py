@@ -43,6 +43,21 @@ def test_a_dead_nodes_copy_in_the_store_stands_in_until_it_comes_back(cluster, s
     site.assert_true_figures(job, ["node1", "node2"])
 
 
+def test_a_run_that_a_dead_node_requeues_has_files_of_its_own(cluster, site):
+    cluster.configure(merge_wait="1s")
+    job = cluster.submit(f"{TWO_NODES} --requeue", '[ "$SLURM_RESTART_COUNT" ] || until-told')
+    site.wait_until_measured(job, in_store=True)
+    with site.node_down("node2"):
+        wait_until(cluster.path(f"/home/alice/gpu-metrics-{job}.restart0.json").exists, "its files")
+    cluster.settle(job)
+    cluster.run("gpu-metrics sweep", host="node2")
+    reports = [report_of(cluster, name)["job"] for name in (f"{job}.restart0", job)]
+    assert [(each["restart"], each["state"]) for each in reports] == [
+        (0, "NODE_FAIL"),
+        (1, "COMPLETED"),
+    ]
+
+
 def test_a_silent_node_is_named_and_its_late_part_is_merged(cluster, site):
     cluster.configure(merge_wait="1s")
     site.break_folder(STORE, "read-only", "node2")

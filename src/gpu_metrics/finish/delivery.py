@@ -52,17 +52,20 @@ def write_reports(
     _write_files(folder, _rendered(outcome, settings, names_by_format))
 
 
-def report_names(job: Job) -> dict[str, str]:
+def report_names(job: Job, *, is_requeued: bool = False) -> dict[str, str]:
     stem = f"gpu-metrics-{job['display_id']}"
-    if job["state"] == "REQUEUED":
+    if is_requeued or job["state"] == "REQUEUED":
         # The plain name belongs to the job's last run.
         stem += f".restart{job['restart']}"
     return {"text": f"{stem}.txt", "json": f"{stem}.json", "html": f"{stem}.html"}
 
 
-def deliver_reports(outcome: Outcome, settings: Settings, owner: Owner) -> list[str]:
+def deliver_reports(
+    outcome: Outcome, settings: Settings, owner: Owner, *, is_requeued: bool
+) -> list[str]:
     """Returns the names under which something other than a plain file was replaced."""
-    files = _rendered(outcome, settings, report_names(outcome.summary["job"]))
+    names = report_names(outcome.summary["job"], is_requeued=is_requeued)
+    files = _rendered(outcome, settings, names)
     job, folder, array_id = owner.job, owner.report_folder(), outcome.summary["job"]["array_id"]
     if array_id and job["array_folder"]:
         folder /= f"gpu-metrics-{array_id}"

@@ -74,6 +74,7 @@ class OwnersFilesDuty:
     settings: Settings
     store: StoreDuty | None = None  # to tell her of such a fault in the stored report
     may_fail_here_only: bool = False  # as on a host that does not mount her folder
+    is_requeued: bool = False  # whatever the run's state says
 
     name = FILES
     lacking = "no report files"
@@ -84,7 +85,9 @@ class OwnersFilesDuty:
         if self.owner is None:
             raise NotHere("the scheduler has not said whose job it was")
         try:
-            replaced = deliver_reports(outcome, self.settings, self.owner)
+            replaced = deliver_reports(
+                outcome, self.settings, self.owner, is_requeued=self.is_requeued
+            )
         except Failure as error:
             if self.may_fail_here_only:
                 raise NotHere(str(error)) from None

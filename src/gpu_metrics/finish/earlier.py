@@ -5,7 +5,7 @@ from gpu_metrics.base.files import Damaged
 from gpu_metrics.finish.duties import FILES, ON_SUMMARY, RECORD, STORE
 from gpu_metrics.finish.pipeline import EndedRun
 from gpu_metrics.model.history import series_of
-from gpu_metrics.model.identity import RunKey, same_run
+from gpu_metrics.model.identity import MAY_RESTART_STATES, RunKey, same_run
 from gpu_metrics.model.revision import stored_revision
 from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.store.archive import ArchivedRun, archived_runs
@@ -41,6 +41,19 @@ def add_earlier_runs(summary: JobSummary, user: UserFolder, stored: ArchivedRun 
         summary["earlier_runs"] = stored.summary["earlier_runs"]
     else:
         summary["earlier_runs"] = earlier_runs_of(user, summary)
+
+
+def is_later_run_stored(open_run: OpenRun, summary: JobSummary) -> bool:
+    """A failed node can come back long after the controller has forgotten the job."""
+    job = summary["job"]
+    if job["state"] not in MAY_RESTART_STATES:
+        return False
+    others = (run.summary["job"] for run in archived_runs(open_run.user, open_run.job_id))
+    return any(
+        (other["restart"] or 0) > open_run.restart
+        and from_rfc3339(other["start"]) >= from_rfc3339(job["start"])
+        for other in others
+    )
 
 
 def ledger_of(open_run: OpenRun, key: RunKey, earlier: ArchivedRun | None) -> Ledger:

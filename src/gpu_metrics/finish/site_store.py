@@ -18,7 +18,13 @@ from gpu_metrics.finish.duties import (
     RecordDuty,
     StoreDuty,
 )
-from gpu_metrics.finish.earlier import add_earlier_runs, ledger_of, owed_run, with_earlier
+from gpu_metrics.finish.earlier import (
+    add_earlier_runs,
+    is_later_run_stored,
+    ledger_of,
+    owed_run,
+    with_earlier,
+)
 from gpu_metrics.finish.outcome import Outcome
 from gpu_metrics.finish.pipeline import DAY_S, Debt, Duty, EndedRun, finish_run, revise
 from gpu_metrics.model import hostlist
@@ -174,7 +180,10 @@ class SiteFinisher:
             if own and own.has_stopgap_report:
                 ledger.delivered.pop(FILES, None)
             is_correction_from_afar = own is None and FILES in ledger.delivered
-            duties.append(OwnersFilesDuty(owner, settings, store, is_correction_from_afar))
+            is_requeued = answer.is_requeued or is_later_run_stored(open_run, outcome.summary)
+            duties.append(
+                OwnersFilesDuty(owner, settings, store, is_correction_from_afar, is_requeued)
+            )
         duties.append(RecordDuty(answer, settings))
         replaces = ledger.delivered.get(ON_SUMMARY)
         duties.append(OnSummaryDuty(store, settings, self._on_summary_breaker, replaces))

@@ -9,6 +9,8 @@ from gpu_metrics.model.summary import Job, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 
 T = TypeVar("T")
+# A run that is requeued because its node failed, or it was preempted, keeps that as its state.
+MAY_RESTART_STATES = ("REQUEUED", "PREEMPTED", "NODE_FAIL")
 
 
 class RunKey(NamedTuple):

@@ -11,6 +11,7 @@ from gpu_metrics.base import log
 from gpu_metrics.base.errors import failure_told
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.allocation import StoreSpec
+from gpu_metrics.model.identity import MAY_RESTART_STATES
 from gpu_metrics.model.row import Row, Sums, summed
 from gpu_metrics.model.summary import JobSummary, from_rfc3339
 from gpu_metrics.model.unused import used_pct
@@ -109,7 +110,7 @@ def worst_jobs(usage: PeriodUse, store: StoreSpec, names_cluster: bool) -> list[
 
 
 def _was_requeued(row: Row) -> bool:
-    return bool(row["restart"]) or row["state"] in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
+    return bool(row["restart"]) or row["state"] in MAY_RESTART_STATES
 
 
 def _unused_gpu_hours(rows: list[Row]) -> float:

@@ -12,7 +12,8 @@ from gpu_metrics.base import clock
 from gpu_metrics.base.errors import Failure, describe
 from gpu_metrics.config.settings import Settings
 from gpu_metrics.model.checkpoint_rate import period_s
-from gpu_metrics.model.summary import JobSummary, from_rfc3339
+from gpu_metrics.model.identity import MAY_RESTART_STATES
+from gpu_metrics.model.summary import Job, JobSummary, from_rfc3339
 from gpu_metrics.model.timeline import MAX_CLOCK_SKEW_S
 from gpu_metrics.query.folders import folders_of
 from gpu_metrics.query.names import NamedJob
@@ -83,14 +84,16 @@ class Follower:
             self.is_over = _has_gone_silent(found.job.summary)
             if self.is_over:
                 self.remark = "it does not seem to run any more, and its last figures have not come"
-        elif found.summary["job"]["state"] == "REQUEUED" and self._may_run_again():
+        elif self._may_run_again(found.summary["job"]):
             self.remark = "it was requeued, and its next run has no figures yet"
         else:
             self.is_over = True
 
-    def _may_run_again(self) -> bool:
+    def _may_run_again(self, job: Job) -> bool:
+        if self._is_one_run or job["state"] not in MAY_RESTART_STATES:
+            return False
         with self._job.scheduler.inquire(self._job.name, self._settings) as inquiry:
-            return not self._is_one_run and bool(inquiry.may_report_later())
+            return inquiry.was_requeued(job) and bool(inquiry.may_report_later())
 
     def _changed_at(self) -> float:
         """Until the job's raw id is known, and for an array, any run of its owner counts."""

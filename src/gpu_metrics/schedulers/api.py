@@ -13,7 +13,7 @@ from gpu_metrics.model.allocation import StoreSpec
 from gpu_metrics.model.identity import RunKey
 from gpu_metrics.model.part import NodePart
 from gpu_metrics.model.row import Booking
-from gpu_metrics.model.summary import JobFacts, JobSummary
+from gpu_metrics.model.summary import Job, JobFacts, JobSummary
 
 Tell = Callable[[str], None]
 JobAddress = tuple[str, str]  # the cluster and the raw id
@@ -95,6 +95,10 @@ class Inquiry:
     def run_so_far(self, stored_parts: list[NodePart]) -> RunSoFar:
         """For a run that is not finished in any store. The scheduler may hold more parts."""
         return RunSoFar(stored_parts, self.scheduler.facts_from_id(self.name.id))
+
+    def was_requeued(self, job: Job) -> bool:
+        """Whether another run follows this one, which its state may not say."""
+        return False
 
     def amend(self, summary: JobSummary) -> None:
         """Adds to the newest stored run what has become known since."""

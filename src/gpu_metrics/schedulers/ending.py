@@ -18,6 +18,7 @@ class Answer(NamedTuple):
     # Puts a summary in a field of the job's record. None if this run has no record of its own.
     write_record: Callable[[JobSummary, str], None] | None = None
     goes_on: bool = False  # it has not ended after all, but runs on without some of its nodes
+    is_requeued: bool = False  # another run follows, which its state may not say
 
 
 class Ending:

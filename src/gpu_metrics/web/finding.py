@@ -5,6 +5,7 @@ import re
 from flask import url_for
 
 from gpu_metrics.base.text import printable
+from gpu_metrics.model.identity import MAY_RESTART_STATES
 from gpu_metrics.model.summary import Job
 from gpu_metrics.query.folders import may_read
 from gpu_metrics.query.names import NamedJob
@@ -73,7 +74,9 @@ def name_of(job: Job, display_id: str | None = None, restart: int | None = None)
 
 def name_of_run(job: Job) -> str:
     """A job's plain name stands for its last run."""
-    return name_of(job, restart=job["restart"] if job["state"] == "REQUEUED" else None)
+    if job["state"] in MAY_RESTART_STATES and registry.named(job["scheduler"]).restarts_jobs:
+        return name_of(job, restart=job["restart"])
+    return name_of(job)
 
 
 def address_of(job: Job, display_id: str | None = None, restart: int | None = None) -> str:

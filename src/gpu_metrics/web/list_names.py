@@ -4,13 +4,11 @@ from typing import cast
 
 from flask import url_for
 
+from gpu_metrics.model.identity import MAY_RESTART_STATES
 from gpu_metrics.model.summary import Job
 from gpu_metrics.query.listing.entry import Entry
 from gpu_metrics.schedulers import registry
 from gpu_metrics.web import finding
-
-# A run that ended so may have been followed by another, which a period can hide.
-_MAY_RESTART = ("REQUEUED", "PREEMPTED", "NODE_FAIL")
 
 
 class RunNames:
@@ -20,7 +18,8 @@ class RunNames:
         self._requeued = {
             (entry.cluster, entry.uid, entry.id)
             for entry in entries
-            if entry.restart or entry.state in _MAY_RESTART
+            # A period can hide the run that followed.
+            if entry.restart or entry.state in MAY_RESTART_STATES
         }
 
     def link(self, run: Entry) -> dict[str, str]:

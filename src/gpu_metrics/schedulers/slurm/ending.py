@@ -68,7 +68,7 @@ class SlurmEnding(Ending):
             problem = str(error)
         if row is None:
             facts = settled_facts(self._client, part, facts)
-            return Answer(facts, problem, live.gid if live else None)
+            return Answer(facts, problem, live.gid if live else None, is_requeued=is_requeued)
 
         row = row._replace(facts=row.facts._replace(request=facts.request))
         # Accounting may have replaced some characters of the name.
@@ -80,7 +80,8 @@ class SlurmEnding(Ending):
         # A token would land on a requeued job's next row, which can appear at any moment.
         has_record = not is_requeued and row.facts.state != "REQUEUED"
         write_record = partial(self._write_record, row) if has_record else None
-        return Answer(facts._replace(name=name), problem, row.gid, write_record)
+        facts = facts._replace(name=name)
+        return Answer(facts, problem, row.gid, write_record, is_requeued=is_requeued)
 
     def outage(self) -> str | None:
         return self._client.accounting_outage()

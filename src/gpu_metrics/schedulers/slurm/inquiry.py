@@ -3,9 +3,10 @@
 from functools import cached_property
 
 from gpu_metrics.config.settings import Settings
+from gpu_metrics.model.identity import MAY_RESTART_STATES
 from gpu_metrics.model.jobstats.record import DamagedRecord
 from gpu_metrics.model.part import NodePart
-from gpu_metrics.model.summary import JobFacts, JobSummary, from_rfc3339
+from gpu_metrics.model.summary import Job, JobFacts, JobSummary, from_rfc3339
 from gpu_metrics.schedulers.api import Inquiry, JobName, RunSoFar, Scheduler
 from gpu_metrics.schedulers.slurm import ids
 from gpu_metrics.schedulers.slurm.absence import may_have_figures_later, why_no_figures
@@ -46,9 +47,20 @@ class SlurmInquiry(Inquiry):
             commands.use_cluster(job["cluster"])
         return RunSoFar(stored_parts, facts_so_far(stored_parts[0]))
 
+    def was_requeued(self, job: Job) -> bool:
+        if job["state"] == "REQUEUED":
+            return True
+        if job["state"] not in MAY_RESTART_STATES or not job["submit"]:
+            return False
+        # A requeue gives the job a new submit time.
+        row = self._row
+        if row is None or row.uid != job["uid"]:
+            return False
+        return (row.facts.submit or 0) > from_rfc3339(job["submit"])
+
     def amend(self, summary: JobSummary) -> None:
         job = summary["job"]
-        row = self._row if job["state"] == "REQUEUED" else None
+        row = self._row if self.was_requeued(job) else None
         if row and row.uid == job["uid"] and (row.facts.start or 0) > from_rfc3339(job["start"]):
             reason = why_no_figures(row, self._settings)
             summary["notes"].append(
