@@ -86,8 +86,9 @@ def test_a_late_node_completes_a_partial_result(user):
         flux.wait_ended(job)
         memos = [event["context"] for event in flux.events(job) if event["name"] == "memo"]
         assert memos[-1]["gpu_metrics"]["status"] == "complete"
+        cluster = flux.summary(job)["job"]["cluster"]
     on_file = json.loads((user.home / f"gpu-metrics-{job}.json").read_text())
-    assert on_file == user.summary(job)
+    assert on_file == user.summary(f"{cluster}/{job}")
     assert on_file["nodes"] == {
         "expected": 2,
         "reported": 2,
@@ -173,6 +174,8 @@ def test_housekeeping_fills_the_sites_store_and_trusts_flux_alone_for_what_was_h
         wait_until(lambda: not flux.run("flux housekeeping list -n"), "housekeeping")
         assert flux.run("flux resource drain -n") == ""
         listed = {job: flux.listed(job) for job in (honest, *others)}
+        # Once the instance has gone, another test's job may have the same id.
+        own_summary = flux.summary(honest)
 
     elsewhere = {"XDG_STATE_HOME": str(user.home / "another-state")}
     printed = user.run("gpu-metrics jobs --all-users --by account --format csv", **elsewhere)
@@ -184,7 +187,7 @@ def test_housekeeping_fills_the_sites_store_and_trusts_flux_alone_for_what_was_h
     assert float(accounts["speech"]["measured_gpu_hours"]) == 0
 
     summary = user.summary(honest, **elsewhere)
-    assert (summary["user_supplied"], bound(summary)) == (True, bound(user.summary(honest)))
+    assert (summary["user_supplied"], bound(summary)) == (True, bound(own_summary))
     assert "supplied by the job's owner" in summary["notes"][-1]
     assert [path.name for path in (user.home / "site").glob("*/*")] == [str(summary["job"]["uid"])]
     handed = list(map(json.loads, (user.home / "handed.jsonl").read_text().splitlines()))
