@@ -109,7 +109,9 @@ def test_a_pages_commands_succeed(name, installed_cluster, example_jobs, request
         if setting.has_running_job:
             job = reader.names["1838"] = site.start(measured_s=0)
             site.callback(site.end, job)
-        settle_submitted(cluster, reader.follow_all(name))
+        # A reader's job has ended before she asks for its report.
+        for _, output in reader.follow(name):
+            settle_submitted(cluster, output)
 
 
 @pytest.fixture
